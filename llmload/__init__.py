@@ -1,0 +1,21 @@
+"""Load tests for LLM servers, on Locust.
+
+The public Python surface is `LLMUser`, for locustfiles, and what `llmload.hooks` exports, for plugins.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from llmload.runner.user import LLMUser
+
+__version__ = "0.1.0"
+__all__ = ["LLMUser"]
+
+
+def __getattr__(name: str) -> object:
+    # Importing Locust monkey-patches the process, which analysis, the simulator and `--help` must be spared.
+    if name == "LLMUser":
+        from llmload.runner.user import LLMUser
+
+        return LLMUser
+    raise AttributeError(f"module 'llmload' has no attribute {name!r}")

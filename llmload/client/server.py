@@ -1,0 +1,33 @@
+"""What pre-flight learns about a server. It is plain data: the master stores it and sends it to the workers."""
+
+from msgspec import Struct
+
+
+class Vocabulary(Struct, frozen=True, kw_only=True):
+    """Enough to write a prompt of exact length with no tokenizer.
+
+    A message of n tokens is `opener` and n - 1 of `words`, each after a space.
+    """
+
+    opener: str
+    words: tuple[str, ...]
+    exact: bool  # False when nothing could count tokens
+    user_overhead: int  # what the template adds to [user]
+    system_overhead: int  # ... to [system, user]
+    exchange_overhead: int  # ... for each further [assistant, user]
+
+
+class ServerInfo(Struct, frozen=True, kw_only=True):
+    model: str
+    models: tuple[str, ...] = ()
+    version: str | None = None
+    context_tokens: int | None = None
+    cache: dict[str, str] = {}  # the labels of vllm:cache_config_info
+    simulated: bool = False
+
+
+class Preflight(Struct, frozen=True, kw_only=True):
+    server: ServerInfo
+    vocabulary: Vocabulary
+    accepts: frozenset[str] = frozenset()  # optional request fields, such as ignore_eos; "tools" if it parses calls
+    gaps: tuple[str, ...] = ()  # a sentence for each thing that the server lacks, and what that costs

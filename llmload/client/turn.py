@@ -1,0 +1,64 @@
+"""What goes into the client, and what comes out."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Message = dict[str, Any]
+Status = Literal["ok", "error", "cut"]
+
+
+class Turn(Struct, frozen=True, kw_only=True):
+    """One request, as a workload or a user asks for it."""
+
+    messages: list[Message]
+    output_tokens: int | None = None  # forces the length
+    max_output_tokens: int | None = None  # allows a natural stop
+    input_tokens: int | None = None  # the expected length; stands in when the server sends no usage
+    tools: list[dict[str, Any]] | None = None
+    extra_body: dict[str, Any] = {}
+    tags: dict[str, str | float] = {}
+    build: bool = False  # sent in the build phase, one user at a time
+
+
+class Reply(Struct, kw_only=True):
+    """What came back. A failed request is a reply too, with its cause in `error`."""
+
+    status: Status = "ok"
+    error: str | None = None
+    error_kind: str | None = None  # a few fixed words, such as http_503 or first_token_timeout
+    finish_reason: str | None = None
+    text: str = ""
+    tool_calls: list[dict[str, Any]] = []
+    input_tokens: int | None = None
+    output_tokens: int = 0
+    cached_tokens: int | None = None
+    tokens_estimated: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def message(self) -> Message:
+        """The reply as the next request's history holds it."""
+        if self.tool_calls:
+            return {"role": "assistant", "content": self.text or None, "tool_calls": self.tool_calls}
+        return {"role": "assistant", "content": self.text}
+
+
+class Timing(Struct, kw_only=True):
+    """When it came back, on this process's `time.monotonic` clock, and how far that can be trusted."""
+
+    sent: float  # t0; for a request that was never sent, when it failed or was cut
+    ended: float
+    connect_s: float = 0.0
+    chunk_times: Sequence[float] = ()  # each chunk that carried a token
+    chunk_totals: Sequence[int] = ()  # the server's running count at each of them; empty if it keeps none
+    answer_time: float | None = None
+    queue_s: float | None = None  # the server's own figure
+    replica: str | None = None
+    watched: bool = False  # one of the sample that is read eagerly throughout
+    merged_chunks: int = 0  # waited unread, and so lost their own stamp
+    first_doubtful: bool = False  # the first token was one of those

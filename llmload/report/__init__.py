@@ -1,0 +1,1 @@
+"""Sections, and the renderers that draw them."""

@@ -1,0 +1,59 @@
+"""A whole run, analysed: what every renderer is given."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from llmload.client.server import ServerInfo
+from llmload.report.sections import Finding, Mark, Metric, Section
+from llmload.results.rows import RunInfo
+
+
+class Counts(Struct, frozen=True):
+    """Measured requests."""
+
+    ok: int = 0
+    error: int = 0
+    cut: int = 0
+
+
+class Check(Struct, frozen=True):
+    """One threshold, `fail_on` entry or built-in rule, applied to a cell or the run."""
+
+    rule: str
+    outcome: Literal["pass", "fail", "void"]
+    text: str
+
+
+class CellReport(Struct, kw_only=True):
+    index: int
+    name: str
+    repeat: int = 1
+    axes: dict[str, Any] = {}
+    settings: dict[str, Any]
+    server: ServerInfo | None = None
+    command: list[str] = []
+    outcome: Literal["finished", "stopped", "aborted", "failed", "unfinished"]
+    start_s: float = 0.0
+    end_s: float = 0.0
+    phases: list[Mark] = []
+    window_s: float | None = None
+    requests: Counts = Counts()
+    metrics: dict[str, float | None] = {}  # by dotted path, narrowed ones included; summary.json nests them
+    findings: list[Finding] = []  # all of them, the sections' included, gravest first
+    checks: list[Check] = []
+    sections: dict[str, Section] = {}  # by plugin; the core's is "requests"
+    passed: bool = True
+
+
+class Report(Struct, kw_only=True):
+    run: RunInfo
+    complete: bool
+    exit_code: int
+    verdict: str  # the answer, in a sentence or two
+    live_window_s: float | None = None  # set when the running cell's figures cover only its last seconds
+    declared: list[Metric] = []
+    cells: list[CellReport] = []
+    findings: list[Finding] = []
+    checks: list[Check] = []
+    sections: dict[str, Section] = {}

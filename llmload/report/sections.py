@@ -1,0 +1,80 @@
+"""What a plugin has to say, as data that any renderer can draw."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from llmload.results.rows import Severity
+
+Value = float | int | str | None
+
+
+class Metric(Struct, frozen=True):
+    """Declares a figure. Renderers scale the units s, bytes and share (0 to 1); any other is printed as it is."""
+
+    name: str
+    unit: str
+    better: Literal["lower", "higher"] | None
+    label: str
+    stats: tuple[str, ...] = ()  # for a distribution, the names below it: mean, p99 and so on
+    headline: tuple[str, ...] = ()  # the paths that belong in the headline table, such as ttft_s.p99
+
+
+class Finding(Struct, frozen=True):
+    kind: str
+    severity: Severity
+    text: str
+    voids: tuple[str, ...] = ()  # the metrics that an invalid finding makes untrustworthy
+
+
+class Column(Struct, frozen=True):
+    """A table's column or a chart's axis."""
+
+    title: str
+    unit: str = ""
+
+
+class Table(Struct, frozen=True):
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Value]]
+    note: str = ""
+    detail: bool = False  # left out of the console and report.md
+    export: str | None = None  # also written in full, over all cells, to <export>.csv
+
+
+class Series(Struct, frozen=True):
+    name: str
+    x: Sequence[float | str]
+    y: Sequence[float | None]
+    start: Sequence[float] = ()  # lanes only: the bar in lane x[i] runs from start[i] to y[i]
+
+
+class Mark(Struct, frozen=True):
+    """A labelled point on the x axis, or a span up to `end`."""
+
+    label: str
+    x: float
+    end: float | None = None
+
+
+class Chart(Struct, frozen=True):
+    """Bars, stacks and lanes have names in `x`; lines and points have numbers."""
+
+    title: str
+    kind: Literal["line", "points", "bars", "stacked", "lanes"]
+    x: Column
+    y: Column
+    series: Sequence[Series]
+    marks: Sequence[Mark] = ()
+    log_x: bool = False
+    timeline: bool = False  # x is seconds since the run began; the cells and phases are marked for you
+    note: str = ""
+
+
+class Section(Struct, frozen=True):
+    title: str
+    tables: Sequence[Table] = ()
+    charts: Sequence[Chart] = ()
+    findings: Sequence[Finding] = ()

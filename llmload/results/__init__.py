@@ -1,0 +1,1 @@
+"""The run folder, and the figures computed from it."""

@@ -1,0 +1,1 @@
+"""What to run: YAML to frozen, typed settings; cells; arrival schedules."""

@@ -1,0 +1,1 @@
+"""A model of a vLLM server. Nothing that it produces is a measurement."""

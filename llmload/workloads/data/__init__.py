@@ -1,0 +1,1 @@
+"""Readers for the data files and traces that users bring."""

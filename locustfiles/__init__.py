@@ -1,0 +1,1 @@
+"""sessions.py runs any scenario; the others are short files to copy."""

@@ -1,0 +1,1 @@
+"""The built-in plugins. They use only llmload.hooks, as anyone's would."""

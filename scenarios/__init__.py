@@ -1,0 +1,1 @@
+"""Bundled scenarios, usable by name."""
