@@ -1,0 +1,48 @@
+"""report.md: the answer, in a form that fits a comment on a pull request."""
+
+import html
+import re
+
+from llmload.report.digest import SIMULATED, Digest, abridged
+from llmload.report.grid import Grid, grid
+from llmload.report.text import printable
+
+_MOST_ROWS = 40
+_MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536
+# Markup, and what GitHub makes a link of by itself. An underscore inside a word is safe.
+_ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
+
+
+def render(page: Digest) -> str:
+    blocks = [
+        f"## llmload: {_escape(page.title)}{' (simulated)' if page.simulated else ''}",
+        f"**{page.status.capitalize()}.** {_escape(page.verdict)}",
+        f"> {SIMULATED}" if page.simulated else "",
+        "\n".join(
+            f"- **{remark.level}**{f' ({_escape(remark.where)})' if remark.where else ''}: {_escape(remark.text)}"
+            for remark in abridged(page.remarks)
+        ),
+    ]
+    for table in (grid(table, _MOST_ROWS) for table in page.headline):
+        blocks.append(f"### {_escape(table.title)}\n\n{_table(table)}")
+    for table in (grid(table, _MOST_ROWS) for table in page.tables):
+        blocks.append(f"<details><summary>{html.escape(table.title)}</summary>\n\n{_table(table)}\n\n</details>")
+    blocks.append(f"<sub>{_escape(', '.join(page.facts))}</sub>")
+    text = ""
+    for block in filter(None, blocks):
+        if len(text) + len(block) > _MOST_CHARACTERS:
+            return f"{text}The rest is too long for a comment: see the HTML report.\n"
+        text += f"{block}\n\n"
+    return text[:-1]
+
+
+def _table(table: Grid) -> str:
+    rule = ["--:" if numeric else ":--" for numeric in table.numeric]
+    rows = [map(_escape, table.heads), rule, *(map(_escape, row) for row in table.rows)]
+    lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return f"{lines}\n\n<sub>{_escape(table.note)}</sub>" if table.note else lines
+
+
+def _escape(text: str) -> str:
+    escaped = html.escape(_ACTIVE.sub(r"\\\g<0>", printable(text)), quote=False)
+    return escaped.replace("@", "@&#8203;")  # or it would notify whoever has that name

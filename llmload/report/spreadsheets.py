@@ -1,0 +1,73 @@
+"""cells.csv, and the tables that sections export. Figures are in their base units and are not rounded."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llmload.report.model import CellReport, Report
+from llmload.report.sections import Column
+from llmload.report.text import printable
+
+_NUMBERED_PART = re.compile(r"(round|window)\.\d+\.")  # a soak has thousands; summary.json holds them
+
+
+def render(report: Report) -> dict[str, str]:
+    """Each file's text, by its name."""
+    sheets: dict[str, list[dict[str, Any]]] = {"users": []}
+    for cell, sections in [(None, report.sections), *((cell, cell.sections) for cell in report.cells)]:
+        for table in (table for section in sections.values() for table in section.tables):
+            if table.export:
+                keys = [_key(column) for column in table.columns]
+                rows = [_origin(report, cell) | dict(zip(keys, row, strict=True)) for row in table.rows]
+                sheets.setdefault(_snake(table.export), []).extend(rows)
+    sheets["cells"] = [_origin(report, cell) | _figures(cell) for cell in report.cells]
+    return {f"{name}.csv": _csv(list(_origin(report, None)), rows) for name, rows in sheets.items()}
+
+
+def _origin(report: Report, cell: CellReport | None) -> dict[str, Any]:
+    index, name, repeat = (cell.index, cell.name, cell.repeat) if cell else (None, None, None)
+    return {"cell": index, "cell_name": name, "repeat": repeat, "simulated": report.run.simulated}
+
+
+def _figures(cell: CellReport) -> dict[str, Any]:
+    return {
+        **cell.axes,
+        "outcome": cell.outcome,
+        "passed": cell.passed,
+        "void": " ".join(dict.fromkeys(name for finding in cell.findings for name in finding.voids)),
+        "window_s": cell.window_s,
+        "requests.ok": cell.requests.ok,
+        "requests.error": cell.requests.error,
+        "requests.cut": cell.requests.cut,
+        **{path: value for path, value in cell.metrics.items() if not _NUMBERED_PART.match(path)},
+    }
+
+
+def _key(column: Column) -> str:
+    title, unit = _snake(column.title), _snake(column.unit)
+    return title if f"_{unit}_" in f"_{title}_" or not unit else f"{title}_{unit}"
+
+
+def _snake(text: str) -> str:
+    return re.sub(r"\W+", "_", text.lower()).strip("_")
+
+
+def _csv(first: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
+    keys = list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_field, keys))
+    writer.writerows([_field(row.get(key)) for key in keys] for row in rows)
+    return text.getvalue()
+
+
+def _field(value: object) -> object:
+    if isinstance(value, bool | dict | list):
+        value = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        # A spreadsheet runs a field that starts like a formula. Where the separator is ";", one starts after each.
+        return re.sub(r"""(^|;)(?=[\s"]*[-=+@])""", r"\1'", printable(value))
+    return value if value == value else None
