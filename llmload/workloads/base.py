@@ -58,6 +58,13 @@ class Workload(Settings, frozen=True, kw_only=True):
         """Not None for a workload that brings its own arrivals: when conversation 0, 1, ... starts, in seconds."""
         return None
 
+    def brings_schedule(self) -> bool:
+        return type(self).schedule is not Workload.schedule
+
+    def uses_tools(self) -> bool:
+        """True if its turns may offer tools, so that pre-flight must find out whether the server parses calls."""
+        return False
+
     def plays_rows(self) -> bool:
         """True if conversation n plays row n of a file, so that the users of all workers must count together."""
         return False

@@ -1,0 +1,115 @@
+"""A conversation so far, and how many tokens the server will count in it."""
+
+from typing import Any
+
+from llmload.client.turn import Message, Reply, Turn
+from llmload.workloads import tools
+from llmload.workloads.author import Author, Scene
+from llmload.workloads.lengths import Output
+
+
+def estimate_tokens(text: str) -> int:
+    """About four bytes of UTF-8 make a token."""
+    return (len(text.encode()) + 3) // 4
+
+
+def count_tokens(scene: Scene, text: str) -> int:
+    """The server's count of a text alone, or an estimate if it can't tell."""
+    counted = scene.count(Turn(messages=[{"role": "user", "content": text}]))
+    return max(1, estimate_tokens(text) if counted is None else counted - scene.vocabulary.user_overhead)
+
+
+def refused(reply: Reply) -> bool:
+    """The server will refuse any request that holds this one, so the conversation must end."""
+    return reply.error_kind in ("http_400", "http_413", "http_422")
+
+
+class History:
+    """`tokens` is the length of the next prompt, and `doubt` the most that it can be off by."""
+
+    def __init__(self, author: Author, offered: list[dict[str, Any]] | None = None) -> None:
+        self.author = author
+        self.offered = offered
+        self.messages: list[Message] = []
+        self.tokens = author.scene.vocabulary.user_overhead
+        self.doubt = 0
+        if offered:
+            self._add_unknown(tools.describe(offered))
+            self.doubt += tools.TEMPLATE_TOKENS
+
+    def add(self, role: str, text: str, tokens: int | None = None, **fields: Any) -> None:
+        """Leave `tokens` out for real text, whose length only the server knows."""
+        vocabulary = self.author.scene.vocabulary
+        if role == "system":
+            self.tokens += vocabulary.system_overhead - vocabulary.user_overhead
+        elif role == "assistant":
+            self.tokens += vocabulary.exchange_overhead
+        if tokens is None:
+            self._add_unknown(text)
+        else:
+            self.tokens += tokens
+        if fields:
+            self._add_unknown(tools.describe(fields))
+            self.doubt += vocabulary.exchange_overhead + tools.CALL_TOKENS
+        self.messages.append({"role": role, "content": text, **fields})
+
+    def write(self, role: str, tokens: int, **fields: Any) -> None:
+        """Add filler of the conversation's own."""
+        self.add(role, self.author.text(tokens), tokens, **fields)
+
+    def learn(self, reply: Reply) -> None:
+        """Take the server's own count of the prompt that it has just answered."""
+        if reply.ok and reply.input_tokens and not reply.tokens_estimated:
+            self.tokens, self.doubt = reply.input_tokens, 0
+
+    def add_reply(self, reply: Reply, output: Output, **fields: Any) -> None:
+        """Filler stands in for a reply that failed, so that the conversation grows as planned."""
+        self.learn(reply)
+        if not reply.ok:
+            self.write("assistant", output.tokens, **fields)
+        elif not reply.text.strip():  # all reasoning, or only a call; some templates refuse an empty message
+            self.write("assistant", 1, **fields)
+        else:
+            tokens = min(reply.output_tokens, len(reply.text.encode()))
+            self.add("assistant", reply.text, tokens, **fields)
+            # Text need not split as it was generated, and one broken byte comes back as a three-byte character.
+            self.doubt += 2 + tokens // 8 + 2 * reply.text.count("\ufffd")
+
+    def fits(self, output: Output, limit: int | None = None) -> bool:
+        """Whether prompt and reply stay within `limit`, or else the context. Only a close call asks the server."""
+        limit = limit or self.author.scene.context_tokens
+        if limit is None:
+            return True
+        room = limit - output.tokens
+        if self.tokens - self.doubt <= room < self.tokens + self.doubt:
+            self.recount()
+        return self.tokens + self.doubt <= room
+
+    def recount(self) -> None:
+        counted = self.author.scene.count(self.turn(Output(1)))
+        if counted is not None:
+            self.tokens, self.doubt = counted, 0
+
+    def end_full(self) -> None:
+        context = self.author.scene.context_tokens
+        self.author.tally("context_full", f"a conversation ended early, at the context limit of {context} tokens")
+
+    def turn(self, output: Output, *, tags: dict[str, str | float] | None = None, build: bool = False) -> Turn:
+        messages, offered = list(self.messages), self.offered
+        if (offered or any(message["role"] == "tool" for message in messages)) and not tools.taken(self.author.scene):
+            messages, offered = tools.as_text(messages, offered), None
+        return Turn(
+            messages=messages,
+            tools=offered,
+            input_tokens=self.tokens,
+            output_tokens=output.tokens if output.forced else None,
+            max_output_tokens=None if output.forced else output.tokens,
+            tags=tags or {},
+            build=build,
+        )
+
+    def _add_unknown(self, text: str) -> None:
+        # In any script, a token is at least one byte.
+        tokens = estimate_tokens(text)
+        self.tokens += tokens
+        self.doubt += len(text.encode()) - tokens

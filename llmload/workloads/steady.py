@@ -1,0 +1,64 @@
+"""`start: steady`: users who are already in mid-session when the measurement begins."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from llmload.client.turn import Reply, Turn
+from llmload.workloads.author import Author, Scene
+from llmload.workloads.base import Script, Think, Workload
+
+_MAX_TURNS = 200  # a script may be endless
+_UNCAPPED_REPLY_TOKENS = 128
+
+
+def mid_session(workload: Workload, scene: Scene, number: int) -> Script:
+    """Conversation `number` from a seeded turn on, after one build request that caches all that came before it."""
+    script = workload.conversation(Author(scene, workload.label, number))
+    if workload.round_count() is not None or workload.brings_schedule():
+        return (yield from script)
+
+    rng = random.Random(f"{scene.seed}/{workload.label}/{number}/steady")
+    quiet = replace(scene, note=lambda *_: None, tally=None)
+    author = Author(quiet, f"{workload.label}/past", number)
+    rehearsal = _rehearse(workload.conversation(Author(quiet, workload.label, number)), author)
+    length = sum(1 for _ in islice(rehearsal, _MAX_TURNS))
+    point = rng.randrange(length) if length else 0
+    found = next(islice(_rehearse(script, author), point, None), None)
+    if found is None:
+        return None
+    turn, pause_s = found
+
+    replies = [index for index, message in enumerate(turn.messages) if message["role"] == "assistant"]
+    if replies and not turn.build:
+        past, new = turn.messages[: replies[-1] + 1], turn.messages[replies[-1] + 1 :]
+        messages = past + [{**message, "content": author.text(1)} for message in new]
+        yield Turn(messages=messages, tools=turn.tools, extra_body=turn.extra_body, output_tokens=1, build=True)
+    if pause_s:
+        yield Think(pause_s * rng.random())
+
+    step: Turn | Think = turn
+    try:
+        while True:
+            step = script.send((yield step))
+    except StopIteration:
+        return None
+
+
+def _rehearse(script: Script, author: Author) -> Iterator[tuple[Turn, float]]:
+    """Each turn with the pause before it, with filler in place of the server."""
+    pause_s = 0.0
+    try:
+        step = next(script)
+        while True:
+            if isinstance(step, Think):
+                pause_s += step.seconds
+                step = script.send(Reply())
+                continue
+            yield step, pause_s
+            author.scene.pause()
+            pause_s, tokens = 0.0, step.output_tokens or step.max_output_tokens or _UNCAPPED_REPLY_TOKENS
+            step = script.send(Reply(text=author.text(tokens), output_tokens=tokens))
+    except StopIteration:
+        return
