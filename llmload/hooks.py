@@ -11,18 +11,25 @@ from typing import Any, Literal, Protocol
 import pluggy
 from msgspec import Struct
 
+from llmload.client.server import ServerInfo
 from llmload.client.turn import Reply, Turn
 from llmload.errors import UsageError
 from llmload.report.model import CellReport
 from llmload.report.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table
-from llmload.results.data import CellData, Columns, RunData, Slice
-from llmload.results.rows import Phase
+from llmload.report.units import quantity
+from llmload.results.data import CellData, Columns, RunData, Slice, Span
+from llmload.results.folder import Tail
+from llmload.results.gaps import GapHistogram
+from llmload.results.rows import Health, Phase, Record, Traffic
+from llmload.results.stats import STATS, distribution
+from llmload.results.wording import counted
 from llmload.scenario.settings import Target
-from llmload.scenario.units import Count, Distribution, Number, Pause, Seconds, Settings, Tokens
+from llmload.scenario.units import Count, Distribution, Number, Pause, Seconds, Settings, Share, Tokens
 from llmload.workloads.author import Author
 from llmload.workloads.base import Script, Think, Workload
 
 __all__ = [
+    "STATS",
     "Author",
     "CellData",
     "CellReport",
@@ -33,11 +40,14 @@ __all__ = [
     "Declaration",
     "Distribution",
     "Finding",
+    "GapHistogram",
+    "Health",
     "Mark",
     "Metric",
     "Moment",
     "Number",
     "Pause",
+    "Record",
     "Reply",
     "RunData",
     "Sampler",
@@ -45,15 +55,24 @@ __all__ = [
     "Seconds",
     "Section",
     "Series",
+    "ServerInfo",
     "Settings",
+    "Share",
     "Slice",
+    "Span",
     "Table",
+    "Tail",
+    "Target",
     "Think",
     "Tokens",
+    "Traffic",
     "Turn",
     "UsageError",
     "Workload",
+    "counted",
+    "distribution",
     "hookimpl",
+    "quantity",
 ]
 
 hookimpl = pluggy.HookimplMarker("llmload")

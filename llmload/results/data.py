@@ -1,7 +1,7 @@
 """What plugins analyse: a run's stored rows as numpy columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,37 +10,69 @@ from numpy.typing import NDArray
 from llmload.client.server import ServerInfo
 from llmload.report.model import CellReport
 from llmload.report.sections import Finding
+from llmload.results.gaps import GapHistogram
 from llmload.results.rows import RunInfo
 
 
 class Columns:
     """Rows as named arrays. A missing number is NaN, a missing text None; a column that no row has is all NaN."""
 
-    def __init__(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+    def __init__(self, arrays: Mapping[str, NDArray[Any]], rows: NDArray[np.intp] | None = None) -> None:
         self._arrays = arrays
+        # A selection shares the arrays and gathers a column when asked, since a cell has dozens of selections.
+        self._rows = np.arange(len(next(iter(arrays.values()), ()))) if rows is None else rows
 
     def __len__(self) -> int:
-        return len(next(iter(self._arrays.values()), ()))
+        return len(self._rows)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self._arrays[name] if name in self._arrays else np.full(len(self), np.nan)
+        return self._arrays[name][self._rows] if name in self._arrays else np.full(len(self), np.nan)
 
     @property
     def names(self) -> list[str]:
         return list(self._arrays)
 
-    def where(self, rows: NDArray[Any]) -> "Columns":
-        """By mask or by index."""
-        return Columns({name: array[rows] for name, array in self._arrays.items()})
+    def where(self, rows: NDArray[Any] | slice) -> "Columns":
+        """By mask, by index or by slice."""
+        return Columns(self._arrays, self._rows[rows])
+
+    def codes(self, name: str) -> tuple[list[Any], NDArray[np.intp]]:
+        """A column's values in order, and each row's place among them; -1 for a row that has none."""
+        column = self[name]
+        if column.dtype == object:
+            values = sorted(set(column) - {None}, key=lambda value: (isinstance(value, str), value))
+            places = {None: -1} | {value: place for place, value in enumerate(values)}
+            return values, np.fromiter(map(places.__getitem__, column), np.intp, len(column))
+        missing = np.isnan(column)
+        numbers = np.unique(column[~missing])
+        values = [int(value) if value % 1 == 0 else value for value in numbers.tolist()]
+        return values, np.where(missing, -1, np.searchsorted(numbers, column))
 
     def groups(self, name: str) -> Iterator[tuple[Any, "Columns"]]:
         """The rows for each value of a column, in its order, without those that have none."""
-        raise NotImplementedError
+        values, codes = self.codes(name)
+        order = np.argsort(codes, kind="stable")
+        starts = np.searchsorted(codes[order], np.arange(len(values) + 1))
+        for value, start, end in zip(values, starts, starts[1:], strict=False):
+            yield value, self.where(order[start:end])
+
+
+NO_ROWS = Columns({})
 
 
 class Span(NamedTuple):
     start_s: float
     end_s: float
+
+
+def overlap_s(spans: Sequence[Span], start_s: NDArray[Any], end_s: NDArray[Any]) -> NDArray[np.float64]:
+    """How long each interval lies inside the spans, which are in order."""
+    if not spans:
+        return np.zeros(len(start_s))
+    edges = np.maximum.accumulate(np.ravel(spans))
+    inside_so_far = np.concatenate([[0], np.cumsum(np.diff(edges) * (np.arange(1, len(edges)) % 2))])
+    overlap: NDArray[np.float64] = np.interp(end_s, edges, inside_so_far) - np.interp(start_s, edges, inside_so_far)
+    return overlap
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,29 +84,38 @@ class Slice:
     server: ServerInfo | None
     spans: Sequence[Span]
     idle_edges: bool  # nothing was in flight at any span's start or end, so counter deltas are exact
-    requests: Columns  # Record's fields, with tags as tags.<name>; every status
-    gaps: NDArray[np.int64]  # counts by gap bin
-    samples: Sequence[
-        Columns
-    ]  # this plugin's, for each span, from its start to its end; none for a share of the traffic
-    metrics: Mapping[str, float | None]  # the core's and those that this plugin reads, for this slice
+    requests: Columns  # those sent in it: Record's fields, with tags as tags.<name>; every status
+    overlapping: Columns = NO_ROWS  # those in flight during it, whenever they were sent
+    # For each of `overlapping`: the part of a successful request that was served in the spans, from 0 to 1.
+    served: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    gaps: GapHistogram = field(default_factory=GapHistogram)
+    watched_gaps: GapHistogram = field(default_factory=GapHistogram)  # of the streams that were read eagerly
+    workers: Columns = NO_ROWS  # Health's fields, for the seconds that touch the spans; none for a share of the traffic
+    samples: Sequence[Columns] = ()  # this plugin's, for each span, edge to edge; none for a share of the traffic
+    metrics: Mapping[str, float | None]  # the core's and those of the plugins that ran before, for this slice
 
     @property
     def window_s(self) -> float:
         return sum(span.end_s - span.start_s for span in self.spans)
 
+    @property
+    def closed_loop(self) -> bool:
+        """Its users wait for each reply. Those of a locustfile do."""
+        return bool(self.settings.get("load", {}).get("users")) or not self.settings.get("workload")
+
 
 @dataclass(frozen=True, kw_only=True)
 class CellData:
     name: str
+    clock: str = "kernel"  # as in run.json
     measured: Slice
-    parts: Mapping[str, Slice]  # by scope
+    parts: Mapping[str, Slice]  # by scope; of many rounds, only the first and the last few
     requests: Columns  # of every phase
     traffic: Columns
     workers: Columns
-    samples: Columns  # this plugin's, over the whole cell
+    samples: Columns  # this plugin's, over the whole cell: t_s, phase, round, edge, and a column for each value
     metrics: Mapping[str, float | None]  # every plugin's, by dotted path, narrowed ones included
-    findings: Sequence[Finding]  # the core's, and those of the plugins whose metrics this one reads
+    findings: Sequence[Finding]  # the core's, and those of the plugins that ran before
 
 
 @dataclass(frozen=True, kw_only=True)

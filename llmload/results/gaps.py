@@ -1,9 +1,13 @@
 """A histogram of token gaps whose bins are 1% wide, so that it merges across seconds and workers."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+
+from llmload.results.rows import Gaps
+from llmload.results.stats import PERCENTILES, STATS, distribution
 
 _SMALLEST_S = 1e-6
 _STEP = math.log(1.01)
@@ -17,3 +21,38 @@ def bin_of(gaps_s: NDArray[np.float64]) -> NDArray[np.intp]:
 
 def seconds_of(bins: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.where(bins == 0, 0.0, _SMALLEST_S * np.exp(bins * _STEP))
+
+
+class GapHistogram:
+    """The sum of stored `Gaps`, or of other histograms."""
+
+    def __init__(self, parts: Iterable["GapHistogram"] = ()) -> None:
+        self.counts: NDArray[np.int64] = np.zeros(BIN_COUNT, np.int64)
+        self.merged = 0
+        for part in parts:
+            self.counts += part.counts
+            self.merged += part.merged
+
+    def __len__(self) -> int:
+        return int(self.counts.sum())
+
+    def add(self, gaps: Gaps | None) -> None:
+        """Raises ValueError, IndexError or OverflowError if they are not a histogram."""
+        if gaps:
+            size = len(gaps.bins)
+            np.add.at(self.counts, np.fromiter(gaps.bins, np.uint16, size), np.fromiter(gaps.counts, np.uint32, size))
+            self.merged += gaps.merged
+
+    @property
+    def merged_share(self) -> float | None:
+        return min(self.merged, len(self)) / len(self) if len(self) else None
+
+    def distribution(self, name: str) -> dict[str, float | None]:
+        """What `distribution` gives for the gaps themselves, within 1%."""
+        if not len(self):
+            return distribution(name, ())
+        seconds = seconds_of(np.arange(BIN_COUNT))
+        ranks = np.array(list(PERCENTILES.values())) / 100 * (len(self) - 1)
+        below, above = seconds[np.searchsorted(self.counts.cumsum(), [np.floor(ranks), np.ceil(ranks)], "right")]
+        figures = [np.average(seconds, weights=self.counts), *(below + (above - below) * (ranks % 1))]
+        return {f"{name}.{stat}": float(figure) for stat, figure in zip(STATS, figures, strict=True)}

@@ -1,0 +1,207 @@
+"""Finds the plugins, and puts those that a scenario turns on in order."""
+
+import difflib
+import functools
+import graphlib
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from llmload import hooks
+from llmload.errors import UsageError
+from llmload.hooks import Declaration, Metric, Workload
+from llmload.results import core, paths
+
+ENVIRONMENT_VARIABLE = "LLMLOAD_PLUGINS"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    declaration: Declaration
+    hooks: Mapping[str, pluggy.HookImpl]
+
+    def is_on(self, plugins: Mapping[str, Any]) -> bool:
+        return plugins.get(self.name, self.declaration.default_on) is not False
+
+    def reads_from(self, other: "Plugin") -> bool:
+        names = [metric.name for metric in other.declaration.metrics]
+        return other.name != self.name and any(paths.covers(names, read) for read in self.declaration.reads)
+
+    def activate(self, plugins: Mapping[str, Any]) -> "Active":
+        from llmload.scenario.validate import convert
+
+        plain = plugins.get(self.name)
+        plain = {} if plain is None or plain is True else plain
+        settings = convert(plain, self.declaration.settings, where=f"plugins.{self.name}")
+        return Active(self.name, self.declaration, self.hooks, settings)
+
+
+@dataclass(frozen=True)
+class Active(Plugin):
+    """A plugin with its settings."""
+
+    settings: Any
+
+    def has(self, hook: str) -> bool:
+        return hook in self.hooks
+
+    def call(self, hook: str, **arguments: Any) -> Any:
+        """None if the plugin lacks that hook."""
+        if not self.has(hook):
+            return None
+        offered = {"settings": self.settings, **arguments}
+        return self.hooks[hook].function(*(offered[name] for name in self.hooks[hook].argnames))
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.plugins: dict[str, Plugin] = {}  # each after those whose metrics it reads
+        self.broken: dict[str, str] = {}  # installed plugins that could not be loaded, with the cause
+
+    def add(self, name: str, load: Callable[[], object]) -> None:
+        try:
+            plugin = _inspect(name, load())
+            self._refuse_clashes(plugin)
+            self.plugins = _in_order({**self.plugins, name: plugin})
+        except Exception as error:
+            raise UsageError(f"plugin {name} could not be loaded: {type(error).__name__}: {error}") from error
+
+    @property
+    def workloads(self) -> dict[str, type[Workload]]:
+        from llmload.workloads.kinds import BUILT_IN
+
+        added = {kind.kind: kind for plugin in self.plugins.values() for kind in plugin.declaration.workloads}
+        return {**BUILT_IN, **added}
+
+    def enabled(self, plugins: Mapping[str, Any]) -> list[Active]:
+        problems = [
+            f"plugins.{name}: {self.broken.get(name) or 'no such plugin' + _nearest(name, self.plugins)}"
+            for name in plugins
+            if name not in self.plugins and not (name in self.broken and plugins[name] is False)
+        ]
+        active = []
+        for plugin in self.plugins.values():
+            try:
+                if plugin.is_on(plugins):
+                    active.append(plugin.activate(plugins))
+            except UsageError as error:
+                problems.append(str(error))
+        if problems:
+            raise UsageError("\n".join(problems))
+        return active
+
+    def check_metric(self, path: str, plugins: Mapping[str, Any]) -> None:
+        owners: dict[str, tuple[Metric, Plugin | None]] = {
+            name: (metric, None) for metric in core.METRICS for name in paths.of(metric)
+        }
+        for owner in self.plugins.values():
+            owners |= {name: (metric, owner) for metric in owner.declaration.metrics for name in paths.of(metric)}
+        scope, name = paths.split(path, owners)
+        if name not in owners:
+            below = [known.removeprefix(name) for known in owners if known.startswith(f"{name}.")]
+            hint = f"; add one of {', '.join(below[:12])}" if below else _nearest(name, owners)
+            raise ValueError(f"{name!r} is not a metric{hint}{self._broken_hint()}")
+        metric, plugin = owners[name]
+        _require_on(name, plugin, plugins)
+        if scope == paths.WORST_WINDOW and metric.better is None:
+            raise ValueError(f"{name} is neither better high nor better low, so it has no worst window")
+
+    def check_finding(self, kind: str, plugins: Mapping[str, Any]) -> None:
+        if kind in core.FINDINGS:
+            return
+        owners = [plugin for plugin in self.plugins.values() if kind in plugin.declaration.findings]
+        if not owners:
+            known = [*core.FINDINGS, *(k for plugin in self.plugins.values() for k in plugin.declaration.findings)]
+            raise ValueError(f"{kind!r} is not a kind of finding{_nearest(kind, known)}{self._broken_hint()}")
+        _require_on(kind, max(owners, key=lambda plugin: plugin.is_on(plugins)), plugins)
+
+    def _broken_hint(self) -> str:
+        return "".join(f" ({cause})" for cause in self.broken.values())
+
+    def _refuse_clashes(self, plugin: Plugin) -> None:
+        if plugin.name in self.plugins or plugin.name == core.SECTION:
+            raise ValueError("its name is taken; rename it")
+        taken = [*core.METRICS, *(metric for other in self.plugins.values() for metric in other.declaration.metrics)]
+        for metric in plugin.declaration.metrics:
+            if metric.name.partition(".")[0] in paths.SCOPES or any(paths.nested(metric.name, m.name) for m in taken):
+                raise ValueError(f"the name of its metric {metric.name} is taken; rename it")
+        for workload in plugin.declaration.workloads:
+            if workload.kind in self.workloads:
+                raise ValueError(f"the workload kind {workload.kind} is taken; rename it")
+
+
+@functools.cache
+def registry() -> Registry:
+    found = Registry()
+    for entry in sorted(importlib.metadata.entry_points(group="llmload"), key=_built_in_first):
+        try:
+            found.add(entry.name, entry.load)
+        except UsageError as error:  # a run that does not ask for it goes on, and its report names it
+            found.broken[entry.name] = str(error)
+    for source in dict.fromkeys(filter(None, os.environ.get(ENVIRONMENT_VARIABLE, "").split(os.pathsep))):
+        if source.endswith(".py") or os.sep in source:
+            found.add(Path(source).stem, functools.partial(_import_file, Path(source)))
+        else:
+            found.add(source.rpartition(".")[2], functools.partial(importlib.import_module, source))
+    return found
+
+
+def _built_in_first(entry: importlib.metadata.EntryPoint) -> tuple[int, str]:
+    """Sections appear in this order, and in a clash the later plugin gives way."""
+    order = "token_timing per_user slo turns kv_offload server_metrics diagnosis cost soak client_audit exporter"
+    return order.index(entry.name) if entry.name in order.split() else len(order), entry.name
+
+
+def _import_file(path: Path) -> object:
+    spec = importlib.util.spec_from_file_location(f"llmload_plugin_{path.stem}", path)
+    if not (spec and spec.loader and path.is_file()):
+        raise FileNotFoundError(f"{path} is not a Python file")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _inspect(name: str, module: object) -> Plugin:
+    manager = pluggy.PluginManager("llmload")
+    manager.add_hookspecs(hooks)
+    known = list(vars(manager.hook))
+    manager.register(module, name)
+    found = {caller.name: caller.get_hookimpls()[0] for caller in manager.get_hookcallers(module) or ()}
+    if not found:
+        raise ValueError("it has no function marked with @hookimpl")
+    for hook in found.keys() - known:
+        raise ValueError(f"{hook} is not a hook{_nearest(hook, known)}")
+    declaration = found["declare"].function() if "declare" in found else Declaration()
+    if not isinstance(declaration, Declaration):
+        raise TypeError("declare must return a Declaration")
+    return Plugin(name, declaration, found)
+
+
+def _in_order(plugins: dict[str, Plugin]) -> dict[str, Plugin]:
+    """As they were added, except that a plugin's sources move in front of it."""
+    sources = {name: [other for other in plugins if plugins[name].reads_from(plugins[other])] for name in plugins}
+    graphlib.TopologicalSorter(sources).prepare()  # raises on a cycle
+
+    def with_sources(name: str) -> list[str]:
+        return [*(earlier for source in sources[name] for earlier in with_sources(source)), name]
+
+    return {name: plugins[name] for last in plugins for name in with_sources(last)}
+
+
+def _require_on(what: str, plugin: Plugin | None, plugins: Mapping[str, Any]) -> None:
+    if plugin and not plugin.is_on(plugins):
+        raise ValueError(f"{what} comes from the plugin {plugin.name}, which is off; set plugins.{plugin.name}")
+
+
+def _nearest(name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
+    return f"; did you mean {close[0]}?" if close else ""
