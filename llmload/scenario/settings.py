@@ -64,6 +64,7 @@ class Load(Settings, frozen=True):
     cooldown: Seconds = 0.0
     reset_cache: bool = False
     max_errors: Count | None = None
+    window: PositiveSeconds | None = None
 
 
 class Search(Settings, frozen=True, rename={"low": "from", "high": "to"}):

@@ -1,0 +1,132 @@
+"""Settings addressed by dotted key, as `--set`, Locust's flags, sweeps and searches do it."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from llmload.errors import UsageError
+from llmload.registry import registry
+from llmload.scenario.document import MAX_DEPTH, Word, origin_of, read_flag
+from llmload.scenario.validate import suggest
+from llmload.workloads.base import Workload
+
+Tree = dict[str, Any]
+
+# Setting the one removes the others, which could not stand beside it.
+_RIVALS = {
+    "load.users": ("load.rate", "load.arrivals", "load.max_in_flight"),
+    "load.rate": ("load.users", "load.spawn_rate", "load.start"),
+    "load.duration": ("load.requests", "workload.rounds"),
+    "load.requests": ("load.duration",),
+    "load.ramp": ("load.spawn_rate",),
+    "load.spawn_rate": ("load.ramp",),
+    "workload.rounds": ("load.duration", "load.requests"),
+    "workload.output_tokens": ("workload.max_output_tokens",),
+    "workload.max_output_tokens": ("workload.output_tokens",),
+}
+
+
+class Change(NamedTuple):
+    key: str
+    value: Any  # None removes the key
+    origin: str
+
+    @property
+    def rivals(self) -> list[str]:
+        if self.value is None:
+            return []
+        if named := re.fullmatch(r"(workload\.[^.]+)\.((?:max_)?output_tokens)", self.key):
+            return [rival.replace("workload", named[1]) for rival in _RIVALS[f"workload.{named[2]}"]]
+        return list(_RIVALS.get(self.key, ()))
+
+    def replaces(self, key: str) -> bool:
+        """Whether a sweep or search over `key` is left with nothing to vary."""
+        spellings = {key, re.sub(r"^workload\.[^.]+\.", "workload.", key)}
+        return any(within(spelling, own) for spelling in spellings for own in (self.key, *self.rivals))
+
+
+def within(key: str, section: str) -> bool:
+    return key == section or key.startswith((f"{section}.", f"{section}["))
+
+
+def parse_set(text: str, errors: list[str]) -> Change:
+    key, equals, value = text.partition("=")
+    key = key.strip()
+    if not equals or not is_key(key):
+        raise UsageError(f"--set {key:.60}: write KEY=VALUE with a dotted key, as in --set load.users=8")
+    return Change(key, read_flag(value, f"--set {key}", errors), "--set")
+
+
+def is_key(key: str) -> bool:
+    return bool(re.fullmatch(rf"[^.\s]+(\.[^.]+){{0,{MAX_DEPTH}}}", key))
+
+
+def apply(tree: Tree, changes: Iterable[Change]) -> Tree:
+    """A changed copy. Rivals go first, so that two given together clash instead of the last one winning."""
+    changes = sorted(changes, key=lambda change: not change.key.endswith(".kind"))  # a new kind starts afresh
+    removals = [Change(rival, None, change.origin) for change in changes for rival in change.rivals]
+    for change in removals + changes:
+        path = change.key.split(".", 1) if within(change.key, "sweep") else change.key.split(".")
+        if path[0] == "workload" and path[1:] and isinstance(tree.get("workload"), dict | list):
+            tree = tree | {"workload": _put_in_workloads(tree["workload"], path[1:], change)}
+        else:
+            tree = _put(tree, path, change)
+    return tree
+
+
+def find(tree: Tree, key: str) -> tuple[Any, str]:
+    """The value at `key` (for a mix, the first that there is), and where it or its nearest section was written."""
+    node: Any = tree
+    origin = ""
+    for part in key.split("."):
+        if isinstance(node, dict) and part not in node and _label(node) == part:
+            continue
+        if isinstance(node, list):
+            items = [item for item in node if isinstance(item, dict)]
+            node = next((item for item in items if part in item or _label(item) == part), None)
+            if node is not None and part not in node:
+                continue
+        if not isinstance(node, dict) or part not in node:
+            return None, origin
+        origin = origin_of(next(name for name in node if name == part), origin)
+        node = node[part]
+    return node, origin
+
+
+def _put(node: Any, path: list[str], change: Change) -> Any:
+    name, *rest = path
+    if change.value is None and not (isinstance(node, dict) and name in node):
+        return node
+    mapping = dict(node) if isinstance(node, dict) else {}
+    if rest:
+        mapping[Word(name, change.origin)] = _put(mapping.get(name), rest, change)
+    else:
+        mapping.pop(name, None)  # a dict would keep the old key, and with it the old origin
+        if change.value is not None:
+            mapping[Word(name, change.origin)] = change.value
+    return mapping
+
+
+def _label(workload: Any) -> Any:
+    return (workload.get("name") or workload.get("kind")) if isinstance(workload, dict) else None
+
+
+def _put_in_workloads(workloads: Any, path: list[str], change: Change) -> list[Any]:
+    items = workloads if isinstance(workloads, list) else [workloads]
+    labels = [str(_label(item)) for item in items]
+    settings = {"kind"}.union(*(kind.__struct_encode_fields__ for kind in registry().workloads.values()))
+    name, *rest = path
+    if name in labels and (rest or name not in settings):
+        if not rest:
+            items = [change.value if label == name else item for label, item in zip(labels, items, strict=True)]
+            return [item for item in items if item is not None]
+        return [_put_in_workload(item, rest, change) if str(_label(item)) == name else item for item in items]
+    if rest and name not in settings and change.value is not None:
+        raise UsageError(f"{change.origin}: {change.key}: no workload is named {name}; {suggest(name, labels)}")
+    return [_put_in_workload(item, path, change) for item in items]
+
+
+def _put_in_workload(workload: Any, path: list[str], change: Change) -> Any:
+    if path == ["kind"] and isinstance(workload, dict) and workload.get("kind") not in (None, change.value):
+        workload = {key: value for key, value in workload.items() if key in Workload.__struct_fields__}
+    return _put(workload, path, change)

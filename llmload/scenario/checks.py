@@ -1,0 +1,171 @@
+"""Rules that span several settings of one cell. Each yields (key, what is wrong and what to write)."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from llmload.registry import registry
+from llmload.scenario import thresholds
+from llmload.scenario.changes import within
+from llmload.scenario.settings import CountedWarmup, Gamma, Scenario
+from llmload.scenario.validate import plain, suggest
+
+Faults = Iterator[tuple[str, str]]
+
+MAX_USERS = 1_000_000
+_EXPANDED = (
+    "target.host",
+    "target.tokenize_url",
+    "target.metrics_urls",
+    "target.headers",
+    "target.extra_body",
+    "server",
+    "plugins",
+)
+
+
+def load(scenario: Scenario) -> Faults:
+    load, workloads = scenario.load, scenario.workload
+    if not workloads:
+        return
+    if load.duration and load.requests:
+        yield "load.requests", "a cell ends by `duration` or by `requests`; remove one"
+    if load.ramp and load.spawn_rate:
+        yield "load.spawn_rate", "this and `ramp` both say how fast users start; remove one"
+    if isinstance(load.arrivals, Gamma) and not 0.01 <= load.arrivals.gamma <= 1e6:
+        yield "load.arrivals", "write a gamma from 0.01 (very bursty) to 1000000 (even); 1 is Poisson"
+    if load.users and load.users > MAX_USERS:
+        yield "load.users", f"the limit is {MAX_USERS:,}"
+    if load.max_in_flight and load.users:
+        yield "load.max_in_flight", "this is for an open loop (`rate`), and `users` is already a cap; remove it"
+    if load.arrivals != "poisson" and not load.rate:
+        yield "load.arrivals", "this is for an open loop; set `rate`, or remove it"
+    if load.start == "steady" and not load.users:
+        yield "load.start", "`steady` is for a closed loop; set `users`, or remove it"
+    if traced := next((workload for workload in workloads if workload.brings_schedule()), None):
+        if len(workloads) > 1:
+            yield "workload", f"{traced.label} brings its own arrivals, so it can't be in a mix; run it alone"
+        for key in ("users", "rate", "ramp"):
+            if getattr(load, key):
+                yield f"load.{key}", f"{traced.label} brings its own arrivals; remove this (--set load.{key}=null)"
+    elif any(workload.round_count() is not None for workload in workloads):
+        yield from _rounds(scenario)
+    else:
+        yield from _free_running(scenario)
+
+
+def _rounds(scenario: Scenario) -> Faults:
+    load, counts = scenario.load, {workload.label: workload.round_count() for workload in scenario.workload}
+    label = next(label for label, count in counts.items() if count is not None)
+    if None in counts.values():
+        yield "workload", f"{label} sends its rounds in unison, so it can be mixed only with workloads that do too"
+    elif len(set(counts.values())) > 1:
+        yield "workload", "these workloads share their rounds; give each the same `rounds`"
+    if load.rate or not load.users:
+        yield "load.rate" if load.rate else "load", f"{label} has rounds, so it needs `users` and takes no `rate`"
+    if load.requests:
+        yield "load.requests", f"{label} ends after its rounds; set workload.rounds or load.duration instead"
+
+
+def _free_running(scenario: Scenario) -> Faults:
+    load = scenario.load
+    if load.users and load.rate:
+        yield "load.rate", "a load has `users` (closed loop) or `rate` (open loop); remove one"
+    if not load.users and not load.rate:
+        yield "load", "set `users` (closed loop) or `rate` (open loop), or give -u"
+    if load.rate == math.inf:
+        if not load.requests:
+            yield "load.rate", "`inf` sends everything at once, so it needs `requests` and takes no `duration`"
+        if load.ramp:
+            yield "load.ramp", "`rate: inf` sends everything at once; remove the ramp"
+        if load.warmup and not isinstance(load.warmup, CountedWarmup):
+            yield "load.warmup", "`rate: inf` can't last for a time; write a counted warm-up such as {requests: 30}"
+    elif not load.duration and not load.requests:
+        yield "load", "nothing ends the cell; set `duration` or `requests`, or give -t"
+
+
+def workload_names(scenario: Scenario) -> Faults:
+    labels = [workload.label for workload in scenario.workload]
+    for label in dict.fromkeys(labels):
+        if labels.count(label) > 1:
+            yield "workload", f"{labels.count(label)} workloads are called {label}; give each its own `name`"
+        if not re.fullmatch(r"[^.\s<>=]+", label):
+            yield "workload.name", f"{label!r} is part of keys and thresholds; write it without dots, spaces or < > ="
+
+
+def target(scenario: Scenario) -> Faults:
+    if scenario.target.host is not None and not scenario.target.host.strip():
+        yield "target.host", "the host is empty; give the server's address, or `sim` for the simulator"
+    if scenario.target.tls.ca and not scenario.target.tls.verify:
+        yield "target.tls", "`ca` has no effect with `verify: false`; remove one"
+
+
+def server(scenario: Scenario) -> Faults:
+    if (server := scenario.server) is None:
+        return
+    if not server.model and not server.command:
+        yield "server", "set `model` to start `vllm serve`, or `command` to start anything else"
+    if len(server.command) == 1 and " " in server.command[0] and not Path(server.command[0]).is_absolute():
+        yield "server.command", "no shell splits this; write a list, as in [llama-server, -m, model.gguf]"
+    if server.port and server.port > 65535:
+        yield "server.port", "a port is at most 65535"
+    spelled: dict[str, str] = {}
+    for flag in server.flags:
+        if (first := spelled.setdefault(flag.lstrip("-").replace("_", "-"), flag)) != flag:
+            yield f"server.flags.{flag}", f"this is {first} again; spell it the same way"
+
+
+def limits(scenario: Scenario) -> Faults:
+    for index, text in enumerate(scenario.thresholds):
+        try:
+            _check_metric(thresholds.parse(text).path, scenario)
+        except ValueError as error:
+            yield f"thresholds[{index}]", str(error)
+    for index, kind in enumerate(scenario.fail_on):
+        try:
+            registry().check_finding(kind, scenario.plugins)
+        except ValueError as error:
+            yield f"fail_on[{index}]", str(error)
+
+
+def _check_metric(path: str, scenario: Scenario) -> None:
+    registry().check_metric(path, scenario.plugins)
+    labels = [workload.label for workload in scenario.workload]
+    if not labels:
+        return
+    part, which, *_ = *path.split("."), ""
+    if part == "workload" and which not in labels:
+        raise ValueError(f"no workload is named {which}; {suggest(which, labels)}")
+    rounds = scenario.workload[0].round_count()
+    if part == "round" and which.isdigit() and int(which) > (rounds or 0) and not (rounds and scenario.load.duration):
+        raise ValueError(f"there is no round {which}; the workload has {rounds or 'none'}")
+
+
+def variables(scenario: Scenario) -> Faults:
+    for key, text in leaves(plain(scenario)):
+        if (found := re.search(r"\$\{\w+\}", str(text))) and not any(within(key, place) for place in _EXPANDED):
+            yield key, f"{found[0]} is expanded only in {', '.join(_EXPANDED)}; give the value with --set instead"
+
+
+def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from leaves(item, f"{key}.{name}" if key else name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item, key)
+    else:
+        yield key, value
+
+
+# Each rule, and the sections that must have been read without a problem for it to make sense.
+RULES = (
+    (load, ("load", "workload")),
+    (workload_names, ("workload",)),
+    (target, ("target",)),
+    (server, ("server",)),
+    (limits, ("plugins",)),
+    (variables, ()),
+)

@@ -1,0 +1,17 @@
+"""Sharing users or conversations out by weight."""
+
+from collections.abc import Iterator, Sequence
+
+
+def apportion(weights: Sequence[float]) -> Iterator[int]:
+    """Indexes into `weights`, endlessly. However many are taken, each has had its share to within one."""
+    shares = [weight / sum(weights) for weight in weights]
+    given = [0] * len(shares)
+    turn = 0
+    while True:
+        turn += 1
+        # Of those that are not ahead of their share, the one that would be the first to fall a whole turn behind.
+        owed = (index for index, share in enumerate(shares) if given[index] < turn * share)
+        chosen = min(owed, key=lambda index: (given[index] + 1) / shares[index])
+        given[chosen] += 1
+        yield chosen

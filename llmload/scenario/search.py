@@ -1,0 +1,108 @@
+"""The largest value of one setting that passes the thresholds. A value that fails once has failed."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from llmload.scenario import thresholds
+from llmload.scenario.settings import Search
+from llmload.scenario.units import spell_tokens
+
+MAX_VALUES = 100_000
+_SPARE_CELLS = 2  # beyond plain bisection; they pay for starting at a light load
+_RELATIONS = {"<": "below", "<=": "at or below", ">": "above", ">=": "at or above", "==": "at"}
+
+
+class Answer(NamedTuple):
+    best: float | None
+    text: str
+
+
+def default_step(search: Search, *, whole: bool) -> float:
+    """Every value of a count; otherwise a round step of about a hundredth of the range."""
+    span = search.high - search.low
+    if not whole:
+        return float(10 ** round(math.log10(span / 200)))
+    return int(2 ** max(0, round(math.log2(span / 128)))) if search.setting.endswith("_tokens") else 1
+
+
+def candidates(search: Search) -> list[float]:
+    """Both ends, and the multiples of `step` between them."""
+    step = search.step or 1
+    multiples = range(math.floor(search.low / step), math.ceil(search.high / step))
+    values = {search.low, search.high} | {float(f"{index * step:.12g}") for index in multiples}
+    return [value if value % 1 else int(value) for value in sorted(values) if search.low <= value <= search.high]
+
+
+def next_value(values: Sequence[float], tried: Sequence[tuple[float, bool]], repeats: int = 1) -> float | None:
+    """None once the answer has passed twice, or `repeats` times if that is more."""
+    best, failing = _bracket(tried)
+    low = -1 if best is None else bisect_left(values, best)
+    high = len(values) if failing is None else bisect_left(values, failing)
+    if high - low == 1:
+        return best if best is not None and tried.count((best, True)) < max(2, repeats) else None
+    # The geometric middle is gentler on the server than the plain one. Go as near to it as the cells left allow.
+    gentle = bisect_left(values, math.sqrt(values[max(low, 0)] * values[high - 1]))
+    left = len(values).bit_length() + _SPARE_CELLS - len(tried)
+    reach = max(2 ** max(left - 1, 0), (high - low + 1) // 2)
+    return values[min(max(gentle, high - reach, low + 1), low + reach, high - 1)]
+
+
+def _bracket(tried: Sequence[tuple[float, bool]]) -> tuple[float | None, float | None]:
+    failing = min((value for value, passed in tried if not passed), default=None)
+    return max((value for value, _ in tried if failing is None or value < failing), default=None), failing
+
+
+def answer(plain_scenario: dict[str, Any], tried: Sequence[tuple[float, bool]]) -> Answer:
+    """`tried` is each finished cell's value and verdict, in order."""
+    stored = plain_scenario["search"]
+    search = Search(setting=stored["setting"], low=stored["from"], high=stored["to"], step=stored.get("step"))
+    best, failing = _bracket(tried)
+    goal = " and ".join(map(_goal, plain_scenario.get("thresholds", ()))) or "within the thresholds"
+    if best is not None:
+        text = f"{_subject(search.setting, best, plain_scenario)} {_verb('keep', search.setting, best)} {goal}"
+        if failing is not None:
+            text += f"; {_amount(search.setting, failing)} {_verb('do', search.setting, failing)} not"
+            text += " every time" if (failing, True) in tried else ""
+        elif best == search.high:
+            text += "; that is the largest value searched, so raise search.to to find the limit"
+    elif failing is not None:
+        text = f"{_subject(search.setting, failing, plain_scenario)} {_verb('do', search.setting, failing)} not keep "
+        text += goal + (" every time" if (failing, True) in tried else "")
+        text += "; that is the smallest value searched, so none passes" if failing == search.low else ""
+    else:
+        return Answer(None, "The search ended before any cell did.")
+    repeats = plain_scenario.get("load", {}).get("repeats", 1)
+    finished = next_value(candidates(search), tried, repeats) is None
+    return Answer(best, f"{text}." if finished else f"{text}. The search is not finished, so this is unconfirmed.")
+
+
+def _goal(text: str) -> str:
+    path, op, limit = thresholds.parse(text)
+    if path == "user_tok_s.min":
+        return f"the slowest {_RELATIONS[op]} {limit:g} tok/s"
+    return f"{path} {_RELATIONS[op]} {text.partition(op)[2].strip()}"
+
+
+def _amount(setting: str, value: float) -> str:
+    return spell_tokens(value) if setting.endswith("_tokens") else f"{value:.12g}"
+
+
+def _verb(verb: str, setting: str, value: float) -> str:
+    plural = setting.endswith(".history_tokens") or (setting in ("load.users", "load.rate") and value != 1)
+    return verb if plural else {"keep": "keeps", "do": "does"}[verb]
+
+
+def _subject(setting: str, value: float, scenario: dict[str, Any]) -> str:
+    amount, s = _amount(setting, value), "" if value == 1 else "s"
+    if setting == "load.users":
+        history, *others = {str(workload.get("history_tokens")) for workload in scenario.get("workload") or [{}]}
+        sized = f" with {spell_tokens(int(history))} histories" if history.isdigit() and not others else ""
+        return f"{amount} user{s}{sized}"
+    if setting == "load.rate":
+        return f"{amount} conversation{s} a second"
+    if setting.endswith(".history_tokens"):
+        users = scenario.get("load", {}).get("users")
+        return f"{amount} histories" + (f" for {users} user{'s' * (users != 1)}" if users else "")
+    return f"{setting} at {amount}"

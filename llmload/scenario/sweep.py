@@ -1,0 +1,139 @@
+"""A sweep's axes, their product, and what its cells are called."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+from llmload.errors import UsageError
+from llmload.scenario.changes import Change, Tree, find, is_key
+from llmload.scenario.document import origin_of
+from llmload.scenario.settings import Scenario
+from llmload.scenario.units import spell_tokens
+from llmload.scenario.validate import plain
+
+MAX_CELLS = 1000
+
+
+class Step(NamedTuple):
+    """One entry of an axis. In a cell's name, `label` stands for the changes outside `load` and `workload`."""
+
+    changes: tuple[Change, ...]
+    label: str | None = None
+
+
+Axes = dict[str, list[Step]]
+
+
+def read_axes(tree: Tree, errors: list[str]) -> Axes:
+    sweep, origin = find(tree, "sweep")
+    if not isinstance(sweep, dict | None):
+        errors.append(f"{origin}: sweep: write each axis as a key with a list, as in `load.users: [1, 2, 4]`")
+        return {}
+    axes: Axes = {}
+    for name, entries in (sweep or {}).items():
+        try:
+            axes[str(name)] = _read_axis(name, entries)
+            for key in keys_of(axes[name]):
+                if not is_key(key) or key.partition(".")[0] in ("sweep", "search"):
+                    raise ValueError(f"{key!r} can't be swept; write a dotted key such as load.users")
+        except ValueError as error:
+            axes.pop(name, None)
+            errors.append(f"{origin_of(name)}: sweep.{name}: {error}")
+    return axes
+
+
+def _read_axis(name: str, entries: Any) -> list[Step]:
+    if not isinstance(entries, list) or not entries:
+        raise ValueError("write a list of values, as in `load.users: [1, 2, 4]`, with the whole dotted key on one line")
+    dotted = any("." in key for entry in entries if isinstance(entry, dict) for key in entry)
+    if "." in name or (name in Scenario.__struct_fields__ and not dotted):
+        return [Step((Change(str(name), entry, origin_of(entry, origin_of(name))),)) for entry in entries]
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError("use a dotted key such as load.users, or list sets of overrides such as {load.users: 4}")
+    return [
+        Step(
+            tuple(Change(str(key), value, origin_of(key)) for key, value in entry.items() if key != "name"),
+            str(entry["name"]) if entry.get("name") else None,
+        )
+        for entry in entries
+    ]
+
+
+def clashes(axes: Axes) -> list[str]:
+    owners: dict[str, str] = {}
+    return [
+        f"{change.origin}: sweep.{name}: the axis {owners[change.key]} sets {change.key} too; keep it in one of them"
+        for name, steps in axes.items()
+        for step in steps
+        for change in step.changes
+        if owners.setdefault(change.key, name) != name
+    ]
+
+
+def keys_of(steps: Sequence[Step]) -> list[str]:
+    return list(dict.fromkeys(change.key for step in steps for change in step.changes))
+
+
+def without(axes: Axes, replaced: Callable[[str], bool]) -> Axes:
+    """A label goes with any of the changes that it stood for, as it would no longer be true."""
+
+    def trim(step: Step) -> Step:
+        stale = any(replaced(change.key) and not _always_shown(change.key) for change in step.changes)
+        return Step(tuple(change for change in step.changes if not replaced(change.key)), None if stale else step.label)
+
+    trimmed = {name: [trim(step) for step in steps] for name, steps in axes.items()}
+    return {name: steps for name, steps in trimmed.items() if keys_of(steps)}
+
+
+def points(axes: Axes, origin: str) -> list[tuple[Step, ...]]:
+    """The product of the axes; the last one changes fastest."""
+    if math.prod(map(len, axes.values())) > MAX_CELLS:
+        sizes = " x ".join(str(len(steps)) for steps in axes.values())
+        raise UsageError(f"{origin}: sweep: {sizes:.80} cells are more than the limit of {MAX_CELLS:,}; use a search")
+    return list(product(*axes.values()))
+
+
+def spell_axes(axes: Axes) -> dict[str, Any]:
+    """As a scenario file has them."""
+    return {
+        name: [
+            plain(step.changes[0].value)
+            if keys_of(steps) == [name]
+            else ({"name": step.label} if step.label else {}) | {c.key: plain(c.value) for c in step.changes}
+            for step in steps
+        ]
+        for name, steps in axes.items()
+    }
+
+
+def cell_name(point: Sequence[Step], values: dict[str, Any]) -> str:
+    """Such as `users=8 history=32K`. `values` has every swept key."""
+    short = {key: key.rpartition(".")[2].removesuffix("_tokens") for key in values}
+    words = []
+    for step in point:
+        for key in sorted(keys_of([step]), key=list(values).index):
+            if _always_shown(key) or not step.label:
+                title = short[key] if list(short.values()).count(short[key]) == 1 else key.partition(".")[2] or key
+                words.append(f"{title}={_spell(values[key], key.endswith('_tokens')):.40}")
+        words += [step.label] if step.label else []
+    return " ".join(words)
+
+
+def _always_shown(key: str) -> bool:
+    return key.startswith(("load.", "workload."))
+
+
+def _spell(value: Any, tokens: bool) -> str:
+    match value:
+        case None | bool():
+            return str(value).lower()
+        case int() | float():
+            return spell_tokens(value) if tokens else f"{value:.15g}"
+        case {"kind": _, "name": name}:
+            return str(name)
+        case dict():
+            return ",".join(f"{key}:{_spell(item, tokens)}" for key, item in value.items())
+        case list():
+            return "+".join(_spell(item, tokens) for item in value)
+    return str(value).rpartition("/")[2] or str(value)

@@ -1,0 +1,22 @@
+# Study 3: three request shapes at seven arrival rates. Run it on each platform, then `llmload compare` the runs.
+#
+# The study set a TPU v6e-4 against two A100s, with a 31B model. Give both servers the same KV data type:
+#
+#   vllm serve $MODEL --max-model-len 9216 --tensor-parallel-size 2 --kv-cache-dtype auto
+#
+# Add the platform's price for the cost table: --set plugins.cost.per_hour=10
+name: rate-sweep
+workload:
+  kind: fixed
+load:
+  arrivals: poisson
+  warmup: {requests: 10}
+  requests: 1000
+sweep:
+  shape:
+    - {workload.input_tokens: 1024, workload.output_tokens: 256}
+    - {workload.input_tokens: 4096, workload.output_tokens: 512}
+    - {workload.input_tokens: 8000, workload.output_tokens: 1000}
+  load.rate: [1, 2, 4, 8, 16, 32, inf]
+simulator:
+  ram_cache_tokens: 0
