@@ -1,1 +1,1 @@
-"""A model of a vLLM server. Nothing that it produces is a measurement."""
+"""A model of a vLLM server: a pure engine, and its HTTP front. Nothing that it reports is a measurement."""

@@ -1,0 +1,121 @@
+"""/metrics under vLLM's names. It writes the text itself: prometheus_client would add a third to the start-up time."""
+
+import bisect
+import itertools
+import time
+from collections.abc import Iterator, Mapping
+
+from llmload.simulator.driver import Driver
+from llmload.simulator.settings import MODEL
+
+_FIRST_TOKEN = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160)
+_TOKEN = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80)
+_REQUEST = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680)
+_BOUNDS: dict[str, tuple[float, ...]] = {
+    "time_to_first_token": (*_FIRST_TOKEN, 640, 2560),
+    "inter_token_latency": _TOKEN,
+    "request_time_per_output_token": _TOKEN,
+    "e2e_request_latency": _REQUEST,
+    "request_queue_time": _REQUEST,
+    "request_inference_time": _REQUEST,
+    "request_prefill_time": _REQUEST,
+    "request_decode_time": _REQUEST,
+}
+_LABELS = f'engine="0",model_name="{MODEL}"'
+
+
+class Metrics:
+    def __init__(self, driver: Driver) -> None:
+        self.started_at = time.time()
+        self.finished = dict.fromkeys(("stop", "length", "abort"), 0)
+        self._driver = driver
+        self._engine = driver.engine
+        self._counts = {name: [0] * (len(bounds) + 1) for name, bounds in _BOUNDS.items()}
+        self._sums = dict.fromkeys(_BOUNDS, 0.0)
+
+    def observe(self, name: str, seconds: float) -> None:
+        self._counts[name][bisect.bisect_left(_BOUNDS[name], seconds)] += 1
+        self._sums[name] += seconds
+
+    def render(self) -> bytes:
+        lines = itertools.chain(self._identity(), self._scheduler(), self._offload(), self._histograms())
+        return "".join(f"{line}\n" for line in lines).encode()
+
+    def _identity(self) -> Iterator[str]:
+        settings = self._engine.settings
+        config = (
+            f'block_size="{settings.block_size}",enable_prefix_caching="{settings.enable_prefix_caching}",engine="0",'
+            f'kv_cache_size_tokens="{settings.gpu_tokens}",num_gpu_blocks="{settings.gpu_blocks}"'
+        )
+        for name, kind, sample in (
+            ("llmload_simulated", "gauge", " 1"),
+            ("llmload_simulator_lost_seconds_total", "counter", f" {self._driver.lost_s}"),
+            ("process_start_time_seconds", "gauge", f" {self.started_at}"),
+            ("vllm:cache_config_info", "gauge", f"{{{config}}} 1.0"),
+        ):
+            yield f"# TYPE {name} {kind}\n{name}{sample}"
+
+    def _scheduler(self) -> Iterator[str]:
+        engine, totals = self._engine, self._engine.totals
+        waiting = {"capacity": len(engine.waiting), "deferred": len(engine.loading)}
+        sources = {
+            "local_compute": totals.prompt - totals.prompt_cached,
+            "local_cache_hit": totals.prompt_cached - totals.prompt_external,
+            "external_kv_transfer": totals.prompt_external,
+        }
+        tiers = {"device": totals.gpu_hits, "host": totals.ram_hits, "disk": totals.disk_hits}
+        yield _series("num_requests_running", len(engine.running))
+        yield _series("num_requests_waiting", sum(waiting.values()))
+        yield _labelled("num_requests_waiting_by_reason", "reason", waiting)
+        yield _series("kv_cache_usage_perc", engine.gpu.used / engine.gpu.capacity)
+        yield _series("num_preemptions_total", totals.preemptions)
+        yield _series("prefix_cache_queries_total", totals.queried)
+        yield _series("prefix_cache_hits_total", totals.gpu_hits)
+        yield _series(
+            "external_prefix_cache_queries_total", totals.queried - totals.gpu_hits if engine.ram.capacity else 0
+        )
+        yield _series("external_prefix_cache_hits_total", totals.ram_hits + totals.disk_hits)
+        yield _series("prompt_tokens_total", totals.prompt)
+        yield _series("prompt_tokens_cached_total", totals.prompt_cached)
+        yield _labelled("prompt_tokens_by_source_total", "source", sources)
+        yield _labelled("prompt_tokens_cached_by_source_total", "source", tiers | {"p2p": 0, "external_unspecified": 0})
+        yield _series("generation_tokens_total", totals.generated)
+        yield _labelled("request_success_total", "finished_reason", self.finished)
+
+    def _offload(self) -> Iterator[str]:
+        ram, disk = self._engine.ram, self._engine.disk
+        if ram.capacity:
+            for verb, link in (("load", ram.reads), ("store", ram.writes)):
+                yield _series(f"kv_offload_{verb}_bytes_total", link.moved_bytes)
+                yield _series(f"kv_offload_{verb}_time_total", link.busy_s)
+            links = {"CPU_to_GPU": ram.reads, "GPU_to_CPU": ram.writes}  # the same again, under the older names
+            yield _labelled(
+                "kv_offload_total_bytes_total", "transfer_type", {k: v.moved_bytes for k, v in links.items()}
+            )
+            yield _labelled("kv_offload_total_time_total", "transfer_type", {k: v.busy_s for k, v in links.items()})
+        if disk.capacity:
+            for verb, link in (("read", disk.reads), ("write", disk.writes)):
+                yield _labelled(f"kv_offload_tiering_{verb}_bytes_total", "tier", {"1:fs": link.moved_bytes})
+                yield _labelled(f"kv_offload_tiering_{verb}_time_total", "tier", {"1:fs": link.busy_s})
+
+    def _histograms(self) -> Iterator[str]:
+        for key, counts in self._counts.items():
+            name = f"vllm:{key}_seconds"
+            yield f"# TYPE {name} histogram"
+            for bound, count in zip([*map(float, _BOUNDS[key]), "+Inf"], itertools.accumulate(counts), strict=True):
+                yield f'{name}_bucket{{{_LABELS},le="{bound}"}} {float(count)}'
+            yield f"{name}_count{{{_LABELS}}} {float(sum(counts))}"
+            yield f"{name}_sum{{{_LABELS}}} {self._sums[key]}"
+
+
+def _series(name: str, value: float) -> str:
+    return f"{_type(name)}\nvllm:{name}{{{_LABELS}}} {float(value)}"
+
+
+def _labelled(name: str, label: str, values: Mapping[str, float]) -> str:
+    samples = (f'vllm:{name}{{{_LABELS},{label}="{key}"}} {float(value)}' for key, value in values.items())
+    return "\n".join([_type(name), *samples])
+
+
+def _type(name: str) -> str:
+    return f"# TYPE vllm:{name} {'counter' if name.endswith('_total') else 'gauge'}"

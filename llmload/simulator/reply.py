@@ -1,0 +1,85 @@
+"""What the simulated model says: filler, decided in full before the first step, and the same for the same prompt."""
+
+import json
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from llmload.simulator.bodies import Body, Function, Tool
+from llmload.simulator.settings import SimulatorSettings
+from llmload.simulator.tokenizer import END, tokenize, tool_call_tokens
+
+_WORDS = tokenize(
+    " this simulated reply is only filler and no model wrote any word of it so do not read much into that"
+)
+_EXAMPLES = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`tokens` is reasoning, content, a tool call and the end token, in that order. The limit may cut it anywhere."""
+
+    tokens: list[str]
+    content_at: int
+    call_at: int
+    end_at: int
+    tool: str | None
+    finish_reason: str
+
+    def parts(self, start: int, stop: int) -> tuple[str, str, str]:
+        """The reasoning, the content and the tool call's arguments among these tokens."""
+        return (
+            "".join(self.tokens[start : min(stop, self.content_at)]),
+            "".join(self.tokens[max(start, self.content_at) : min(stop, self.call_at)]),
+            "".join(self.tokens[max(start, self.call_at + 1) : min(stop, self.end_at)]),
+        )
+
+
+def compose(body: Body, prompt: list[str], limit: int, settings: SimulatorSettings) -> Reply:
+    rng = random.Random(f"{body.seed} {len(prompt)} {''.join(prompt[-64:])}")
+    chat = body.messages is not None
+    reasoning = rng.choices(_WORDS, k=min(settings.reasoning_tokens, limit)) if chat else []
+    function = _choose_tool(body, rng, settings.tool_call_share) if chat else None
+    call = tool_call_tokens(function.name, _arguments(function)) if function else []
+
+    natural = 0 if function else settings.reply_tokens.draw_tokens(rng)
+    required = (limit if body.ignore_eos else body.min_tokens) - len(reasoning) - len(call)
+    content = rng.choices(_WORDS, k=min(max(natural, required), limit))
+    if chat and content:
+        content[0] = content[0].lstrip()
+
+    tokens = [*reasoning, *content, *call, END]
+    stop = "tool_calls" if function and not isinstance(body.tool_choice, Tool) else "stop"
+    return Reply(
+        tokens=tokens[:limit],
+        content_at=len(reasoning),
+        call_at=len(reasoning) + len(content),
+        end_at=len(tokens) - 1,
+        tool=function.name if function else None,
+        finish_reason="length" if len(tokens) > limit else stop,
+    )
+
+
+def _choose_tool(body: Body, rng: random.Random, share: float) -> Function | None:
+    functions = [tool.function for tool in body.tools or ()]
+    if not functions or body.tool_choice == "none":
+        return None
+    if isinstance(body.tool_choice, Tool):
+        return next(function for function in functions if function.name == body.tool_choice.function.name)
+    return rng.choice(functions) if body.tool_choice == "required" or rng.random() < share else None
+
+
+def _arguments(function: Function) -> str:
+    properties = (function.parameters or {}).get("properties")
+    return json.dumps(
+        {name: _example(each) for name, each in properties.items()} if isinstance(properties, dict) else {}
+    )
+
+
+def _example(schema: Any) -> Any:
+    match schema:
+        case {"enum": [first, *_]}:
+            return first
+        case {"type": str(kind)} if kind in _EXAMPLES:
+            return _EXAMPLES[kind]
+    return "simulated"

@@ -1,0 +1,56 @@
+"""Text into tokens, with no vocabulary: a token is the piece of text itself."""
+
+import re
+import zlib
+from collections.abc import Sequence
+
+import msgspec
+
+from llmload.simulator.bodies import Message, Tool
+
+START = "<|im_start|>"
+END = "<|im_end|>"
+VOCABULARY_SIZE = 2**17
+
+_TOKEN = re.compile(
+    r"""
+    [ ]?(?:
+        [A-Za-z\u00c0-\u052f\u1e00-\u1fff]{1,24}  # a Latin, Greek or Cyrillic word
+      | [0-9]{1,3}
+      | [!-/:-@\[-`{-~]{1,2}                      # punctuation
+      | [\u0530-\u1dff]{1,3}                      # Thai, Arabic, Indic scripts
+      | \S                                        # Chinese, Japanese, Korean, symbols
+    )
+    | \s{1,16}(?=[ ]\S)                           # an indent leaves its last space to the word
+    | \s{1,16}
+    """,
+    re.VERBOSE,
+)
+
+
+def tokenize(text: str) -> list[str]:
+    return _TOKEN.findall(text)
+
+
+def token_ids(tokens: Sequence[str]) -> list[int]:
+    return [zlib.crc32(token.encode()) % VOCABULARY_SIZE for token in tokens]
+
+
+def tool_call_tokens(name: str, arguments: str) -> list[str]:
+    return [f"<tool_call={name}>", *tokenize(arguments)]
+
+
+def chat_tokens(messages: Sequence[Message], tools: Sequence[Tool], open_reply: bool) -> list[str]:
+    """A ChatML template: five tokens around each message, and three that open the reply."""
+    if tools:
+        messages = [Message("system", msgspec.json.encode(tools).decode()), *messages]
+    tokens: list[str] = []
+    for message in messages:
+        tokens += START, message.role, "\n"
+        tokens += tokenize(message.text)
+        for call in message.tool_calls or ():
+            tokens += tool_call_tokens(call.function.name, call.function.arguments)
+        tokens += END, "\n"
+    if open_reply:
+        tokens += START, "assistant", "\n"
+    return tokens
