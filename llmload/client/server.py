@@ -1,6 +1,12 @@
 """What pre-flight learns about a server. It is plain data: the master stores it and sends it to the workers."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+# How a turn's tools are sent: as they are, with tool_choice "none", or written into the messages.
+ToolMode = Literal["parsed", "unparsed", "text"]
+TokenizerKind = Literal["vllm", "llama.cpp", "local"]
 
 
 class Vocabulary(Struct, frozen=True, kw_only=True):
@@ -26,8 +32,17 @@ class ServerInfo(Struct, frozen=True, kw_only=True):
     simulated: bool = False
 
 
+class Template(Struct, frozen=True, kw_only=True):
+    """Which shapes of message the server's chat template takes."""
+
+    tools: ToolMode = "parsed"
+    system_role: bool = True  # if not, a system message goes to the start of the first user message
+
+
 class Preflight(Struct, frozen=True, kw_only=True):
     server: ServerInfo
     vocabulary: Vocabulary
     accepts: frozenset[str] = frozenset()  # optional request fields, such as ignore_eos; "tools" if it parses calls
     gaps: tuple[str, ...] = ()  # a sentence for each thing that the server lacks, and what that costs
+    template: Template = Template()
+    tokenizer: TokenizerKind | None = None

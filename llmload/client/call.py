@@ -1,0 +1,106 @@
+"""A request's life, whichever client sends it: prepared, due, in flight, ended."""
+
+import math
+from abc import ABC, abstractmethod
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gevent.event import Event
+
+from llmload.client.transcript import Transcript
+from llmload.client.turn import Reply, Timing, Turn
+from llmload.scenario.settings import Timeouts
+
+if TYPE_CHECKING:
+    from llmload.client.reader import Reader
+
+
+class Call(ABC):
+    """`reply` and `timing` exist once it has ended."""
+
+    reply: Reply
+    timing: Timing
+
+    def __init__(self, reader: "Reader", turn: Turn, timeouts: Timeouts) -> None:
+        self.sent: float | None = None
+        self.ended = False
+        self._reader = reader
+        self._turn = turn
+        self._timeouts = timeouts
+        self._transcript = Transcript()
+        self._end_event = Event()
+
+    @property
+    def tokens(self) -> int:
+        """Received so far."""
+        return self.reply.output_tokens if self.ended else self._transcript.tokens
+
+    def send(self, at: float | None = None) -> None:
+        """Now, or at that monotonic time. Returns at once."""
+        if self.ended:
+            return
+        if at is None:
+            self.launch()
+            self._reader.read_hot()
+        else:
+            self._reader.schedule(self, at)
+
+    def wait(self) -> None:
+        self._end_event.wait()
+
+    def cut(self) -> None:
+        """Ends it now, with what has arrived. It does not yield."""
+        self._catch_up()
+        self._end(cut=True)
+
+    def enforce_timeouts(self, now: float) -> float:
+        """Ends it if a time-out has passed. Returns when to ask again."""
+        if self._next_timeout()[0] <= now:
+            self._catch_up()  # the silence may have been our own
+        deadline, name = self._next_timeout()
+        if deadline > now:
+            return min(deadline, now + self._timeouts.between_tokens)
+        what = {"first_token": "no first token", "between_tokens": "no further token", "total": "no end"}[name]
+        self._abort(f"{name}_timeout", f"{what} within {getattr(self._timeouts, name):g} s (target.timeouts.{name})")
+        return math.inf
+
+    @abstractmethod
+    def launch(self) -> None:
+        """It is due. This may run in the event loop, and so must not yield."""
+
+    @abstractmethod
+    def _release(self, timing: Timing) -> None:
+        """Let go of the connection, and add to `timing` what only the transport knows."""
+
+    def _catch_up(self) -> None:  # noqa: B027 (only a transport that can read without yielding has anything to do)
+        """Take in what has arrived but is still unread."""
+
+    def _abort(self, kind: str, cause: str, evidence: str = "") -> None:
+        self._transcript.fail(kind, cause, evidence)
+        self._end()
+
+    def _next_timeout(self) -> tuple[float, str]:
+        limits, times = self._timeouts, self._transcript.times
+        sent = math.inf if self.sent is None else self.sent
+        total = sent + (limits.total or math.inf), "total"
+        if times:
+            return min(total, (times[-1] + limits.between_tokens, "between_tokens"))
+        return min(total, (sent + (limits.first_token or math.inf), "first_token"))
+
+    def _end(self, cut: bool = False, time: float | None = None) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        transcript, ended = self._transcript, time or monotonic()
+        self.reply = transcript.reply(self._turn, cut)
+        self.timing = Timing(
+            sent=ended if self.sent is None else self.sent,
+            ended=ended,
+            chunk_times=transcript.times,
+            chunk_totals=transcript.running_totals,
+            answer_time=transcript.answer_time,
+            queue_s=transcript.queue_s,
+        )
+        self._release(self.timing)
+        self._reader.forget(self)
+        self._end_event.set()

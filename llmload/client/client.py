@@ -1,0 +1,82 @@
+"""The way in for the runner: a client for each process, a session for each user, a call for each request."""
+
+import functools
+import gc
+import sys
+from collections.abc import Callable
+from typing import Protocol
+
+from llmload.client.call import Call
+from llmload.client.clock import kernel_stamps
+from llmload.client.native import Endpoint, NativeSession
+from llmload.client.reader import EpollReader, Reader
+from llmload.client.server import Preflight
+from llmload.client.turn import Turn
+from llmload.scenario.settings import Target
+
+__all__ = ["Call", "Client", "Session", "clock_name", "open_client", "raise_file_limit"]
+
+
+class Session(Protocol):
+    """One user's connection and cookies."""
+
+    def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
+        """Connects and encodes. Network trouble is not raised: the call ends as an error when it is due."""
+
+    def close(self) -> None: ...
+
+
+class Client:
+    def __init__(self, reader: Reader, session: Callable[[], Session]) -> None:
+        self.session = session
+        self._reader = reader
+        self._thresholds = gc.get_threshold()
+
+    def settle(self) -> None:
+        """Call it once everyone has connected: a full collection over thousands of users would stall the reader."""
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 100)
+
+    def close(self) -> None:
+        """Cuts whatever is in flight or due."""
+        self._reader.close()
+        gc.set_threshold(*self._thresholds)
+        gc.unfreeze()
+
+
+def open_client(target: Target, preflight: Preflight) -> Client:
+    reader = EpollReader() if clock_name(target) == "kernel" else Reader()
+    if target.client == "openai":
+        from llmload.client.sdk import SdkSession  # openai takes seconds to import
+
+        return Client(reader, functools.partial(SdkSession, target, preflight, reader))
+    return Client(reader, functools.partial(NativeSession, Endpoint(target, preflight, reader)))
+
+
+def clock_name(target: Target | None = None) -> str:
+    return "kernel" if (target is None or target.client == "native") and kernel_stamps() else "recv"
+
+
+def raise_file_limit(needed: int) -> str | None:
+    """Makes room for that many open files, or says why it can't."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return None
+    # Take all that there is, since an open loop can't know what it will need. Only root can pass the hard limit.
+    for limits in ((max(hard, needed),) * 2, (hard, hard), (needed, hard)):
+        try:
+            if limits[0] > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+                soft = limits[0]
+        except (ValueError, OSError):
+            continue
+    if soft >= needed:
+        return None
+    return (
+        f"This load needs about {needed:,} open files, but the limit is {soft:,} and can't be raised from here. "
+        "Raise it (ulimit -Hn, or Docker's --ulimit nofile), or spread the users with --processes."
+    )

@@ -1,0 +1,64 @@
+"""The kernel's receive timestamps, on the `time.monotonic` scale."""
+
+import _socket
+import functools
+import os
+import socket
+import struct
+import sys
+from time import monotonic, time
+
+SO_TIMESTAMPNS = 35  # the socket module does not export it
+STAMP = struct.Struct("@ll")
+STAMP_SPACE = 64
+_SMALLEST_STEP_S = 1e-4
+
+
+def kernel_stamps() -> bool:
+    return sys.platform == "linux" and os.environ.get("LLMLOAD_CLOCK") != "recv" and _stamps_work()
+
+
+class KernelClock:
+    """A stamp plus `offset` is a monotonic time, which can be trusted if it is not before `since`."""
+
+    def __init__(self) -> None:
+        self.offset = _measure_offset()
+        self.since = 0.0
+        self._wall_lead = time() - monotonic()
+
+    def check(self) -> None:
+        """Stamps are wall-clock times, so look for a step of that clock before each batch of reads."""
+        lead = time() - monotonic()
+        if abs(lead - self._wall_lead) > _SMALLEST_STEP_S:
+            self._wall_lead = lead
+            offset = _measure_offset()
+            if abs(offset - self.offset) > _SMALLEST_STEP_S:
+                self.offset, self.since = offset, monotonic()
+
+
+def _measure_offset() -> float:
+    """Has the kernel stamp a message to ourselves: under libfaketime, `time.time` is not the kernel's wall clock."""
+    sender, receiver = _probe_pair(os.getpid())
+    offsets = []
+    for _ in range(5):
+        before = monotonic()
+        sender.send(b".")
+        seconds, nanoseconds = STAMP.unpack(receiver.recvmsg(1, STAMP_SPACE)[1][0][2])
+        offsets.append(before - (seconds + nanoseconds * 1e-9))
+    return float(max(offsets))  # the try with the least delay
+
+
+@functools.cache
+def _probe_pair(_pid: int) -> tuple[_socket.socket, _socket.socket]:
+    """Kept open, since a step may come when no file can be opened. Forked workers must not share it."""
+    sender, receiver = _socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    receiver.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    return sender, receiver
+
+
+def _stamps_work() -> bool:
+    try:
+        _measure_offset()
+    except (OSError, IndexError, struct.error):
+        return False
+    return True

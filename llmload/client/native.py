@@ -1,0 +1,273 @@
+"""The tuned client's sessions and calls."""
+
+import contextlib
+import itertools
+import math
+import re
+from email.utils import mktime_tz, parsedate_tz
+from time import monotonic, time
+from typing import Any
+
+import gevent
+import gevent.socket
+import msgspec
+
+from llmload.client.address import completions_url, fill_headers, header_safe, target_headers, tls_context
+from llmload.client.body import request_body
+from llmload.client.call import Call
+from llmload.client.connection import Connection
+from llmload.client.parser import ReplyParser
+from llmload.client.reader import TICK_S, WRITABLE, Reader
+from llmload.client.route import Route, http_head
+from llmload.client.server import Preflight
+from llmload.client.turn import Timing, Turn
+from llmload.scenario.settings import Target
+
+# vLLM closes a used connection after 5 s of silence. A request that crosses that close is lost and can't be resent,
+# so such a connection is replaced beforehand, and is not trusted at all towards the end.
+REFRESH_AFTER_S = 3.5
+STALE_AFTER_S = 4.5
+
+WATCH_ONE_IN = 20
+_FEW_STREAMS = 32  # so few that all can stay hot
+_PROMPT_READ_S = 2 * TICK_S  # a first token that is read within this is not in doubt
+_LINGER_S = 0.25  # for the end of the HTTP message, once the outcome is known
+
+
+class Endpoint:
+    """What all sessions of a process share."""
+
+    def __init__(self, target: Target, preflight: Preflight, reader: Reader) -> None:
+        self.target = target
+        self.preflight = preflight
+        self.reader = reader
+        self.route = Route(completions_url(target), gevent.socket)
+        self.headers = self.route.headers | {"content-type": "application/json"} | target_headers(target)
+        self.serials = itertools.count()
+        self._context = tls_context(target.tls) if self.route.url.scheme == "https" else None
+
+    def connect(self) -> Connection:
+        return Connection(self.route, self._context, self.target.timeouts.connect, self.reader.clock is not None)
+
+
+class NativeSession:
+    """It keeps the idle connection until a call is due, so a call that is never sent holds nothing."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._idle: Connection | None = None
+        self._cookies: dict[str, str] = {}
+        self._refresh: Any = None
+        self._closed = False
+
+    def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
+        endpoint, preflight = self.endpoint, self.endpoint.preflight
+        body = msgspec.json.encode(request_body(endpoint.target, turn, model, preflight.accepts, preflight.template))
+        headers = fill_headers(endpoint.headers, conversation, user)
+        headers |= {"x-request-id": header_safe(request_id), "content-length": str(len(body))}
+        if self._cookies:
+            headers["cookie"] = "; ".join(filter(None, [headers.get("cookie"), *self._cookies.values()]))
+        request = http_head("POST", endpoint.route.request_target, headers) + body
+        endpoint.reader.read_hot()
+        try:
+            self._idle = self.take(REFRESH_AFTER_S) or endpoint.connect()
+        except OSError as error:
+            return NativeCall(self, turn, request, error)
+        if self._idle.idle_since is not None:
+            self._refresh = endpoint.reader.loop.timer(max(self._idle.idle_since + REFRESH_AFTER_S - monotonic(), 0))
+            self._refresh.start(gevent.spawn, self._replace, self._idle)
+        return NativeCall(self, turn, request)
+
+    def close(self) -> None:
+        self._closed = True
+        if connection := self.take():
+            connection.close()
+
+    def take(self, max_idle_s: float = STALE_AFTER_S) -> Connection | None:
+        """The idle connection, if a request can safely be sent on it."""
+        if self._refresh:
+            self._refresh.close()
+        connection, self._idle, self._refresh = self._idle, None, None
+        if connection is None:
+            return None
+        stale = connection.idle_since is not None and monotonic() - connection.idle_since > max_idle_s
+        if stale or not connection.is_quiet():
+            connection.close()
+            return None
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        if self._closed or self._idle:
+            connection.close()
+        else:
+            self._idle = connection
+
+    def keep_cookie(self, header: str) -> None:
+        """There is one URL, so only a cookie's lifetime matters."""
+        cookie, _, attributes = header.partition(";")
+        name = cookie.partition("=")[0].strip()
+        if max_age := re.search(r"(?i)max-age=(-?\d{1,18})", attributes):
+            expired = int(max_age[1]) <= 0
+        else:
+            expires = re.search(r"(?i)expires=([^;]+)", attributes)
+            date = parsedate_tz(expires[1]) if expires else None
+            expired = date is not None and date[0] < 9999 and mktime_tz(date) < time()
+        if expired:
+            self._cookies.pop(name, None)
+        else:
+            self._cookies[name] = cookie.strip()
+
+    def _replace(self, old: Connection) -> None:
+        with contextlib.suppress(OSError):  # if the server is gone, the call will say so
+            fresh = self.endpoint.connect()
+            if self._idle is old:
+                self._idle = None
+                old.close()
+            self.give_back(fresh)
+
+
+class NativeCall(Call):
+    _connection: Connection  # from the send on
+
+    def __init__(self, session: NativeSession, turn: Turn, request: bytes, refusal: OSError | None = None) -> None:
+        endpoint = session.endpoint
+        super().__init__(endpoint.reader, turn, endpoint.target.timeouts)
+        self._session = session
+        self._request = request
+        self._refusal = refusal
+        self._parser = ReplyParser(self._transcript)
+        self._watched = next(endpoint.serials) % WATCH_ONE_IN == 0
+        self._writer: Any = None
+        self._last_read = 0.0
+        self._linger_until = math.inf
+        self._segments: int | None = None  # at the last count, plus one for each read since
+        self._merged = 0
+        self._first_doubtful = False
+
+    def launch(self) -> None:
+        if self._refusal:
+            self._fail_to_connect(self._refusal)
+        elif connection := self._session.take():
+            self._write(connection)
+        else:
+            gevent.spawn(self._reconnect)
+
+    def enforce_timeouts(self, now: float) -> float:
+        if now >= self._linger_until:
+            self._abort("disconnected", "the reply never ended")
+            return math.inf
+        return min(super().enforce_timeouts(now), self._linger_until)
+
+    def _reconnect(self) -> None:
+        try:
+            connection = self._session.endpoint.connect()
+        except OSError as error:
+            return self._fail_to_connect(error)
+        return self._session.give_back(connection) if self.ended else self._write(connection)
+
+    def _fail_to_connect(self, error: OSError) -> None:
+        cause = f"can't connect to {self._session.endpoint.route}"
+        if isinstance(error, TimeoutError):
+            self._abort("connect_timeout", f"{cause} within {self._timeouts.connect:g} s (target.timeouts.connect)")
+        else:
+            self._abort("connect_failed", cause, str(error))
+
+    def _write(self, connection: Connection) -> None:
+        self._connection, self._segments = connection, connection.segments()
+        request, self._request = self._request, b""
+        self._reader.watch(connection.fd, self._read)
+        self.sent = self._last_read = monotonic()
+        try:
+            written = connection.send(request)
+        except OSError:
+            written = False  # reading will tell why, perhaps with the server's own words
+        if not written:
+            self._writer = self._reader.loop.io(connection.fd, WRITABLE)
+            self._writer.start(self._write_more)
+        self._reader.track(self, self.sent)
+
+    def _write_more(self) -> None:
+        try:
+            if self._connection.flush():
+                self._writer.close()
+                self._writer = None
+        except OSError:
+            self._writer.stop()
+
+    def _read(self) -> None:
+        """Runs once a token, so it is kept flat."""
+        connection, parser, times = self._connection, self._parser, self._transcript.times
+        try:
+            data, stamp = connection.receive()
+        except OSError as error:
+            return self._abort("disconnected", "the connection broke", str(error))
+        if data:
+            arrived, stamped = monotonic(), False
+            if clock := self._reader.clock:
+                stamp += clock.offset
+                if self._last_read <= stamp <= arrived and stamp >= clock.since:
+                    arrived, stamped = stamp, True
+            self._last_read = arrived
+            before = len(times)
+            parser.feed(data, arrived)
+            if self._segments is not None:
+                self._segments += 1
+            chunks = len(times) - before
+            if chunks > 1 or (chunks and not before):
+                self._audit(chunks, first=not before, stamped=stamped)
+        if connection.at_eof:
+            parser.feed_eof()
+        if parser.ended:
+            self._end(time=self._last_read if data else None)
+        elif parser.concluding and self._linger_until == math.inf:
+            self._linger_until = monotonic() + _LINGER_S
+            self._reader.sweep_by(self._linger_until)
+        return None
+
+    def _audit(self, chunks: int, first: bool, stamped: bool) -> None:
+        """Chunks that share a read have lost their own stamps, unless the server put them in one segment."""
+        late = self._last_read - self._reader.looked > _PROMPT_READ_S
+        expected, self._segments = self._segments, self._connection.segments()
+        if expected is None or self._segments is None:
+            merged = chunks - 1 if late else 0
+        else:
+            merged = max(min(chunks - 1, self._segments - expected), 0)
+        self._merged += merged
+        if first:
+            self._first_doubtful = late and (merged > 0 or not stamped)
+            if not self._watched and len(self._reader.in_flight) > _FEW_STREAMS:
+                self._reader.cool(self._connection.fd)
+
+    def _catch_up(self) -> None:
+        if self.sent is not None and not self.ended:
+            if self._reader.clock:
+                self._reader.clock.check()
+            self._read()
+            if self._parser.concluding:
+                self._abort("disconnected", "the reply never ended")
+
+    def _abort(self, kind: str, cause: str, evidence: str = "") -> None:
+        if not self.ended:
+            self._parser.close(kind, cause, evidence)
+            self._end()
+
+    def _release(self, timing: Timing) -> None:
+        parser, session = self._parser, self._session
+        parser.release()
+        if self.sent is None:
+            return
+        connection = self._connection
+        timing.connect_s, connection.connect_s = connection.connect_s, 0.0
+        timing.watched, timing.merged_chunks, timing.first_doubtful = self._watched, self._merged, self._first_doubtful
+        if name := session.endpoint.target.replica_header:
+            timing.replica = next(iter(parser.header(name)), None)
+        for cookie in parser.header("set-cookie"):
+            session.keep_cookie(cookie)
+        self._reader.unwatch(connection.fd)
+        if self._writer:
+            self._writer.close()
+        if parser.reusable and not self._writer and not connection.at_eof:
+            connection.idle_since = timing.ended
+            session.give_back(connection)
+        else:
+            connection.close()

@@ -1,0 +1,109 @@
+"""Requests for one token, which show whether the server answers, what it accepts and how it counts."""
+
+import threading
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from llmload.client.address import completions_url
+from llmload.client.body import request_body
+from llmload.client.fetch import fetch
+from llmload.client.parser import EventParser
+from llmload.client.server import Template, ToolMode
+from llmload.client.transcript import Transcript, error_message, excerpt
+from llmload.client.turn import Turn
+from llmload.scenario.settings import Target
+
+VLLM_FIELDS = frozenset({"include_usage", "continuous_usage_stats", "ignore_eos"})
+_LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens", "n")
+_PATIENCE_S = 30.0
+
+HELLO = Turn(messages=[{"role": "user", "content": "Hello"}], output_tokens=1)
+_CALL = {"id": "call00001", "type": "function", "function": {"name": "now", "arguments": "{}"}}
+_TOOL_TURN = Turn(
+    messages=[
+        *HELLO.messages,
+        {"role": "assistant", "content": None, "tool_calls": [_CALL]},
+        {"role": "tool", "tool_call_id": _CALL["id"], "content": "noon"},
+    ],
+    tools=[
+        {
+            "type": "function",
+            "function": {"name": "now", "description": "The time", "parameters": {"type": "object", "properties": {}}},
+        }
+    ],
+    output_tokens=1,
+)
+
+
+class Answer(NamedTuple):
+    status: int | None  # None if the exchange broke off
+    problem: str | None = None
+    input_tokens: int | None = None  # only if the server counted them
+
+    @property
+    def refused(self) -> bool:
+        return self.status in (400, 422)
+
+
+class Prober:
+    def __init__(self, target: Target, model: str) -> None:
+        extra_body = {name: value for name, value in target.extra_body.items() if name not in _LENGTH_FIELDS}
+        self._target = replace(target, extra_body=extra_body)
+        self._model = model
+        limits = target.timeouts
+        self._timeout_s = min(_PATIENCE_S, limits.total or _PATIENCE_S, limits.first_token or _PATIENCE_S)
+        self.accepts = VLLM_FIELDS
+
+    def negotiate(self) -> Answer:
+        """Narrows `accepts` to what the server takes. A lenient server costs one request."""
+        answer = self._ask(HELLO, self.accepts)
+        if not answer.refused and answer.status != 500:
+            return answer
+        self.accepts = frozenset()
+        answer = self._ask(HELLO, self.accepts)
+        if answer.refused and (newer := self._ask(HELLO, {"max_completion_tokens"})).status == 200:
+            self.accepts, answer = frozenset({"max_completion_tokens"}), newer
+        if answer.status != 200:
+            return answer
+        for field in ("include_usage", "continuous_usage_stats", "ignore_eos", "min_tokens"):
+            if (tried := self._ask(HELLO, self.accepts | {field})).status == 200:
+                self.accepts, answer = self.accepts | {field}, tried
+        return answer
+
+    def tool_mode(self) -> ToolMode:
+        """Without a tool parser, vLLM refuses `tools` unless tool_choice is "none"."""
+        modes: tuple[ToolMode, ...] = ("parsed", "unparsed")
+        if self._target.endpoint == "completions":
+            return "text"
+        return next((mode for mode in modes if self._ask(_TOOL_TURN, self.accepts, mode).status == 200), "text")
+
+    def count(self, turns: Sequence[Turn]) -> list[int | None]:
+        """All at once, since each waits for a first token."""
+        counts: list[int | None] = [None] * len(turns)
+
+        def ask(index: int) -> None:
+            counts[index] = self._ask(turns[index], self.accepts).input_tokens
+
+        threads = [threading.Thread(target=ask, args=(index,), daemon=True) for index in range(len(turns))]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        return counts
+
+    def _ask(self, turn: Turn, accepts: Collection[str], tool_mode: ToolMode = "parsed") -> Answer:
+        target = self._target
+        body = request_body(target, turn, self._model, accepts, Template(tools=tool_mode))
+        try:
+            status, stream = fetch(target, completions_url(target), json=body, timeout_s=self._timeout_s)
+        except OSError as error:
+            return Answer(None, excerpt(str(error)))
+        if status != 200:
+            return Answer(status, f"HTTP {status}: {excerpt(error_message(stream))}")
+        events = EventParser(Transcript())
+        events.feed(stream)
+        events.close()
+        reply = events.transcript.reply(turn)
+        return Answer(status, reply.error, None if reply.tokens_estimated else reply.input_tokens)

@@ -1,0 +1,170 @@
+"""The one reader of a process. It sends what is due, reads every stream and enforces time-outs.
+
+It runs in gevent's loop itself and wakes a user only when a reply is whole: a greenlet for each stream costs a switch
+for each token, and reads first tokens no sooner than the rest.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import gevent
+from gevent.monkey import get_original
+
+from llmload.client.call import Call
+from llmload.client.clock import KernelClock
+
+TICK_S = 0.002
+READABLE, WRITABLE = 1, 2  # gevent's events; the first is also epoll's
+_SWEEP_GAP_S = 0.05
+_READS_BETWEEN_LOOKS = 64
+_SENDS_BETWEEN_LOOKS = 16
+
+
+class Reader:
+    """The portable one: gevent watches each socket, and a token's time is when it is read."""
+
+    clock: KernelClock | None = None
+
+    def __init__(self) -> None:
+        self.loop = gevent.get_hub().loop
+        self.in_flight: set[Call] = set()
+        self.looked = 0.0  # when the streams that await a first token were last known to be empty
+        self._due: list[tuple[float, int, Call]] = []
+        self._order = itertools.count()
+        self._next_sweep = math.inf
+        self._ticker = self.loop.timer(TICK_S, TICK_S)
+        self._alarm = self.loop.timer(0)
+        self._watchers: dict[int, Any] = {}
+
+    def schedule(self, call: Call, at: float) -> None:
+        heapq.heappush(self._due, (at, next(self._order), call))
+        if self._due[0][2] is call:
+            self._set_alarm()
+
+    def track(self, call: Call, now: float) -> None:
+        """It has been sent. The ticker runs only while there are such calls."""
+        if not self.in_flight:
+            self.looked = now
+            self._ticker.start(self._tick)
+        self.in_flight.add(call)
+        self.sweep_by(call.enforce_timeouts(now))
+
+    def forget(self, call: Call) -> None:
+        self.in_flight.discard(call)
+        if not self.in_flight:
+            self._ticker.stop()
+
+    def sweep_by(self, time: float) -> None:
+        self._next_sweep = min(self._next_sweep, time)
+
+    def watch(self, fd: int, read: Callable[[], None]) -> None:
+        self._watchers[fd] = self.loop.io(fd, READABLE)
+        self._watchers[fd].start(read)
+
+    def unwatch(self, fd: int) -> None:
+        self._watchers.pop(fd).close()
+
+    def cool(self, fd: int) -> None:
+        """From now on this stream may wait for the next tick."""
+
+    def read_hot(self) -> None:
+        """Read the streams that should not wait."""
+
+    def close(self) -> None:
+        due, self._due = self._due, []
+        for call in [*self.in_flight, *(call for *_, call in due)]:
+            call.cut()
+        self._ticker.close()
+        self._alarm.close()
+
+    def _read_all(self) -> None:
+        self.looked = monotonic()
+
+    def _tick(self) -> None:
+        self._read_all()
+        now = monotonic()
+        if now >= self._next_sweep:
+            self._next_sweep = math.inf
+            soonest = min([call.enforce_timeouts(now) for call in list(self.in_flight)], default=math.inf)
+            self.sweep_by(max(soonest, now + _SWEEP_GAP_S))
+
+    def _send_due(self) -> None:
+        sends = 0
+        while self._due and self._due[0][0] <= monotonic():
+            call = heapq.heappop(self._due)[2]
+            if not call.ended:
+                call.launch()
+                if (sends := sends + 1) % _SENDS_BETWEEN_LOOKS == 0:
+                    self.read_hot()
+
+    def _ring(self) -> None:
+        self._send_due()
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        self._alarm.close()
+        self._alarm = self.loop.timer(max(self._due[0][0] - monotonic(), 0) if self._due else 0)
+        if self._due:
+            self._alarm.start(self._ring, update=True)
+
+
+class EpollReader(Reader):
+    """Linux's: the kernel stamps each segment as it arrives, so most streams can be read in cheap batches.
+
+    But segments that wait unread merge, and keep only the newest stamp. So a stream starts in the hot set, which is
+    read as soon as it has data and in the midst of all other work, and is cooled once its first token is in.
+    """
+
+    clock: KernelClock
+
+    def __init__(self) -> None:
+        super().__init__()
+        epoll = get_original("select", "epoll")
+        self.clock = KernelClock()
+        self._hot, self._cold = epoll(), epoll()
+        self._reads: dict[int, Callable[[], None]] = {}
+        self._cooled: set[int] = set()
+        self._hot_watcher = self.loop.io(self._hot.fileno(), READABLE, ref=False)
+        self._hot_watcher.start(self.read_hot)
+
+    def watch(self, fd: int, read: Callable[[], None]) -> None:
+        self._reads[fd] = read
+        self._hot.register(fd, READABLE)
+
+    def unwatch(self, fd: int) -> None:
+        del self._reads[fd]
+        (self._cold if fd in self._cooled else self._hot).unregister(fd)
+        self._cooled.discard(fd)
+
+    def cool(self, fd: int) -> None:
+        self._hot.unregister(fd)
+        self._cold.register(fd, READABLE)
+        self._cooled.add(fd)
+
+    def read_hot(self) -> None:
+        self.clock.check()
+        now = monotonic()
+        for fd, _ in self._hot.poll(0, len(self._reads) or 1):
+            self._reads[fd]()
+        self.looked = now
+
+    def close(self) -> None:
+        super().close()
+        self._hot_watcher.close()
+        self._hot.close()
+        self._cold.close()
+
+    def _read_all(self) -> None:
+        self.read_hot()
+        reads = self._reads
+        ready = self._cold.poll(0, len(self._cooled) or 1)
+        for start in range(0, len(ready), _READS_BETWEEN_LOOKS):
+            if start:
+                self.read_hot()
+                self._send_due()
+            for fd, _ in ready[start : start + _READS_BETWEEN_LOOKS]:
+                reads[fd]()
