@@ -1,0 +1,103 @@
+"""`llmload budget`"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from llmload.budget.gpus import GPUS, Gpu
+from llmload.errors import Exit, UsageError
+from llmload.scenario.units import parse_bytes, parse_count
+
+_FORMATS = ("fp8", "int8", "int4", "mxfp4", "nvfp4")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    size: dict[str, Any] = {"type": _bounded(parse_bytes), "metavar": "SIZE"}
+    count: dict[str, Any] = {"type": _bounded(parse_count, 2**30), "metavar": "N"}
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a config.json, its folder, or a hub name such as Qwen/Qwen3-8B")
+    add("--history", **count, help="the tokens that each user holds (default: 32K, or the context if shorter)")
+    add("--ram", **size, help="the size of a RAM tier for KV offload, such as 24GiB")
+    add("--run", type=Path, metavar="DIR", help="set the prediction beside this run's capacity and speed")
+    add("--json", action="store_true", help="print JSON")
+
+    add = parser.add_argument_group("hardware").add_argument
+    add("--gpu", metavar="NAME", help=", ".join(GPUS))
+    add("--gpu-memory", **size, help="of one GPU, for any other kind")
+    add("--bandwidth", type=_bounded(float), metavar="GB_S", help="of one GPU's memory, in GB/s")
+    add("--overhead", **size, help="all but weights and KV cache on a GPU (default: 3GiB; 2GiB with --enforce-eager)")
+
+    add = parser.add_argument_group("weights").add_argument
+    add("--quantization", choices=_FORMATS, help="size the weights in this format (default: the checkpoint's)")
+    add("--weight-size", **size, help="the total of the checkpoint's files, in place of the estimate")
+    add("--draft", metavar="MODEL", help="a draft model for speculative decoding")
+    add("--draft-quantization", choices=_FORMATS)
+
+    add = parser.add_argument_group("as in `vllm serve`").add_argument
+    add("--tensor-parallel-size", "--tp", "-tp", **count)
+    add("--gpu-memory-utilization", type=_bounded(float, 1), metavar="SHARE")
+    add("--dtype", choices=("auto", "bfloat16", "float16", "float32"))
+    add("--kv-cache-dtype", choices=("auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_e5m2"))
+    add("--kv-cache-memory-bytes", **size)
+    add("--block-size", **count)
+    add("--max-model-len", **count)
+    add("--max-num-batched-tokens", **count)
+    add("--enforce-eager", action="store_true")
+
+
+def main(args: argparse.Namespace) -> int:
+    from llmload.budget import console
+    from llmload.budget.config import read_config
+    from llmload.budget.estimate import Budget, Checkpoint, Deployment, estimate
+
+    if args.draft_quantization and not args.draft:
+        raise UsageError("--draft-quantization needs --draft MODEL")
+    for flag in ("gpu_memory", "ram", "weight_size", "overhead"):
+        if (size := getattr(args, flag)) and size < 2**20:
+            raise UsageError(f"--{flag.replace('_', '-')} {size} means {size} bytes; write a unit, as in {size}GiB")
+    flags = {key: value for key in Deployment.__struct_fields__ if (value := getattr(args, key)) is not None}
+    flags["gpu"] = _gpu(args)
+    model = Checkpoint(args.model, read_config(args.model), args.quantization, args.weight_size)
+    draft = Checkpoint(args.draft, read_config(args.draft), args.draft_quantization) if args.draft else None
+
+    def predict(changes: dict[str, Any]) -> Budget:
+        return estimate(model, draft, Deployment(**(flags | changes)))
+
+    budget, run = predict({}), None
+    if args.run:
+        from llmload.budget.measured import compare
+
+        run = compare(args.run, predict)
+    if args.json:
+        print(msgspec.json.format(msgspec.json.encode(msgspec.to_builtins(budget) | {"run": run})).decode())
+    else:
+        print(console.render(budget, run))
+    return Exit.OK
+
+
+def _gpu(args: argparse.Namespace) -> Gpu:
+    known = GPUS.get((args.gpu or "").upper().replace(" ", "-"))
+    memory_bytes = args.gpu_memory or (known.memory_bytes if known else None)
+    if not memory_bytes:
+        raise UsageError(
+            (f"--gpu {args.gpu} is not in the table" if args.gpu else "no GPU was given")
+            + f"; write --gpu with one of {', '.join(GPUS)}, or give --gpu-memory 24GiB --bandwidth 1008"
+        )
+    bandwidth = args.bandwidth * 1e9 if args.bandwidth else known.bandwidth_bytes_s if known else None
+    return Gpu(known.name if known else args.gpu or "GPU", memory_bytes, bandwidth)
+
+
+def _bounded(parse: Callable[[str], float], most: float = 2**60) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            value = parse(text)
+        except (ValueError, OverflowError) as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        if not 0 < value <= most:
+            raise argparse.ArgumentTypeError(f"{text} must be above 0 and at most {most:,}")
+        return value
+
+    return read

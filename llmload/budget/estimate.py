@@ -1,0 +1,219 @@
+"""The budget of one deployment: where each GPU's memory goes, what fits, and how fast one stream can be."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from llmload.budget import paging, quantisation
+from llmload.budget.config import Config
+from llmload.budget.gpus import GIB, Gpu
+from llmload.budget.model import Attention, Model, describe
+from llmload.errors import UsageError
+
+_WORKING_BYTES = 2 * GIB  # activations, NCCL and the like; docs/budget.md has the logs behind both figures
+_GRAPH_BYTES = 1 * GIB
+
+
+class Deployment(Struct, frozen=True, kw_only=True):
+    """Named as the command's flags, which are vLLM's where it has one. The defaults are vLLM's."""
+
+    gpu: Gpu
+    tensor_parallel_size: int = 1
+    gpu_memory_utilization: float = 0.92
+    dtype: str = "auto"
+    kv_cache_dtype: str = "auto"
+    kv_cache_memory_bytes: int | None = None
+    block_size: int = 16
+    max_model_len: int | None = None
+    max_num_batched_tokens: int | None = None
+    enforce_eager: bool = False
+    overhead: int | None = None
+    history: int | None = None
+    ram: int | None = None
+
+
+class Checkpoint(NamedTuple):
+    name: str
+    config: Config
+    quantization: str | None = None
+    size_bytes: int | None = None
+
+
+class GpuMemory(Struct, frozen=True, kw_only=True):
+    weight_bytes: int
+    draft_weight_bytes: int
+    overhead_bytes: int
+    kv_cache_bytes: int
+    headroom_bytes: int  # below zero when it does not fit
+    kv_bytes_per_token: int  # the draft's included
+
+
+class Budget(Struct, frozen=True, kw_only=True):
+    """`--json`. docs/budget.md defines each field."""
+
+    model: str
+    gpu: Gpu
+    gpus: int
+    parameters: int
+    active_parameters: int
+    weight_format: str
+    weight_bytes: int
+    kv_bytes_per_token: int
+    per_gpu: GpuMemory
+    kv_cache_tokens: int
+    reported_kv_cache_tokens: int
+    context_tokens: int
+    longest_context_tokens: int
+    fits: bool
+    history_tokens: int
+    users_on_gpu: int
+    users_with_ram: int | None
+    speed_bound_tok_s: float | None
+    speed_bound_at_history_tok_s: float | None
+    notes: list[str]
+
+
+class _Loaded(NamedTuple):
+    """A checkpoint on one GPU."""
+
+    model: Model
+    format: str
+    total_bytes: int
+    gpu_bytes: int
+    step_bytes: float
+    layers: list[paging.Layer]
+    kv_bytes_per_token: int  # of the whole model, without copies
+
+
+def estimate(main: Checkpoint, draft: Checkpoint | None, d: Deployment) -> Budget:
+    loaded = _load(main, d)
+    drafted = _load(draft, d) if draft else None
+    layers = loaded.layers + (drafted.layers if drafted else [])
+    if drafted and any(layer.state_bytes for layer in layers):
+        raise UsageError("can't work out a budget for a draft model together with linear attention; leave out --draft")
+
+    overhead = _WORKING_BYTES + (0 if d.enforce_eager else _GRAPH_BYTES) if d.overhead is None else d.overhead
+    fixed = loaded.gpu_bytes + (drafted.gpu_bytes if drafted else 0) + overhead
+    kv_bytes = d.kv_cache_memory_bytes or max(0, int(d.gpu.memory_bytes * d.gpu_memory_utilization) - fixed)
+    memory = GpuMemory(
+        weight_bytes=loaded.gpu_bytes,
+        draft_weight_bytes=drafted.gpu_bytes if drafted else 0,
+        overhead_bytes=overhead,
+        kv_cache_bytes=kv_bytes,
+        headroom_bytes=d.gpu.memory_bytes - fixed - kv_bytes,
+        kv_bytes_per_token=sum(layer.token_bytes for layer in layers),
+    )
+
+    pool = paging.lay_out(layers, d.block_size, kv_bytes)
+    in_flight = 2 * (d.max_num_batched_tokens or _batched_tokens(d.gpu))  # vLLM schedules a step ahead
+    model = loaded.model
+    longest = pool.longest_context(max(model.context_tokens, d.max_model_len or 0), in_flight)
+    context = d.max_model_len or longest or model.context_tokens
+    history = d.history or min(context, 32 * 1024)
+    users = pool.users(history)
+    # The RAM tier holds a copy of what is on the GPUs, so the two do not add up.
+    users_in_ram = d.ram // (pool.offloaded_bytes(history) * d.tensor_parallel_size) if d.ram else None
+    history_bytes = sum(layer.read_bytes(history) for layer in loaded.layers)
+    bandwidth = d.gpu.bandwidth_bytes_s
+    return Budget(
+        model=main.name,
+        gpu=d.gpu,
+        gpus=d.tensor_parallel_size,
+        parameters=sum(weight.parameters for weight in model.weights),
+        active_parameters=round(sum(weight.parameters * weight.read_share for weight in model.weights)),
+        weight_format=loaded.format,
+        weight_bytes=loaded.total_bytes,
+        kv_bytes_per_token=loaded.kv_bytes_per_token,
+        per_gpu=memory,
+        kv_cache_tokens=kv_bytes // (memory.kv_bytes_per_token * d.block_size) * d.block_size,
+        reported_kv_cache_tokens=pool.reported_tokens(context, in_flight),
+        context_tokens=context,
+        longest_context_tokens=longest,
+        fits=memory.headroom_bytes >= 0 and context <= longest,
+        history_tokens=history,
+        users_on_gpu=users,
+        users_with_ram=None if users_in_ram is None else users and max(users, users_in_ram),
+        speed_bound_tok_s=bandwidth and bandwidth / loaded.step_bytes,
+        speed_bound_at_history_tok_s=bandwidth and bandwidth / (loaded.step_bytes + history_bytes),
+        notes=_notes(loaded, d, memory, longest, history),
+    )
+
+
+def _load(checkpoint: Checkpoint, d: Deployment) -> _Loaded:
+    model, gpus = describe(checkpoint.name, checkpoint.config), d.tensor_parallel_size
+    kv_heads = {layer.heads for layer in model.layers if isinstance(layer, Attention)}
+    if model.attention_heads % gpus or any(heads % gpus and gpus % heads for heads in kv_heads):
+        raise UsageError(
+            f"{model.name}: {model.attention_heads} attention heads and {min(kv_heads)} KV heads "
+            f"can't be split over {gpus} GPUs; choose another --tensor-parallel-size"
+        )
+    value_bytes = 4 if d.dtype == "float32" else 2  # `auto` casts a float32 checkpoint down
+    declared = checkpoint.config.get("quantization_config") or {}
+    if not isinstance(declared, dict):
+        raise UsageError(f"{model.name}: quantization_config must be an object")
+    scheme, asked = quantisation.of_checkpoint(declared), checkpoint.quantization
+    if asked and not (scheme and scheme.name == asked):
+        scheme = quantisation.Quantisation(asked, quantisation.BITS[asked])
+    if declared and not scheme and not checkpoint.size_bytes:
+        raise UsageError(
+            f"{model.name}: can't size this quantization_config, which mixes formats or has an unknown one; "
+            "give the total of its safetensors files as --weight-size, or a format as --quantization"
+        )
+    sizes = [w.parameters * (scheme.bits / 8 if scheme and scheme.covers(w) else value_bytes) for w in model.weights]
+    if checkpoint.size_bytes:
+        scale = checkpoint.size_bytes / sum(sizes)
+        sizes = [size * scale for size in sizes]
+    on_gpu = [size / min(gpus, weight.shards) for size, weight in zip(sizes, model.weights, strict=True)]
+
+    fp8_cache = quantisation.caches_fp8(declared) if d.kv_cache_dtype == "auto" else d.kv_cache_dtype.startswith("fp8")
+    kv_value_bytes = 1 if fp8_cache else value_bytes if d.kv_cache_dtype == "auto" else 2
+    layers, kv_values = [], 0
+    for layer in model.layers:
+        if isinstance(layer, Attention):
+            kv_values += layer.heads * layer.values_per_head
+            token_bytes = max(1, layer.heads // gpus) * layer.values_per_head * kv_value_bytes
+            layers.append(paging.Layer(token_bytes, layer.window))
+        else:
+            state = layer.conv_values * value_bytes + layer.state_values * (4 if layer.float32_state else value_bytes)
+            layers.append(paging.Layer(state_bytes=state // gpus))
+    return _Loaded(
+        model=model,
+        format=scheme.name if scheme else "quantised" if declared else f"{8 * value_bytes}-bit",
+        total_bytes=round(sum(sizes)),
+        gpu_bytes=round(sum(on_gpu)),
+        step_bytes=sum(size * weight.read_share for size, weight in zip(on_gpu, model.weights, strict=True)),
+        layers=layers,
+        kv_bytes_per_token=kv_values * kv_value_bytes,
+    )
+
+
+def _batched_tokens(gpu: Gpu) -> int:
+    if gpu.memory_bytes >= 160 * GIB:
+        return 16_384
+    return 8192 if gpu.memory_bytes >= 70 * GIB and gpu.name != "A100" else 2048
+
+
+def _notes(loaded: _Loaded, d: Deployment, memory: GpuMemory, longest: int, history: int) -> list[str]:
+    limit, count = loaded.model.context_tokens, len(loaded.layers)
+    windows = [layer.window for layer in loaded.layers if layer.window]
+    states = sum(1 for layer in loaded.layers if layer.state_bytes)
+    token_bytes = sum(layer.token_bytes for layer in loaded.layers)
+    notes = []
+    if 0 < longest < limit and not d.max_model_len:
+        notes.append(f"The model's own context, {limit:,}, does not fit: vLLM needs a smaller --max-model-len.")
+    if (d.max_model_len or 0) > limit:
+        notes.append(f"config.json gives a context of {limit:,}; vLLM refuses a longer one without RoPE scaling.")
+    if history > (d.max_model_len or limit):
+        notes.append("The history is longer than the context, so vLLM would refuse these requests.")
+    if windows:
+        notes.append(f"{len(windows)} of {count} layers keep only the last {windows[0]:,} tokens.")
+    if states:
+        notes.append(f"{states} of {count} layers keep a state of fixed size for each request, not tokens.")
+    if token_bytes * d.tensor_parallel_size > loaded.kv_bytes_per_token:
+        notes.append("The KV cache can't be split this many ways, so several GPUs hold the same values.")
+    if memory.draft_weight_bytes:
+        notes.append("The draft has its own weights and KV cache. Speculative decoding can pass the speed bound.")
+    if d.overhead is None and not d.kv_cache_memory_bytes and memory.kv_cache_bytes:
+        share = GIB / memory.kv_cache_bytes
+        notes.append(f"The overhead is a guess (see --overhead). An error of 1 GiB moves the capacity by {share:.0%}.")
+    return notes

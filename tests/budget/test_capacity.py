@@ -1,0 +1,109 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from model_configs import DEEPSEEK_V3, GEMMA3_27B, GEMMA4_31B, GPT_OSS_20B, LLAMA_8B, QWEN25_32B, QWEN36_35B, SMOLLM2
+from pytest import approx
+
+from llmload.budget.paging import Layer, lay_out
+
+GIB = 2**30
+
+
+def test_smollm2_known_answer(budget):
+    result = budget(SMOLLM2, "--gpu H100 --dtype float32 --kv-cache-memory-bytes 512MiB --block-size 128")
+    assert result["kv_bytes_per_token"] == 46_080
+    assert result["kv_cache_tokens"] == result["reported_kv_cache_tokens"] == 11_648
+
+
+def test_gpt_oss_known_answer(budget):
+    result = budget(GPT_OSS_20B, "--gpu H100 --kv-cache-memory-bytes 30343943946 --max-model-len 16K")
+    assert result["kv_cache_tokens"] == approx(617_042, rel=0.001)
+    assert result["reported_kv_cache_tokens"] == 617_042
+    # Half of the layers hold 9 blocks of a user's 1,024, so nearly twice as many fit as the capacity suggests.
+    assert result["users_on_gpu"] == (30_343_943_946 // (12 * 2048 * 16) - 1) // (1024 + 9) == 74
+
+
+@pytest.mark.parametrize(
+    ("config", "memory", "context", "reported", "longest"),  # from vLLM 0.32's kv_cache_utils, given the same layers
+    [
+        pytest.param(GPT_OSS_20B, "30343943946", "128K", 1_096_429, 131_072, id="a long context"),
+        pytest.param(GEMMA3_27B, "12GiB", "128K", 87_494, 52_720, id="padded groups"),
+        pytest.param(GEMMA4_31B, "20GiB", "64K", 71_649, None, id="two head sizes"),
+    ],
+)
+def test_sliding_windows_as_vllm_counts_them(budget, config, memory, context, reported, longest):
+    result = budget(config, f"--gpu H100 --kv-cache-memory-bytes {memory} --max-model-len {context}")
+    assert result["reported_kv_cache_tokens"] == reported
+    assert longest in (None, result["longest_context_tokens"])
+
+
+def test_linear_attention_matches_a_vllm_log(budget):
+    """noonghunna/club-3090, issue 612"""
+    flags = "--gpu RTX-5090 --kv-cache-dtype fp8 --kv-cache-memory-bytes 5.98GiB --max-model-len 128K"
+    result = budget(QWEN36_35B, flags)
+    assert result["kv_bytes_per_token"] == 10 * 2 * 2 * 256
+    assert result["reported_kv_cache_tokens"] == 567_978
+
+
+def test_tensor_parallel_matches_a_vllm_log(budget):
+    """vllm-project/vllm 15815: 3,947 blocks, with 0.30 + 1.26 GiB of overhead."""
+    result = budget(QWEN25_32B, "--gpu L40S --tp 2 --gpu-memory-utilization 0.9 --overhead 1.56GiB")
+    assert result["kv_cache_tokens"] == result["reported_kv_cache_tokens"] == approx(3947 * 16, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "whole", "on_gpu"),
+    [
+        pytest.param(LLAMA_8B, "--tp 4", 131_072, 32_768, id="split"),
+        pytest.param(LLAMA_8B, "--tp 16", 131_072, 16_384, id="heads are copied"),
+        pytest.param(DEEPSEEK_V3, "--tp 8", 61 * 576 * 2, 61 * 576 * 2, id="a latent is not split"),
+        pytest.param(LLAMA_8B, "--kv-cache-dtype fp8", 65_536, 65_536, id="fp8"),
+        pytest.param(LLAMA_8B, "--quantization fp8", 131_072, 131_072, id="fp8 weights leave KV alone"),
+        pytest.param(LLAMA_8B | {"torch_dtype": "float32"}, "", 131_072, 131_072, id="auto casts down"),
+        pytest.param(LLAMA_8B | {"num_key_value_heads": None}, "", 524_288, 524_288, id="multi-head"),
+    ],
+)
+def test_kv_bytes_a_token(budget, config, flags, whole, on_gpu):
+    result = budget(config, f"--gpu H200 {flags}")
+    assert (result["kv_bytes_per_token"], result["per_gpu"]["kv_bytes_per_token"]) == (whole, on_gpu)
+
+
+@pytest.mark.parametrize(("ram", "users"), [("24GiB", 6), ("4GiB", 2)])
+def test_a_ram_tier_copies_the_gpu_rather_than_adding_to_it(budget, ram, users):
+    result = budget(LLAMA_8B, f"--gpu H100 --tp 2 --kv-cache-memory-bytes 5GiB --history 32K --ram {ram}")
+    assert (result["users_on_gpu"], result["users_with_ram"]) == (2, users)
+
+
+def test_a_ram_tier_cannot_serve_a_history_that_the_gpu_cannot_hold(budget):
+    result = budget(LLAMA_8B, "--gpu H100 --kv-cache-memory-bytes 1GiB --history 32K --ram 100GiB")
+    assert result["users_with_ram"] == 0
+
+
+def test_eager_mode_frees_the_graphs_memory(budget):
+    graphs, eager = (budget(LLAMA_8B, f"--gpu H100 {flag}") for flag in ("", "--enforce-eager"))
+    assert eager["kv_cache_tokens"] - graphs["kv_cache_tokens"] == GIB // 131_072
+
+
+@pytest.mark.parametrize(
+    ("flags", "fits", "words"),
+    [
+        ("--gpu H100", True, "it fits, with a context of 131,072"),
+        ("--gpu H100 --kv-cache-memory-bytes 1GiB", True, "131,072, does not fit: vLLM needs a smaller"),
+        ("--gpu H100 --kv-cache-memory-bytes 1GiB --max-model-len 8K", False, "8,192 is too long; 8,176 would fit"),
+        ("--gpu-memory 18.5GiB", False, "No memory is left for the KV cache"),
+        ("--gpu-memory 16GiB", False, "Each GPU is 1.96 GiB short"),
+        ("--gpu L4 --kv-cache-memory-bytes 20GiB", False, "Each GPU is 16.01 GiB short"),
+    ],
+)
+def test_verdict(budget, budget_text, flags, fits, words):
+    assert budget(LLAMA_8B, flags)["fits"] is fits
+    assert words in budget_text(LLAMA_8B, flags)
+
+
+layers = st.builds(Layer, st.sampled_from([512, 768, 2048]), st.sampled_from([0, 128, 4096]), st.just(0))
+
+
+@given(st.lists(layers, min_size=1, max_size=12), st.integers(0, 4 * GIB), st.integers(1, 100_000))
+def test_users_never_hold_more_than_the_memory(layers, memory_bytes, tokens):
+    users = lay_out(layers, 16, memory_bytes).users(tokens)
+    assert users * sum(layer.token_bytes * min(tokens, layer.window or tokens) for layer in layers) <= memory_bytes
