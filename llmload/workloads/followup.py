@@ -65,10 +65,7 @@ class Followup(Replying, frozen=True, kw_only=True):
         scene = author.scene
         empty, exchange = self._costs(scene)
         tokens = self.history_tokens.draw_tokens(author.rng)
-        if scene.context_tokens and tokens > (room := scene.context_tokens - sum(self._after(scene).values())):
-            author.tally("clipped", f"a history was shortened to fit the context of {scene.context_tokens} tokens")
-            tokens = room
-        tokens = fit(author, tokens, Output(1), least=empty + 1)[0]
+        tokens, _ = fit(author, tokens, Output(0), least=empty + 1, spare=sum(self._after(scene).values()))
         exchanges = (tokens - empty - 1) // exchange if exchange else 0
         history = self._transcript(author, tokens - empty - exchanges * exchange, exchanges)
         history.tokens, history.doubt = tokens, 0

@@ -7,6 +7,8 @@ from llmload.workloads import tools
 from llmload.workloads.author import Author, Scene
 from llmload.workloads.lengths import Output
 
+_KEPT_BYTES = 16  # clipping leaves this much of a message, and so its fresh prefix
+
 
 def estimate_tokens(text: str) -> int:
     """About four bytes of UTF-8 make a token."""
@@ -33,6 +35,7 @@ class History:
         self.messages: list[Message] = []
         self.tokens = author.scene.vocabulary.user_overhead
         self.doubt = 0
+        self._real: list[Message] = []  # those with real text
         if offered:
             self._add_unknown(tools.describe(offered))
             self.doubt += tools.TEMPLATE_TOKENS
@@ -48,10 +51,19 @@ class History:
             self._add_unknown(text)
         else:
             self.tokens += tokens
+        if role == "user" and self.messages and self.messages[-1]["role"] == "user":  # strict templates refuse two
+            text = f"{self.messages.pop()['content']}\n{text}"
+            self.tokens, self.doubt = self.tokens + 1, self.doubt + 1
+        self.messages.append({"role": role, "content": text, **fields})
+        if tokens is None:
+            self._real.append(self.messages[-1])
         if fields:
             self._add_unknown(tools.describe(fields))
-            self.doubt += vocabulary.exchange_overhead + tools.CALL_TOKENS
-        self.messages.append({"role": role, "content": text, **fields})
+            self.doubt += vocabulary.exchange_overhead + tools.CALL_TOKENS * max(1, len(fields.get("tool_calls", ())))
+
+    def add_message(self, message: Message, prefix: str = "") -> None:
+        fields = {key: value for key, value in message.items() if key not in ("role", "content")}
+        self.add(message["role"], prefix + message["content"], **fields)
 
     def write(self, role: str, tokens: int, **fields: Any) -> None:
         """Add filler of the conversation's own."""
@@ -63,27 +75,56 @@ class History:
             self.tokens, self.doubt = reply.input_tokens, 0
 
     def add_reply(self, reply: Reply, output: Output, **fields: Any) -> None:
-        """Filler stands in for a reply that failed, so that the conversation grows as planned."""
         self.learn(reply)
+        self.quote("assistant", reply, output, **fields)
+
+    def quote(self, role: str, reply: Reply, output: Output, **fields: Any) -> None:
+        """Filler stands in for a reply that failed, so that the conversation grows as planned."""
         if not reply.ok:
-            self.write("assistant", output.tokens, **fields)
+            self.write(role, output.tokens, **fields)
         elif not reply.text.strip():  # all reasoning, or only a call; some templates refuse an empty message
-            self.write("assistant", 1, **fields)
+            self.write(role, 1, **fields)
         else:
             tokens = min(reply.output_tokens, len(reply.text.encode()))
-            self.add("assistant", reply.text, tokens, **fields)
+            self.add(role, reply.text, tokens, **fields)
             # Text need not split as it was generated, and one broken byte comes back as a three-byte character.
             self.doubt += 2 + tokens // 8 + 2 * reply.text.count("\ufffd")
 
-    def fits(self, output: Output, limit: int | None = None) -> bool:
-        """Whether prompt and reply stay within `limit`, or else the context. Only a close call asks the server."""
-        limit = limit or self.author.scene.context_tokens
-        if limit is None:
+    def fits(self, output: Output) -> bool:
+        """Whether prompt and reply stay within the context. Only a close call asks the server."""
+        context = self.author.scene.context_tokens
+        if context is None:
             return True
-        room = limit - output.tokens
+        room = context - output.tokens
         if self.tokens - self.doubt <= room < self.tokens + self.doubt:
             self.recount()
         return self.tokens + self.doubt <= room
+
+    def clip(self, output: Output) -> Output:
+        """Make a first request fit, as `lengths.fit` does, by cutting the end off its longest real text."""
+        context = self.author.scene.context_tokens
+        if context is None or self.fits(output):
+            return output
+        self.author.tally("clipped", f"a request was shortened to fit the context of {context} tokens")
+        output = output._replace(tokens=min(output.tokens, max(context // 2, context - self.tokens - self.doubt)))
+        while (excess := self.tokens + self.doubt + output.tokens - context) > 0:
+            longest = max(self._real, key=lambda message: len(message["content"]))
+            data = longest["content"].encode()
+            if len(data) <= _KEPT_BYTES:
+                break
+            if not self.doubt:  # it was counted, so the bytes of a token are known
+                excess = (
+                    _KEPT_BYTES
+                    + excess * sum(len(message["content"].encode()) for message in self.messages) // self.tokens
+                )
+            cut = min(excess, len(data) - _KEPT_BYTES)
+            longest["content"] = data[:-cut].decode(errors="ignore")
+            if self.doubt:
+                self.tokens -= cut // 4
+                self.doubt -= cut - cut // 4
+            else:
+                self.recount()
+        return output
 
     def recount(self) -> None:
         counted = self.author.scene.count(self.turn(Output(1)))

@@ -63,17 +63,18 @@ def require_above(label: str, key: str, tokens: Distribution, least: int) -> Non
         )
 
 
-def fit(author: Author, prompt_tokens: int, output: Output, least: int) -> tuple[int, Output]:
-    """Bring a prompt of at least `least` tokens, and its reply, within the context.
+def fit(author: Author, prompt_tokens: int, output: Output, *, least: int, spare: int = 0) -> tuple[int, Output]:
+    """Bring a prompt of at least `least` tokens, and its reply, within the context less `spare`.
 
-    The prompt gives way first, but never to a reply that would take more than half of the context.
+    The prompt gives way first, but never to a reply that would take more than half of that.
     """
     if prompt_tokens < least:
         author.tally("clipped", f"a prompt was lengthened to {least} tokens, the shortest that the template allows")
         prompt_tokens = least
     context = author.scene.context_tokens
-    if context is None or prompt_tokens + output.tokens <= context:
+    if context is None or prompt_tokens + output.tokens <= context - spare:
         return prompt_tokens, output
     author.tally("clipped", f"a request was shortened to fit the context of {context} tokens")
-    prompt_tokens = max(least, min(prompt_tokens, context - min(output.tokens, context // 2)))
-    return prompt_tokens, output._replace(tokens=max(1, min(output.tokens, context - prompt_tokens)))
+    room = context - spare
+    prompt_tokens = max(least, min(prompt_tokens, room - min(output.tokens, room // 2)))
+    return prompt_tokens, output._replace(tokens=max(1, min(output.tokens, room - prompt_tokens)))

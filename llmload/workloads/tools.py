@@ -20,7 +20,11 @@ def call(tool: dict[str, Any], value: str, number: int) -> dict[str, Any]:
     function = tool["function"]
     arguments = json.dumps({function["parameters"]["required"][0]: value}, ensure_ascii=False)
     # Mistral's templates insist on an id of nine letters and digits.
-    return {"id": f"call{number:05}", "type": "function", "function": {"name": function["name"], "arguments": arguments}}
+    return {
+        "id": f"call{number:05}",
+        "type": "function",
+        "function": {"name": function["name"], "arguments": arguments},
+    }
 
 
 def is_sound(call: Any) -> bool:
@@ -37,7 +41,7 @@ def describe(value: object) -> str:
 
 
 def taken(scene: Scene) -> bool:
-    """Whether the server takes the real shapes. Most with no tool parser do; a strict template refuses to count them."""
+    """Whether the server takes the real shapes. Most with no parser do; a strict template won't count them."""
 
     def probe() -> bool:
         tool = define("look", "Look.", "at")

@@ -1,1 +1,1 @@
-"""Readers for the data files and traces that users bring."""
+"""Users' data files, read in bounded memory."""

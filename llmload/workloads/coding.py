@@ -1,0 +1,161 @@
+"""A coding agent at work for one person."""
+
+from itertools import count
+from typing import Any, NamedTuple
+
+from llmload.client.turn import Reply
+from llmload.errors import UsageError
+from llmload.scenario.units import Distribution, Pause, PositiveCount, Tokens
+from llmload.workloads import tools
+from llmload.workloads.author import Author, Scene
+from llmload.workloads.base import Script, Think
+from llmload.workloads.code import TOOLS, stanza_tokens, write_code
+from llmload.workloads.history import History, refused
+from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context
+
+_FULL_CONTEXT = 64 * 1024  # the default lengths are for this, and shrink with a smaller one
+_LARGEST_CONTEXT = 128 * 1024
+_COMPACT_SHARE = 0.8
+_SUMMARY_REQUEST_TOKENS = 32
+_CALL_SLACK_TOKENS = 256  # a call, the frame of its result, and a reply that is longer when it is sent back
+
+
+class _Sizes(NamedTuple):
+    system: int
+    repo: Distribution
+    result: Distribution
+    summary: int
+    spare: int  # what a compaction needs above the last turn before it
+    compact_at: int
+
+
+class Coding(Replying, frozen=True, kw_only=True):
+    kind = "coding"
+
+    system_tokens: PositiveCount | None = None
+    repo_tokens: Tokens | None = None
+    request_tokens: Tokens = around(64)
+    result_tokens: Tokens | None = None
+    summary_tokens: PositiveCount | None = None
+    compact_at: PositiveCount | None = None
+    tasks: Tokens = Distribution(2, 8, "uniform")
+    steps: Tokens = around(8)
+    tool_time: Pause = around(1)
+    think_time: Pause = around(30)
+
+    def uses_tools(self) -> bool:
+        return True
+
+    def prepare(self, scene: Scene) -> None:
+        sizes = self._sizes(scene)
+        stanza_tokens(scene)
+        opening = {
+            "system_tokens and tools": self._open(Author(scene, self.label, -1), sizes).tokens,
+            "repo_tokens": planned(sizes.repo),
+            "request_tokens": planned(self.request_tokens),
+            "output": planned(self.reply_tokens),
+        }
+        require_context(scene, self.label, {**opening, "room to compact": sizes.spare})
+        require_context(scene, self.label, {"compact_at": sizes.compact_at, "room to compact": sizes.spare})
+        compacted = sum(opening.values()) - opening["repo_tokens"] + sizes.summary + planned(sizes.result)
+        if (least := max(sum(opening.values()), compacted)) > sizes.compact_at:
+            raise UsageError(
+                f"workload {self.label} would compact at {sizes.compact_at} tokens, but one step takes {least} even "
+                f"when the history is new (the server's context is {scene.context_tokens or 'unknown'}); "
+                "raise compact_at, or lower system_tokens, repo_tokens, result_tokens or summary_tokens"
+            )
+        chosen = (self.system_tokens, self.repo_tokens, self.result_tokens, self.summary_tokens)
+        if not all(chosen) and (scene.context_tokens or _FULL_CONTEXT) < _FULL_CONTEXT:
+            scene.note(
+                "scaled_down",
+                f"{self.label}: default lengths were scaled to the context of {scene.context_tokens} tokens: "
+                f"system_tokens {sizes.system}, repo_tokens {planned(sizes.repo)}, "
+                f"result_tokens {planned(sizes.result)}, summary_tokens {sizes.summary}.",
+            )
+
+    def conversation(self, author: Author) -> Script:
+        rng, sizes = author.rng, self._sizes(author.scene)
+        history = self._open(author, sizes)
+        repo, _ = _within(history, sizes.repo.draw_tokens(rng), Output(planned(self.reply_tokens)), sizes)
+        history.add("user", write_code(author, repo), repo)
+        calls = count(1)
+        for task in range(1, self.tasks.draw_tokens(rng) + 1):
+            steps, call = count(1), None
+            for left in reversed(range(self.steps.draw_tokens(rng))):
+                tokens = (sizes.result if call else self.request_tokens).draw_tokens(rng)
+                output = self.draw_output(rng)
+                is_result = call is not None
+
+                has_replied = history.messages[-1]["role"] == "assistant"
+                if has_replied and history.tokens + tokens + output.tokens > sizes.compact_at:
+                    summary = Output(sizes.summary, output.forced)
+                    _answer(history, call, author.text(_SUMMARY_REQUEST_TOKENS), _SUMMARY_REQUEST_TOKENS)
+                    if not history.fits(summary):
+                        return history.end_full()
+                    reply = yield history.turn(summary, tags={"task": task, "step": next(steps), "compaction": 1.0})
+                    history, call = self._open(author, sizes), None
+                    history.quote("user", reply, summary)
+
+                tokens, output = _within(history, tokens, output, sizes)
+                _answer(history, call, write_code(author, tokens) if is_result else author.text(tokens), tokens)
+                if not history.fits(output):
+                    return history.end_full()
+                end = {} if left else {"task_end": 1.0}
+                reply = yield history.turn(output, tags={"task": task, "step": next(steps), **end})
+                yield Think((self.tool_time if left else self.think_time).draw(rng))
+                if refused(reply):
+                    return None
+                call = _call(author, reply, next(calls)) if left else None
+                history.add_reply(reply, output, **({"tool_calls": [call]} if call else {}))
+
+    def _sizes(self, scene: Scene) -> _Sizes:
+        context = scene.context_tokens or _LARGEST_CONTEXT
+        unit = min(context, _FULL_CONTEXT) // 64 or 1
+        summary = self.summary_tokens or 2 * unit
+        spare = _CALL_SLACK_TOKENS + _SUMMARY_REQUEST_TOKENS + summary
+        return _Sizes(
+            system=self.system_tokens or 8 * unit,
+            repo=self.repo_tokens or around(8 * unit),
+            result=self.result_tokens or around(unit),
+            summary=summary,
+            spare=spare,
+            compact_at=self.compact_at or min(int(_COMPACT_SHARE * min(context, _LARGEST_CONTEXT)), context - spare),
+        )
+
+    def _open(self, author: Author, sizes: _Sizes) -> History:
+        """The system prompt and the tools, which the server counts once for all sessions."""
+
+        def start() -> History:
+            history = History(author, TOOLS)
+            history.add("system", author.shared_text("system", sizes.system), sizes.system)
+            return history
+
+        def measure() -> tuple[int, int]:
+            probe = start()
+            probe.add("user", author.scene.vocabulary.opener, 1)
+            probe.recount()
+            return probe.tokens - 1, probe.doubt
+
+        history = start()
+        history.tokens, history.doubt = author.scene.keep(("opening", self.label), measure)
+        return history
+
+
+def _within(history: History, tokens: int, output: Output, sizes: _Sizes) -> tuple[int, Output]:
+    """Shorten the next message, as agents do a long tool result, until a compaction could still follow its reply."""
+    held = history.tokens
+    total, output = fit(history.author, held + tokens, output, least=held + 1, spare=sizes.spare)
+    return total - held, output
+
+
+def _answer(history: History, call: dict[str, Any] | None, text: str, tokens: int) -> None:
+    if call:
+        history.add("tool", text, tokens, tool_call_id=call["id"])
+    else:
+        history.add("user", text, tokens)
+
+
+def _call(author: Author, reply: Reply, number: int) -> dict[str, Any]:
+    """The model's own call if it made a sound one, and otherwise ours. Some templates take only one a message."""
+    scripted = tools.call(TOOLS[number % len(TOOLS)], "src" + author.words(2), number)
+    return next(filter(tools.is_sound, reply.tool_calls if reply.ok else ()), scripted)

@@ -1,0 +1,56 @@
+"""A folder of text, cut into chunks of about one length."""
+
+from pathlib import Path
+
+from llmload.errors import UsageError
+from llmload.workloads.author import Scene
+from llmload.workloads.data.text import open_text
+from llmload.workloads.history import count_tokens
+
+_MAX_BYTES = 32 * 2**20
+_SAMPLES, _SAMPLE_BYTES = 16, 256
+
+
+def read_chunks(scene: Scene, path: Path, tokens: int) -> list[str]:
+    data = _read(scene, path)
+    step = max(_SAMPLE_BYTES, len(data) // _SAMPLES)
+    sample = b"".join(data[at : at + _SAMPLE_BYTES] for at in range(0, len(data), step))
+    size = max(4, round(tokens * len(sample) / count_tokens(scene, sample.decode(errors="ignore"))))
+    chunks, start = [], 0
+    while start < len(data):
+        scene.pause()
+        end = data.find(b" ", start + size, start + size + 16)
+        end = start + size if end < 0 else end
+        while end < len(data) and data[end] & 0xC0 == 0x80:  # inside a character
+            end += 1
+        chunks.append(data[start:end].decode().strip())
+        start = end
+    return chunks
+
+
+def _read(scene: Scene, path: Path) -> bytes:
+    files = [path]
+    if path.is_dir():
+        visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
+        files = sorted(filter(Path.is_file, visible))
+    texts, problems, room = [], [], _MAX_BYTES
+    for file in files:
+        scene.pause()
+        try:
+            with open_text(file) as stream:
+                text = stream.read(room).strip()
+            texts.append(text.encode()[:room].decode(errors="ignore").encode())
+        except UnicodeEncodeError:
+            problems.append(f"{file} is not UTF-8; save it as that")
+        except UsageError as error:
+            problems.append(str(error))
+        else:
+            room -= len(texts[-1])
+        if room < _SAMPLE_BYTES:
+            scene.note("skipped_rows", f"{path.name}: only the first {_MAX_BYTES >> 20} MiB of the corpus are used.")
+            break
+    if not any(texts):
+        raise UsageError(f"the corpus {path} has no text: {problems[0] if problems else 'put text files in it'}")
+    if problems:
+        scene.note("skipped_rows", f"{path.name}: skipped {len(problems)} of {len(files)} files; first, {problems[0]}.")
+    return b"\n\n".join(filter(None, texts))

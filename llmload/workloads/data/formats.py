@@ -1,0 +1,156 @@
+"""The rows of a JSON, JSON Lines, CSV or plain text file. The format is found from the content."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from llmload.errors import UsageError
+from llmload.workloads.data.text import open_text
+
+MAX_ROW_CHARS = 16 * 2**20
+_HEAD_CHARS = 2**16
+_HEAD_LINES = 20  # the most that a title may take
+
+_COLUMNS = {"prompt", "timestamp"}  # a header has at least one of these
+_NOT_PLAIN = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml"}
+_COMMENTS = re.compile(r"(?:\s*(?:#|//).*\n)*\s*")
+_ARRAY = re.compile(r'\[\s*[{"\[\]]')
+_BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class Unusable(Exception):
+    """Why a row is skipped, in words that fit every such row."""
+
+
+class Row(NamedTuple):
+    place: str
+    value: Any  # what the row holds, or an Unusable
+    chars: int = 0
+
+
+def fields(value: Any) -> dict[str, Any]:
+    """An object's values by lower-case name, without spaces or underscores."""
+    if not isinstance(value, dict):
+        raise Unusable("not an object")
+    return {_bare(name): item for name, item in value.items()}
+
+
+def whole_number(value: Any, name: str) -> int:
+    """Dots never group digits here: 4.000 could be four."""
+    text = str(value).strip()
+    if not text.isdecimal():
+        if not re.fullmatch(r"\d+\.00?|[1-9]\d{0,2}([, '_\xa0\u202f]\d{3})+(\.00?)?", text):
+            raise Unusable(f"{name} is not a whole number")
+        text = re.sub(r"\..*|\D", "", text)
+    if len(text) > 7:
+        raise Unusable(f"{name} is ten million or more")
+    return int(text)
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    with open_text(path) as file:
+        head = file.read(_HEAD_CHARS)
+        file.seek(0)
+        lines = head.split("\n")[:_HEAD_LINES]
+        starts = [line.lstrip()[:1] for line in lines if line.strip()]
+        comments = _COMMENTS.match(head)
+        start = comments.end() if comments else 0
+        if _ARRAY.match(head, start) or head.startswith("{\n", start):
+            file.read(start)
+            yield from _json_items(file)
+        elif starts and 2 * starts.count("{") >= len(starts):
+            yield from (_decode(row) for row in _lines(file))
+        elif header := _find_header(lines):
+            yield from _csv_rows(file, *header)
+        elif starts and (_NOT_PLAIN & {*map(str.lower, path.suffixes)} or re.match(r"(?i)\s*<(!doctype|html)", head)):
+            raise UsageError(
+                f"{path} is not JSON, nor CSV with a `prompt` or `timestamp` column; it begins {head.strip()[:60]!r}. "
+                "If it is a prompt a line, give it the ending .txt"
+            )
+        else:
+            yield from _lines(file)
+
+
+@lru_cache(maxsize=256)
+def _bare(name: str) -> str:
+    return re.sub(r"[\s_\-\ufeff\u200b]", "", name.lower())
+
+
+def _lines(file: TextIO) -> Iterator[Row]:
+    for number, line in enumerate(iter(partial(file.readline, MAX_ROW_CHARS), ""), 1):
+        if len(line) == MAX_ROW_CHARS:
+            while line and not line.endswith("\n"):
+                line = file.readline(MAX_ROW_CHARS)
+            yield Row(f"line {number}", Unusable(f"longer than {MAX_ROW_CHARS} characters"))
+        elif text := line.lstrip("\ufeff").strip():  # joined files have a mark at each seam
+            yield Row(f"line {number}", text, len(text))
+
+
+def _decode(row: Row) -> Row:
+    try:
+        return row._replace(value=_DECODER.decode(row.value.removesuffix(","))) if row.chars else row
+    except (ValueError, RecursionError):
+        return Row(row.place, Unusable("not valid JSON"))
+
+
+def _json_items(file: TextIO) -> Iterator[Row]:
+    """The items of an array, or indented objects one after another."""
+    text = file.read(_HEAD_CHARS)
+    in_array = text.startswith("[")
+    position, number = int(in_array), 1
+    while True:
+        between = _BETWEEN_ITEMS.match(text, position)
+        position = between.end() if between else position
+        if in_array and text.startswith("]", position):
+            if (text[position + 1 :] + file.read(_HEAD_CHARS)).strip():
+                yield Row(f"item {number}", Unusable("more follows the array's end, and is not read"))
+            return
+        try:
+            value, end = _DECODER.raw_decode(text, position)
+        except (ValueError, RecursionError):
+            # The item may only be cut off by the end of what has been read so far.
+            held = len(text) - position
+            if more := file.read(max(0, min(max(held, 2**18), MAX_ROW_CHARS - held))):
+                text, position = text[position:] + more, 0
+                continue
+            if held or in_array:
+                why = f"cut off, not valid JSON or longer than {MAX_ROW_CHARS} characters, so the file ends there"
+                yield Row(f"item {number}", Unusable(why))
+            return
+        yield Row(f"item {number}", value, end - position)
+        position, number = end, number + 1
+
+
+def _find_header(lines: list[str]) -> tuple[int, str] | None:
+    """How many lines stand above the header, and the delimiter."""
+    for above, line in enumerate(lines):
+        delimiter = max(",;\t|", key=line.count)
+        names = [_bare(name).strip("\"'#") for name in line.split(delimiter)]
+        # In a plain list, a line may well be one of these words, or a sentence that has one between commas.
+        if _COLUMNS & {*names} and max(map(len, names)) < 32 and (above == 0 or len(names) > 1):
+            return above, delimiter
+    return None
+
+
+def _csv_rows(file: TextIO, above: int, delimiter: str) -> Iterator[Row]:
+    csv.field_size_limit(MAX_ROW_CHARS)
+    for _ in range(above):
+        file.readline()
+    reader = csv.reader(iter(partial(file.readline, MAX_ROW_CHARS), ""), delimiter=delimiter, skipinitialspace=True)
+    names = [_bare(name).strip("'#") for name in next(reader)]
+    try:
+        for cells in reader:
+            place = f"line {above + reader.line_num}"
+            if len(names) == 1:
+                cells = [delimiter.join(cells)]
+            if "".join(cells[len(names) :]).strip():
+                yield Row(place, Unusable("more cells than the header has"))
+            elif "".join(cells).strip() and cells != names:
+                yield Row(place, dict(zip(names, cells, strict=False)), sum(map(len, cells)))
+    except csv.Error as error:
+        yield Row(f"line {above + reader.line_num}", Unusable(f"{error}, so the file ends there"))
