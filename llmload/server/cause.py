@@ -1,0 +1,48 @@
+"""Why a server ended, from its log."""
+
+import itertools
+import re
+
+MAX_CHARACTERS = 600
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# "(EngineCore pid=7) ERROR 12-25 04:00:00 [core.py:42] ", in which either half may be missing.
+_PREFIX = re.compile(r"(?:\(\w+ pid=\d+\) ?)*(?:(?P<level>[A-Z]{4,8}) [\d-]+ [\d:.]+ \[[^\]]*\] ?)?")
+_EXCEPTION = re.compile(r"(?:\w+\.)*(?P<text>\w*(?:Error|Exception)\b(?::.*)?)$")
+_POINTER = re.compile(r"root cause|EngineDeadError|initialization failed")
+_COMPLAINT = re.compile(r"\b(error|failed|fatal)\b", re.IGNORECASE)
+
+
+def last_line(log: str) -> str:
+    return (["its log is empty", *_lines(log)])[-1].strip()[:MAX_CHARACTERS]
+
+
+def find_cause(log: str) -> str:
+    """vLLM ends with "See root cause above": the cause is the last exception before the first such pointer."""
+    lines = _lines(log)
+    exceptions = [_with_details(lines, index) for index, line in enumerate(lines) if _EXCEPTION.match(line)]
+    causes = list(itertools.takewhile(lambda text: not _POINTER.search(text), exceptions)) or exceptions[:1]
+    if causes:
+        return causes[-1][:MAX_CHARACTERS]
+    # Other servers say it first, and then that they give up. Older lines are likely to be about something else.
+    complaints = [line.strip() for line in lines[-20:] if _COMPLAINT.search(line)]
+    return complaints[0][:MAX_CHARACTERS] if complaints else last_line(log)
+
+
+def _lines(log: str) -> list[str]:
+    """Without prefixes, and without warnings: vLLM logs whole tracebacks of things that it then does without."""
+    lines = []
+    for line in _COLOUR.sub("", log).splitlines():
+        prefix = _PREFIX.match(line)
+        if prefix and prefix["level"] not in ("WARNING", "DEBUG") and line[prefix.end() :].strip():
+            lines.append(line[prefix.end() :].rstrip())
+    return lines
+
+
+def _with_details(lines: list[str], index: int) -> str:
+    """Pydantic's first line only counts the errors, and the lines down to its link say what they are."""
+    text = _EXCEPTION.sub(r"\g<text>", lines[index])
+    if "validation error" not in text:
+        return text
+    details = itertools.takewhile(lambda line: "For further information" not in line, lines[index + 1 : index + 6])
+    return f"{text}: " + " ".join(line.partition(" [type=")[0].strip() for line in details)

@@ -1,0 +1,67 @@
+"""What to start for a scenario. Nothing here starts anything."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from llmload.scenario.settings import SIMULATOR_HOST, ManagedServer, Scenario
+from llmload.server.simulated import simulator_settings
+
+PORT = "{port}"
+SIMULATOR = ("llmload", "sim")
+LOOPBACK = "127.0.0.1"
+
+
+class Launch(Struct, frozen=True):
+    """Cells with equal launches share a server. `{port}` and `${ENV}` are still unexpanded."""
+
+    command: tuple[str, ...]
+    env: dict[str, str] = {}
+    port: int | None = None
+    host: str | None = None
+
+    def on_port(self, port: int) -> "Launch":
+        command = tuple(word.replace(PORT, str(port)) for word in self.command)
+        env = {name: value.replace(PORT, str(port)) for name, value in self.env.items()}
+        return Launch(command, env, port, self.host or f"http://{LOOPBACK}:{port}")
+
+    @property
+    def takes_port(self) -> bool:
+        return any(PORT in word for word in (*self.command, *self.env.values()))
+
+
+def launch_of(scenario: Scenario) -> Launch | None:
+    if scenario.target.host == SIMULATOR_HOST:
+        settings = simulator_settings(scenario).items()
+        sets = (word for key, value in settings for word in ("--set", f"{key}={_word(value)}"))
+        return Launch((*SIMULATOR, "--port", PORT, *sets))
+    return _managed(scenario.server, scenario.target.host) if scenario.server else None
+
+
+def _managed(server: ManagedServer, host: str | None) -> Launch:
+    flags = {name.removeprefix("--"): value for name, value in server.flags.items()}
+    if not server.command:
+        flags = {"host": LOOPBACK, "port": PORT} | flags  # left alone, vLLM listens on every interface
+    words = [word for name, value in flags.items() for word in _flag(name, value)]
+    command = (*(server.command or ("vllm", "serve")), *([server.model] if server.model else []), *words)
+    flag_port = str(flags.get("port"))
+    return Launch(command, server.env, int(flag_port) if flag_port.isdecimal() else server.port, host)
+
+
+def _flag(name: str, value: Any) -> Iterator[str]:
+    if value is None:
+        return
+    if value is False:
+        yield f"--{name[3:]}" if name.startswith("no-") else f"--no-{name.lstrip('-')}"
+        return
+    yield name if name.startswith("-") else f"--{name}"
+    if isinstance(value, list | tuple):
+        yield from map(_word, value)
+    elif value is not True:
+        yield _word(value)
+
+
+def _word(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

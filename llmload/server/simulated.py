@@ -1,0 +1,69 @@
+"""A scenario's `server` flags and model names, as settings of the simulator."""
+
+import json
+from typing import Any
+
+from llmload.errors import UsageError
+from llmload.scenario.settings import Scenario
+from llmload.scenario.units import parse_bytes, parse_count
+from llmload.simulator.settings import MODEL, from_plain
+
+SAME_NAME = (
+    "block_size",
+    "enable_auto_tool_choice",
+    "enable_prefix_caching",
+    "max_model_len",
+    "max_num_batched_tokens",
+    "max_num_queued_reqs",
+    "max_num_seqs",
+    "stream_interval",
+)
+DISK_BYTES = 2**38  # vLLM's disk tier has no size of its own
+
+
+def simulator_settings(scenario: Scenario) -> dict[str, Any]:
+    """As plain data. A flag outranks the `simulator` section, so that a sweep over flags shows."""
+    plain = dict(scenario.simulator)
+    if not plain.get("loras") and (names := _model_names(scenario)):
+        plain["loras"] = names  # so that a scenario written for a real server runs as it is
+    if scenario.server:
+        flags = dict(_normal(name, value) for name, value in scenario.server.flags.items() if value is not None)
+        plain |= {name: flags[name] for name in SAME_NAME if name in flags}
+        if plain.get("max_model_len") in (-1, "-1", "auto"):
+            del plain["max_model_len"]
+        try:
+            plain |= _cache_sizes(flags, scenario.simulator)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise UsageError(f"server.flags: the simulator can't read a cache size: {error}") from None
+    return plain
+
+
+def _model_names(scenario: Scenario) -> list[str]:
+    names = [scenario.target.model]
+    for workload in scenario.workload:
+        names += workload.model if isinstance(workload.model, dict) else [workload.model]
+    return sorted({name for name in names if name and name != MODEL})
+
+
+def _normal(name: str, value: Any) -> tuple[str, Any]:
+    name = name.removeprefix("--").replace("-", "_")
+    return (name[3:], not value) if name.startswith("no_") else (name, value)
+
+
+def _cache_sizes(flags: dict[str, Any], section: dict[str, Any]) -> dict[str, int]:
+    machine = from_plain(section)
+    sizes = {}
+    if "kv_cache_memory_bytes" in flags:
+        sizes["kv_cache_tokens"] = parse_bytes(flags["kv_cache_memory_bytes"]) // machine.kv_bytes_per_token
+    if "num_gpu_blocks_override" in flags:
+        block_size = parse_count(flags.get("block_size", machine.block_size))
+        sizes["kv_cache_tokens"] = parse_count(flags["num_gpu_blocks_override"]) * block_size
+    if "kv_offloading_size" in flags:
+        sizes["ram_cache_tokens"] = int(float(flags["kv_offloading_size"]) * 2**30) // machine.kv_bytes_per_token
+    transfer = flags.get("kv_transfer_config", {})
+    offload = (json.loads(transfer) if isinstance(transfer, str) else transfer).get("kv_connector_extra_config", {})
+    if "cpu_bytes_to_use" in offload:
+        sizes["ram_cache_tokens"] = parse_bytes(offload["cpu_bytes_to_use"]) // machine.kv_bytes_per_token
+    if offload.get("secondary_tiers"):
+        sizes["disk_cache_tokens"] = machine.disk_cache_tokens or DISK_BYTES // machine.kv_bytes_per_token
+    return sizes

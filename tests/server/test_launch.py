@@ -1,0 +1,67 @@
+import pytest
+
+from llmload.scenario.settings import ManagedServer, Scenario, Target
+from llmload.server.launcher import command_of
+from llmload.server.simulated import simulator_settings
+from llmload.workloads.base import Workload
+
+
+def scenario(**server):
+    return Scenario(name="test", server=ManagedServer(**server))
+
+
+def test_vllm_serves_on_loopback_unless_told_otherwise():
+    assert " ".join(command_of(scenario(model="m", port=8001))) == "vllm serve m --host 127.0.0.1 --port 8001"
+    assert " ".join(command_of(scenario(model="m", flags={"host": "::"}))) == "vllm serve m --host :: --port {port}"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"max-num-seqs": 8, "--dtype": "auto"}, ["--max-num-seqs", "8", "--dtype", "auto"]),
+        ({"enforce-eager": True, "seed": None}, ["--enforce-eager"]),
+        ({"enable-prefix-caching": False}, ["--no-enable-prefix-caching"]),
+        ({"no-enable-prefix-caching": False}, ["--enable-prefix-caching"]),
+        (
+            {"speculative-config": {"method": "ngram", "x": True}},
+            ["--speculative-config", '{"method": "ngram", "x": true}'],
+        ),
+        ({"lora-modules": ["a=/a", "b=/b"]}, ["--lora-modules", "a=/a", "b=/b"]),
+        ({"-ngl": 0}, ["-ngl", "0"]),
+        ({"port": 8002, "url": "x:{port}"}, ["--port", "8002", "--url", "x:8002"]),
+    ],
+    ids=str,
+)
+def test_flags(flags, words):
+    assert command_of(scenario(command=("run",), flags=flags)) == ["run", *words]
+
+
+def test_nothing_is_launched_for_a_plain_host():
+    assert command_of(Scenario(name="test", target=Target(host="http://127.0.0.1:1"))) == []
+
+
+OFFLOAD = {"kv_connector_extra_config": {"cpu_bytes_to_use": 2**30, "secondary_tiers": [{"type": "fs"}]}}
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [
+        ({"max-num-seqs": 2, "dtype": "auto"}, {"max_num_seqs": 2}),
+        ({"max-model-len": "auto"}, {}),
+        ({"no-enable-prefix-caching": True}, {"enable_prefix_caching": False}),
+        ({"kv-cache-memory-bytes": 2**30}, {"kv_cache_tokens": 2**20}),
+        ({"num-gpu-blocks-override": 10, "block-size": 128}, {"kv_cache_tokens": 1280, "block_size": 128}),
+        ({"kv-offloading-size": 0.5}, {"ram_cache_tokens": 2**19}),
+        ({"kv-transfer-config": OFFLOAD}, {"ram_cache_tokens": 2**20, "disk_cache_tokens": 2**28}),
+    ],
+    ids=str,
+)
+def test_flags_that_the_simulator_models(flags, settings):
+    section = {"max_num_seqs": 9, "kv_bytes_per_token": 1024}
+    cell = Scenario(name="test", simulator=section, server=ManagedServer(model="m", flags=flags))
+    assert simulator_settings(cell) == section | settings
+
+
+def test_the_simulator_answers_to_the_models_that_the_scenario_names():
+    cell = Scenario(name="test", target=Target(model="smol"), workload=(Workload(model={"sql": 1, "simulated": 2}),))
+    assert simulator_settings(cell) == {"loras": ["smol", "sql"]}
