@@ -7,11 +7,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from llmload.errors import Exit
+from llmload.report.catalogue import Catalogue, measured
 from llmload.report.model import CellReport, Check, Report
-from llmload.report.paths import Catalogue, measured
 from llmload.report.sections import Column, Finding, Section, Table, Value
-from llmload.report.text import counted
 from llmload.report.units import SCALED, quantity
+from llmload.results.wording import counted
 
 SIMULATED = "These figures are simulated. They come from a model of a server and measure no hardware."
 _GRAVITY = ("invalid", "void", "fail", "warning", "info")
@@ -137,14 +137,14 @@ def _headline(report: Report) -> Table:
         [name, *(figure(path, cells, c.unit if c.unit in SCALED else "") for path, c in columns.items())]
         for name, cells in repeats.items()
     ]
-    results = [_result(cells) for cells in repeats.values()]
+    results = [result(cells) for cells in repeats.values()]
     if set(results) == {"pass"}:
         return Table("Headline", [Column("Cell"), *columns.values()], rows, note)
     rows = [[row[0], result, *row[1:]] for row, result in zip(rows, results, strict=True)]
     return Table("Headline", [Column("Cell"), Column("Result"), *columns.values()], rows, note)
 
 
-def _result(cells: Sequence[CellReport]) -> str:
+def result(cells: Sequence[CellReport]) -> str:
     ended = next((cell.outcome for cell in cells if cell.outcome != "finished"), None)
     void = any(check.outcome == "void" for cell in cells for check in cell.checks)
     return ended or ("void" if void else "pass" if all(cell.passed for cell in cells) else "fail")

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from llmload.report import junit, markdown, spreadsheets
+from llmload.report import html, junit, markdown, spreadsheets
 from llmload.report.digest import digest
 from llmload.report.model import Report
 from llmload.report.sections import Finding
@@ -25,6 +25,7 @@ def write_all(report: Report, folder: Path) -> None:
     for name, text in spreadsheets.render(report).items():
         replace(folder / name, text)
     replace(folder / "report.json", _JSON.encode(report).decode())
+    replace(folder / "report.html", html.render(report))
 
 
 def replace(path: Path, text: str) -> None:

@@ -10,7 +10,3 @@ def printable(text: str) -> str:
     """One line, with each control character spelled out as Python would."""
     line = re.sub("[\t\n\r\u2028\u2029]+", " ", text)
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], line)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,194 @@
+"""A chart as the data and layout that plotly.js draws."""
+
+import html
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from llmload.report.model import CellReport
+from llmload.report.sections import Chart, Column, Mark, Series
+from llmload.report.text import printable
+from llmload.report.thinning import named
+from llmload.report.timelines import spans
+from llmload.report.units import number, scale
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers. Symbols and dashes repeat them for print.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#333333")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross")
+_DASHES = ("solid", "dash", "dot", "dashdot")
+_INK, _FAINT = "#57606a", "#e6e9ed"
+_MOST_MARKS = 120
+_LABEL_ROOM = 75  # about how many characters fit along the narrowest chart
+
+Json = dict[str, Any]
+
+
+class _Axis(NamedTuple):
+    title: str
+    divisor: float
+    unit: str
+
+    def at(self, value: float | str | None) -> float | None:
+        return None if value is None or not math.isfinite(float(value)) else float(f"{float(value) / self.divisor:.6g}")
+
+    def layout(self) -> Json:
+        said = self.unit.lower() in self.title.lower().split() or not self.unit
+        return _plain_axis(self.title if said else f"{self.title} ({self.unit})") | {"tickformat": ",~r"}
+
+    def hover(self, field: str) -> str:
+        return f"%{{{field}:,.{5 if field == 'x' else 4}~r}} {_text(self.unit)}"
+
+
+def figure(chart: Chart, cells: Sequence[CellReport], *, simulated: bool) -> Json:
+    """`cells` are those that a timeline covers."""
+    y = _axis(chart.y, (value for series in chart.series for value in series.y))
+    layout: Json = {
+        "height": 320,
+        "margin": {"l": 56, "r": 12, "t": 24, "b": 44},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": _INK},
+        "showlegend": len(chart.series) > 1,
+        "legend": {"orientation": "h", "traceorder": "normal", "x": 0, "y": 1.08, "yanchor": "bottom"},
+        "hoverlabel": {"namelength": -1},
+        "yaxis": y.layout() | {"rangemode": "tozero"},
+        "shapes": [],
+        "annotations": [],
+        "uirevision": "kept",  # a live page keeps the reader's zoom
+    }
+    traces = _by_name(chart, y, layout) if named(chart) else _by_number(chart, y, layout, cells)
+    if simulated:  # inside the drawing, so that it stays with a picture that is saved or cropped
+        corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "yanchor": "top", "yshift": -26}
+        layout["annotations"].append(_annotation("simulated", corner | {"xanchor": "right"}))
+    return {"data": traces, "layout": layout}
+
+
+def _by_number(chart: Chart, y: _Axis, layout: Json, cells: Sequence[CellReport]) -> list[Json]:
+    values = sorted({float(x) for series in chart.series for x in series.x if math.isfinite(float(x))})
+    x, log = _axis(chart.x, values), chart.log_x and bool(values) and values[0] > 0
+    if chart.timeline and values:
+        divisor, unit = (3600, "h") if values[-1] > 3 * 3600 else (60, "min") if values[-1] > 600 else (1, "s")
+        x = _Axis(chart.x.title, divisor, unit)
+    layout["xaxis"] = x.layout() | {"type": "log" if log else "linear"}
+    if len(values) <= 12 and not chart.timeline and chart.kind == "line":
+        layout["xaxis"]["tickvals"] = [x.at(value) for value in values]
+    elif log:
+        layout["xaxis"]["dtick"] = "D2"
+    if chart.timeline:
+        layout["hovermode"] = "x unified"
+        layout["xaxis"] |= {"showgrid": False, "hoverformat": ",.5~r"}
+        _mark_time(layout, x, cells)
+    _mark(layout, chart.marks, x, log=log)
+    hover = y.hover("y") if chart.timeline else f"{_text(x.title)}: {x.hover('x')}<br>{y.hover('y')}"
+    return [
+        _trace(chart, n, hover) | {"x": [x.at(value) for value in series.x], "y": [y.at(value) for value in series.y]}
+        for n, series in enumerate(chart.series)
+    ]
+
+
+def _by_name(chart: Chart, y: _Axis, layout: Json) -> list[Json]:
+    """Names stand at 0, 1, 2 on a linear axis: on a category axis, plotly would confuse the name "2" with place 2."""
+    places = {name: n for n, name in enumerate(dict.fromkeys(x for series in chart.series for x in series.x))}
+    labels = [name if isinstance(name, str) else number(name) for name in places]
+    step = 1 if chart.kind == "lanes" else math.ceil(len(labels) / 16) or 1
+    names = _plain_axis(chart.x.title) | {
+        "tickvals": list(range(0, len(labels), step)),
+        "ticktext": [_text(label, 28) for label in labels[::step]],
+        "showgrid": False,
+    }
+    layout |= {"xaxis": names, "barmode": "group" if chart.kind == "bars" else "stack", "bargap": 0.25}
+
+    def trace(n: int, series: Series) -> Json:
+        drawn = _trace(chart, n, f"%{{customdata}}<br>{y.hover('y')}")
+        drawn |= {"x": [places[x] for x in series.x], "y": [y.at(value) for value in series.y]}
+        drawn["customdata"] = [_text(labels[places[x]]) for x in series.x]
+        if chart.kind != "lanes":
+            return drawn
+        lengths = [
+            None if end is None else y.at(end - start) for start, end in zip(series.start, series.y, strict=True)
+        ]
+        hover = f"%{{customdata}}<br>%{{meta}} for %{{hovertext}} {_text(y.unit)}<extra></extra>"
+        drawn |= {"orientation": "h", "y": drawn["x"], "x": lengths, "base": [y.at(start) for start in series.start]}
+        shown = ["" if length is None else number(length) for length in lengths]
+        return drawn | {"hovertemplate": hover, "hovertext": shown, "meta": drawn["name"]}
+
+    if chart.kind == "lanes":
+        layout |= {"xaxis": layout["yaxis"], "yaxis": names | {"autorange": "reversed"}, "barmode": "overlay"}
+        layout["height"] = max(320, 110 + 14 * len(labels))
+        _mark(layout, chart.marks, y, log=False)
+    else:
+        _mark(layout, chart.marks, _Axis("", 1, ""), log=False, widen=0.5)
+    return [trace(n, series) for n, series in enumerate(chart.series)]
+
+
+def _trace(chart: Chart, n: int, hover: str) -> Json:
+    series, colour = chart.series[n], _COLOURS[n % len(_COLOURS)]
+    trace = {"name": _text(series.name), "hovertemplate": hover + ("" if chart.series[1:] else "<extra></extra>")}
+    if chart.kind not in ("line", "points"):
+        return trace | {"type": "bar", "marker": {"color": colour}}
+    sparse = len(series.x) <= 40
+    return trace | {
+        "type": "scatter",
+        "mode": "markers" if chart.kind == "points" else "lines+markers" if sparse else "lines",
+        "line": {"color": colour, "width": 2 if sparse else 1.4, "dash": _DASHES[n // len(_COLOURS) % len(_DASHES)]},
+        "marker": {
+            "color": colour,
+            "symbol": _SYMBOLS[n % len(_SYMBOLS)],
+            "size": 7 if sparse and not chart.timeline else 4,
+        },
+    }
+
+
+def _mark(layout: Json, marks: Sequence[Mark], x: _Axis, *, log: bool, widen: float = 0) -> None:
+    for n, mark in enumerate(marks[:_MOST_MARKS]):
+        start, end = x.at(mark.x), x.at(mark.end)
+        if start is None or (log and start <= 0):
+            continue
+        if end is None:
+            layout["shapes"].append(_shape("line", start, start, line={"color": _INK, "width": 1, "dash": "dot"}))
+        else:
+            start, end = start - widen * 0.9, end + widen * 0.9
+            layout["shapes"].append(_shape("rect", start, end, fillcolor="rgba(230,159,0,.13)"))
+        if len(marks) <= 8:
+            # On a log axis plotly places shapes by value, but annotations by its logarithm.
+            place = {"x": math.log10(start) if log else start, "yref": "paper", "y": 1, "yshift": -14 * (n % 3)}
+            layout["annotations"].append(_annotation(mark.label, place | {"xanchor": "left", "yanchor": "top"}))
+
+
+def _mark_time(layout: Json, x: _Axis, cells: Sequence[CellReport]) -> None:
+    titled, unmeasured = spans(cells)
+    if len(unmeasured) <= _MOST_MARKS:
+        layout["shapes"] += [_shape("rect", x.at(s.x), x.at(s.end or s.x), fillcolor="#f1f3f5") for s in unmeasured]
+    if not titled or len(titled) > _MOST_MARKS:
+        return
+    whole = max(span.end or span.x for span in titled) - titled[0].x or 1
+    for n, span in enumerate(titled):
+        end = span.end or span.x
+        room = _LABEL_ROOM * (end - span.x) / whole * (2 if cells[1:] else 1)
+        short = f"#{cells[n].index}" if cells[1:] else "·"
+        label = span.label if len(span.label) <= room else short if len(short) <= room else ""
+        layout["shapes"].append(_shape("line", x.at(span.x), x.at(span.x), line={"color": "#c4cad1", "width": 1}))
+        place = {"x": x.at((span.x + end) / 2), "yref": "paper", "y": 1, "yanchor": "bottom"}
+        layout["annotations"] += [_annotation(label, place | {"hovertext": _text(span.label)})] if label else []
+
+
+def _shape(kind: str, start: float | None, end: float | None, **style: object) -> Json:
+    extent = {"x0": start, "x1": end, "yref": "paper", "y0": 0, "y1": 1}
+    return {"type": kind, **extent, "layer": "below", "line": {"width": 0}, **style}
+
+
+def _annotation(text: str, place: Json) -> Json:
+    return {"text": _text(text), "showarrow": False, "font": {"size": 11}, **place}
+
+
+def _axis(column: Column, values: Iterable[float | None]) -> _Axis:
+    largest = max((abs(value) for value in values if value is not None and math.isfinite(value)), default=0)
+    return _Axis(column.title, *scale(largest, column.unit))
+
+
+def _plain_axis(title: str) -> Json:
+    return {"title": {"text": _text(title), "standoff": 8}, "gridcolor": _FAINT, "zeroline": False, "automargin": True}
+
+
+def _text(text: str, most: int = 80) -> str:
+    """Plotly reads tags and links in any label, and %{...} in a hover template."""
+    short = text if len(text) <= most else f"{text[: most - 1]}…"
+    return html.escape(printable(short), quote=False).replace("%{", "&#37;{")

@@ -1,0 +1,148 @@
+"""report.html: one file that works offline and opens on the answer. The web UI's live pages are the same page."""
+
+import base64
+import gzip
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import jinja2
+import msgspec
+import yaml
+
+from llmload.report import timelines
+from llmload.report.digest import SIMULATED, Digest, cell_title, digest, remarks, result
+from llmload.report.figures import figure
+from llmload.report.grid import grid
+from llmload.report.model import CellReport, Report
+from llmload.report.sections import Chart, Section
+from llmload.report.text import printable
+from llmload.report.thinning import thin
+from llmload.report.units import quantity
+
+_MOST_BYTES = 4_800_000
+_LIVE_CELLS = 12
+
+
+class Part(NamedTuple):
+    """The sections of the run, or of one cell."""
+
+    key: str
+    sections: Mapping[str, Section]
+    cells: Sequence[CellReport] = ()  # those that its timelines cover
+    title: str = ""
+    facts: str = ""
+    result: str = ""
+    setup: Mapping[str, str] = {}
+
+
+def render(report: Report, *, live: bool = False, only: Collection[str] | None = None) -> str:
+    """A `live` page fetches itself again every two seconds. `only` names the plugins whose sections are wanted."""
+    summary = digest(report)
+    if only is not None:
+        report = _narrowed(report, only)
+        found = [(None, report.sections), *((cell, cell.sections) for cell in report.cells)]
+        said = [(cell, section.findings, ()) for cell, sections in found for section in sections.values()]
+        summary = msgspec.structs.replace(summary, remarks=remarks(report, said), headline=[])
+    if live and not report.complete and report.exit_code not in (130, 143):
+        summary = msgspec.structs.replace(summary, status="live")
+    report = timelines.arranged(report)
+    cells = [_cell(cell, report, setup=only is None) for cell in report.cells]
+    if live or only is not None:
+        cells.reverse()
+    window = (
+        report.live_window_s and f"The running cell's figures cover its last {quantity(report.live_window_s, 's')}."
+    )
+    return page(
+        summary,
+        Part("run", report.sections, report.cells, setup=_setup(report) if only is None else {}),
+        cells,
+        live=live,
+        bare=only is not None,
+        notice=window or "",
+    )
+
+
+def page(
+    summary: Digest, whole: Part, cells: Sequence[Part], *, live: bool = False, bare: bool = False, notice: str = ""
+) -> str:
+    """Shows half as much of everything that is long, again and again, until the page is small enough."""
+    for share in (0.5**n for n in range(2 if live else 0, 8)):
+        points, rows = int(2048 * share), max(8, int(256 * share))
+
+        def draw(chart: Chart, part: Part, points: int = points) -> tuple[Chart, dict[str, Any]]:
+            thinned = thin(chart, points)
+            return thinned, figure(thinned, part.cells, simulated=summary.simulated)
+
+        text = _template().render(
+            page=summary,
+            whole=whole,
+            cells=cells[: _LIVE_CELLS if live else int(1024 * share)],
+            cell_count=len(cells),
+            rows=rows,
+            draw=draw,
+            live=live,
+            bare=bare,
+            notice=notice,
+        )
+        if len(text.encode()) <= _MOST_BYTES:
+            break
+    return text
+
+
+@cache
+def _template() -> jinja2.Template:
+    from plotly.offline import get_plotlyjs
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("llmload.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["printable"] = printable
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    # plotly.js is 4.7 MB as it comes, and 2 MB like this. The browser unpacks it.
+    library = base64.b64encode(gzip.compress(get_plotlyjs().encode(), compresslevel=4, mtime=0)).decode()
+    return environment.get_template("page.html", globals={"library": library, "grid": grid, "SIMULATED": SIMULATED})
+
+
+def _narrowed(report: Report, plugins: Collection[str]) -> Report:
+    def keep(sections: Mapping[str, Section]) -> dict[str, Section]:
+        return {name: section for name, section in sections.items() if name in plugins}
+
+    cells = [msgspec.structs.replace(cell, sections=keep(cell.sections)) for cell in report.cells]
+    return msgspec.structs.replace(report, cells=cells, sections=keep(report.sections))
+
+
+def _cell(cell: CellReport, report: Report, *, setup: bool) -> Part:
+    counts = cell.requests
+    facts = f"{counts.ok:,} ok, {counts.error:,} failed, {counts.cut:,} cut"
+    if cell.window_s:
+        facts += f" in {quantity(cell.window_s, 's')}"
+    own = {
+        "Settings of this cell": _yaml(cell.settings) if report.cells[1:] else "",
+        "Server command": printable(shlex.join(cell.command)),
+        "Server": _yaml(cell.server) if cell.server != report.run.server else "",
+    }
+    title = f"#{cell.index} {cell_title(cell, report)}" if report.cells[1:] else cell.name
+    return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell]), own if setup else {})
+
+
+def _setup(report: Report) -> dict[str, str]:
+    run = report.run
+    return {
+        "Scenario": _yaml(run.scenario),
+        "Overrides": "\n".join(map(printable, run.overrides)),
+        "Server": _yaml(run.server),
+        "Versions": _yaml({**run.versions, "clock": run.clock, "plugins": ", ".join(run.plugins)}),
+    }
+
+
+def _yaml(value: object) -> str:
+    plain = msgspec.json.decode(msgspec.json.encode(value))
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    text = yaml.dump(plain, Dumper=dumper, sort_keys=False, allow_unicode=True) if plain else ""
+    return "\n".join(map(printable, text.splitlines()))

@@ -1,0 +1,54 @@
+"""Charts over time: those of several cells joined into one, and the cells and phases marked on them."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from llmload.report.model import CellReport, Report
+from llmload.report.sections import Chart, Mark, Section, Series
+
+
+def arranged(report: Report) -> Report:
+    """The same report, with each timeline that several cells have moved to the run's section of its plugin."""
+    found: dict[tuple[str, str], list[tuple[Section, Chart]]] = {}
+    for cell in report.cells:
+        for plugin, section in cell.sections.items():
+            for chart in section.charts:
+                if chart.timeline:
+                    found.setdefault((plugin, chart.title), []).append((section, chart))
+    shared = {key: pieces for key, pieces in found.items() if len(pieces) > 1}
+    sections = dict(report.sections)
+    for (plugin, _), pieces in shared.items():
+        section = sections.get(plugin, Section(pieces[0][0].title))
+        sections[plugin] = replace(section, charts=[*section.charts, _join([chart for _, chart in pieces])])
+    cells = [
+        replace(
+            cell,
+            sections={
+                plugin: replace(s, charts=[c for c in s.charts if not (c.timeline and (plugin, c.title) in shared)])
+                for plugin, s in cell.sections.items()
+            },
+        )
+        for cell in report.cells
+    ]
+    return replace(report, sections=sections, cells=cells)
+
+
+def spans(cells: Sequence[CellReport]) -> tuple[list[Mark], list[Mark]]:
+    """What to name along a timeline, and what to shade: the phases that are not measured."""
+    phases = [phase for cell in cells for phase in cell.phases]
+    unmeasured = [phase for phase in phases if phase.label.replace("-", "") in ("build", "warmup", "drain")]
+    return [Mark(cell.name, cell.start_s, cell.end_s) for cell in cells] if cells[1:] else phases, unmeasured
+
+
+def _join(charts: Sequence[Chart]) -> Chart:
+    lines: dict[str, tuple[list[float | str], list[float | None]]] = {}
+    for series in (series for chart in charts for series in chart.series):
+        x, y = lines.setdefault(series.name, ([], []))
+        if x:  # nothing was measured between two cells, so the line breaks there
+            x.append(x[-1])
+            y.append(None)
+        x.extend(series.x)
+        y.extend(series.y)
+    marks = [mark for chart in charts for mark in chart.marks]
+    return replace(charts[-1], series=[Series(name, x, y) for name, (x, y) in lines.items()], marks=marks)

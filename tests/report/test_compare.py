@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+from reports import cell, report
+
+from llmload.errors import UsageError
+from llmload.report import markdown
+from llmload.report.comparison import compare
+from llmload.report.contrast import contrast
+from llmload.report.matching import match
+from llmload.report.sections import Finding
+
+# A published comparison of a TPU with two A100s: each shape's best output rate, in tok/s.
+SHAPES = {(1024, 256): (1004, 740), (4096, 512): (403, 430), (8000, 1000): (263, 380)}
+
+
+def platform(side, dtype):
+    cells = [
+        cell(
+            f"{tokens_in} at {rate}",
+            {"output_tok_s": best[side] * share},
+            workload={"input_tokens": tokens_in, "output_tokens": tokens_out, "model": dtype},
+            load={"rate": rate, "requests": 1000},
+            more={"target": {"host": f"http://{dtype}"}, "plugins": {"cost": {"per_hour": 10 + side}}},
+        )
+        for (tokens_in, tokens_out), best in SHAPES.items()
+        for rate, share in [(1.0, 0.3), (2.0, 0.6), (4.0, 0.9), (8.0, 0.95), (16.0, 1), (32.0, 0.99), ("inf", 0.98)]
+    ]
+    return report(*cells[:: 1 - 2 * side], cache={"cache_dtype": dtype})
+
+
+def test_two_platforms_over_three_shapes():
+    result = compare({"tpu": platform(0, "fp8"), "a100": platform(1, "auto")})
+    saturation, differed = result.digest.headline
+    assert saturation.rows == [
+        ["input_tokens=1024, output_tokens=256", 1004, 740, "tpu", "1.36x", "no interval"],
+        ["input_tokens=4096, output_tokens=512", 403, 430, "a100", "1.07x", "no interval"],
+        ["input_tokens=8000, output_tokens=1000", 263, 380, "a100", "1.44x", "no interval"],
+    ]
+    assert differed.rows[0] == ["reported.cache.cache_dtype", "fp8", "auto"]
+    assert ["plugins.cost.per_hour", "10", "11"] in differed.rows
+    text = markdown.render(result.digest)
+    assert "The KV data type differs: fp8 in tpu, auto in a100." in text
+    assert "| 1024 at 16.0 | 1,004 tok/s | 740 tok/s | 0.74x | no interval |" in text
+    chart = result.sections["shape-0"].charts[0]
+    assert [(series.name, series.x[-1], series.y[4]) for series in chart.series] == [
+        ("tpu", "all at once", 1004),
+        ("a100", "all at once", 740),
+    ]
+    assert result.exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("other", "matched"),
+    [
+        ({"workload": {"dataset": "/elsewhere/a.json"}}, True),
+        ({"workload": {"dataset": "C:\\data\\a.json", "name": "x", "slo": {"ttft_s": 1}}}, True),
+        ({"load": {"users": 4.0, "repeats": 5, "rate": None}}, True),
+        ({"workload": {"dataset": "/data/b.json"}}, False),
+        ({"load": {"users": 5}}, False),
+        ({"load": {"users": 4, "requests": 10}}, False),
+    ],
+)
+def test_what_makes_cells_match(other, matched):
+    base = {"workload": {"dataset": "/data/a.json"}}
+    assert (len(match([report(cell(**base)), report(cell("renamed", **base | other))])) == 1) == matched
+
+
+def test_cells_that_differ_in_a_server_flag_are_not_repeats():
+    def capped(cap):
+        return cell(f"cap {cap}", more={"server": {"flags": {"max-num-seqs": cap}}})
+
+    matches = match([report(capped(2), capped(2), capped(8)), report(capped(8))])
+    assert [(each.name, [len(side) for side in each.sides]) for each in matches] == [
+        ("cap 2", [2, 0]),
+        ("cap 8", [1, 1]),
+    ]
+    assert len(match([report(capped(2)), report(capped(8))])) == 1
+
+
+def test_the_interval_is_welchs():
+    # Both sides vary by 10%, so the error is sqrt(2 x 0.01 / 3), on 4 degrees of freedom, where t is 2.776.
+    margin = np.exp(2.776 * np.sqrt(0.02 / 3))
+    assert contrast([9, 10, 11], [18, 20, 22]).interval() == pytest.approx((2 / margin, 2 * margin), rel=1e-3)
+    assert contrast([9, 10, 11], [18, 22]).interval() is None
+
+
+def repeats(path, values, **fields):
+    return report(*(cell(metrics={path: value}, **fields) for value in values))
+
+
+def test_a_lead_within_noise_wins_nothing():
+    result = compare({"a": repeats("output_tok_s", [90, 100, 110]), "b": repeats("output_tok_s", [92, 102, 112])})
+    assert result.digest.verdict == "No run has clearly the highest output rate."
+
+
+@pytest.mark.parametrize(
+    ("gate", "before", "after", "code"),
+    [
+        ("ttft_s.p99:10%", [1.0], [1.1], 0),
+        ("ttft_s.p99:0.1", [1.0], [1.11], 1),
+        ("ttft_s.p99:10%", [1.0], [0.5], 0),
+        ("output_tok_s:10%", [100.0], [89.0], 1),
+        ("output_tok_s:10%", [100.0], [200.0], 0),
+        ("output_tok_s:10%", [100.0] * 3, [0.0] * 3, 1),
+        ("error_rate:10%", [0.0] * 3, [0.0] * 3, 0),
+        ("error_rate:10%", [0.0] * 3, [0.1, 0.11, 0.12], 1),
+        ("ttft_s.p99:10%", [0.5, 1.0, 1.5], [0.6, 1.2, 1.8], 0),
+        ("ttft_s.p99:10%", [1.0] * 3, [1.2] * 3, 1),
+        ("ttft_s.p99:10%", [1.0] * 3, [1.0, 1.0, 100.0], 0),
+        ("round.2.ttft_s.p99:10%", [1.0], [2.0], 1),
+        ("ttft_s.p99:10%", [1.0], [None], 3),
+        ("ttft_s.p99:10%", [1.0, None], [1.0, 1.0], 3),
+    ],
+)
+def test_the_gate(gate, before, after, code):
+    path = gate.split(":")[0]
+    assert compare({"a": repeats(path, before), "b": repeats(path, after)}, [gate]).exit_code == code
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        report(cell(metrics={"ttft_s.p99": 9.0}), cell("extra", load={"users": 9})),
+        report(cell(outcome="stopped")),
+        report(cell(), complete=False),
+        report(cell(findings=[Finding("client_bound", "invalid", "Late.", ("ttft_s",))])),
+        report(),
+    ],
+    ids=["unmatched outranks a regression", "stopped", "incomplete", "void", "empty"],
+)
+def test_what_the_gate_cannot_trust(after):
+    runs = {"a": report(cell()), "b": after}
+    assert (compare(runs, ["ttft_s.p99:10%"]).exit_code, compare(runs).exit_code) == (3, 0)
+
+
+def test_voiding_a_metric_spares_its_namesake():
+    run = repeats("server.ttft_s.p99", [1.0], findings=[Finding("client_bound", "invalid", "Late.", ("ttft_s",))])
+    assert compare({"a": run, "b": run}, ["server.ttft_s.p99:1%"]).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("gate", "message"),
+    [
+        ("ttft_s.p99", "such as ttft_s.p99:10%"),
+        ("ttft_s.p99:-5%", "such as"),
+        ("ttft_s.p99:nan", "such as"),
+        ("ttft_s.p99:10", "write 10% or 1000%"),
+        ("ttft.p99:5%", "did you mean ttft_s.p99"),
+        ("concurrency:5%", "neither better"),
+        ("output_tok_s:100%", "smaller tolerance"),
+    ],
+)
+def test_a_bad_gate(gate, message):
+    with pytest.raises(UsageError, match=message):
+        compare({"a": report(cell()), "b": report(cell())}, [gate])
+
+
+def test_simulated_against_real_needs_leave():
+    runs = {"a": report(cell()), "b": report(cell(), simulated=True)}
+    with pytest.raises(UsageError, match=r"b is simulated and a is real.*--allow-simulated"):
+        compare(runs)
+    assert compare(runs, allow_simulated=True).digest.title == "a vs b (simulated)"

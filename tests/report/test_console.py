@@ -1,0 +1,62 @@
+import io
+from pathlib import Path
+
+import pytest
+from reports import cell, report, users_table
+from rich.cells import cell_len
+
+from llmload.report import console
+from llmload.report.sections import Column, Finding, Section, Table
+
+
+@pytest.fixture(autouse=True)
+def plain_log(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+
+
+def shown(run):
+    file = io.StringIO()
+    console.show(run, Path("results/a"), file)
+    return file.getvalue()
+
+
+def test_it_shows_a_small_runs_tables_and_ends_on_the_answer():
+    hidden = Table("Small print", [Column("A")], [[1]], detail=True)
+    text = shown(report(cell(sections={"p": Section("P", [users_table(4), hidden])}), simulated=True))
+    assert ["3", "23.5", "125", "ms"] in [line.split() for line in text.splitlines()]
+    assert "Small print" not in text
+    assert text.endswith("PASSED (simulated): All is well.\n")
+
+
+def test_a_wide_table_crops_no_figure_at_80_columns():
+    figures = [1_000_000 + n for n in range(20)]
+    columns = [Column("Name"), *(Column(f"A rather long head {n}") for n in range(20))]
+    table = Table("Wide", columns, [["很长的名字 " * 12, *figures]])
+    text = shown(report(cell(sections={"p": Section("P", [table])})))
+    assert max(map(cell_len, text.splitlines())) <= 80
+    assert all(f"{figure:,}" in text for figure in figures)
+
+
+def test_6400_users_are_cut_to_both_ends():
+    text = shown(report(cell(sections={"p": Section("P", [users_table(6400)])})))
+    assert len(text.splitlines()) < 50
+    assert all(part in text for part in (" 20.5 ", " 6,420 ", "of 6,400 rows; users.csv"))
+
+
+def test_a_sweep_of_21_cells_stays_short():
+    def one(n):
+        findings = [Finding("kv_full", "warning", f"Full at {n}."), Finding("note", "info", "The same everywhere.")]
+        return cell(f"users={n}", sections={"p": Section("P", [users_table(8)])}, findings=findings)
+
+    text = shown(report(*map(one, range(21))))
+    assert len(text.splitlines()) < 40
+    assert all(f"users={n} " in text for n in range(21))
+    assert text.count("The same everywhere.") == 1
+    assert "[users=20] Full at 20. (19 more like this.)" in text
+
+
+def test_an_ascii_stream_gets_the_answer_too():
+    file = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    console.show(report(cell(), name="模型"), Path("a"), file)
+    assert file.buffer.getvalue().endswith(b"PASSED: All is well.\n")
