@@ -15,6 +15,7 @@ __all__ = ["LLMUser"]
 def __getattr__(name: str) -> object:
     # Importing Locust monkey-patches the process, which analysis, the simulator and `--help` must be spared.
     if name == "LLMUser":
+        import llmload.runner.lifecycle  # noqa: F401  # listens to Locust's events
         from llmload.runner.user import LLMUser
 
         return LLMUser

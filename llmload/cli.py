@@ -1,0 +1,40 @@
+"""The `llmload` command. Each subcommand is imported only when it is used, which keeps `--help` instant."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from llmload import __version__
+from llmload.errors import Exit, UsageError
+
+_COMMANDS = {
+    "run": ("llmload.runner.command", "run a scenario, headless or with the web UI"),
+    "report": ("llmload.results.command", "rebuild a run's reports from its stored data"),
+    "compare": ("llmload.report.compare", "set runs side by side, or gate on a regression"),
+    "scenarios": ("llmload.scenario.command", "list the bundled scenarios, or copy one out for editing"),
+    "budget": ("llmload.budget.command", "estimate a model's GPU memory and KV capacity"),
+    "sim": ("llmload.simulator.command", "serve a simulated vLLM"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(
+        prog="llmload", description="How many users can an LLM server carry, how slow is the slowest, and why?"
+    )
+    parser.add_argument("--version", action="version", version=f"llmload {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, (_, text) in _COMMANDS.items()}
+    name = words[0] if words and words[0] in _COMMANDS else parser.parse_args(words).command
+    try:
+        command = importlib.import_module(_COMMANDS[name][0])
+        if name == "run":  # it has Locust's parser
+            return int(command.main(words[1:]))
+        command.add_arguments(parsers[name])
+        return int(command.main(parser.parse_args(words)))
+    except UsageError as error:
+        print(f"llmload: {error}", file=sys.stderr)
+        return Exit.NOT_RUN
+    except KeyboardInterrupt:
+        return Exit.SIGINT

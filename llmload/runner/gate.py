@@ -1,0 +1,74 @@
+"""Where a worker's users wait between stages, and the stage that they are let into."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from gevent.event import AsyncResult
+from gevent.lock import Semaphore
+
+from llmload.results.rows import Phase
+from llmload.runner.messages import Stage
+
+
+@dataclass
+class Opening:
+    """A stage under way, on this process's monotonic clock."""
+
+    stage: Stage
+    start: float
+    measure_from: float
+    end: float
+    shut: bool = False
+    unsettled: int = 0  # requests of the stage's own phase that are about to be sent, or in flight
+
+    @classmethod
+    def at(cls, start: float, stage: Stage) -> "Opening":
+        return cls(stage, start, start + stage.warmup_s, start + stage.warmup_s + stage.duration_s)
+
+    def phase_at(self, moment: float) -> Phase:
+        return "warmup" if moment < self.measure_from else self.stage.phase if moment < self.end else "drain"
+
+    @property
+    def over(self) -> bool:
+        return self.shut or time.monotonic() >= self.end
+
+    @property
+    def window(self) -> tuple[float, float]:
+        return (self.measure_from, self.end) if self.stage.phase == "measure" else (math.inf, math.inf)
+
+
+class Gate:
+    """Shut, then `preparing`, then `opened`. A waiting user holds one of those two results."""
+
+    def __init__(self) -> None:
+        self.preparing = AsyncResult()
+        self.opened = AsyncResult()
+
+    def close(self) -> None:
+        if self.opened.ready():
+            self.preparing, self.opened = AsyncResult(), AsyncResult()
+
+
+class Slots:
+    """`max_in_flight`, which remembers when it was last full, to tell its own delay from the client's."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.waiting = 0
+        self._free = Semaphore(count)
+        self._last_full = -math.inf
+
+    def acquire(self, due: float) -> float:
+        """Returns how long the cap held the request back."""
+        self.waiting += 1
+        try:
+            self._free.acquire()
+        finally:
+            self.waiting -= 1
+        return max(0.0, self._last_full - due)
+
+    def release(self) -> None:
+        if self.waiting or self._free.locked():
+            self._last_full = time.monotonic()
+        self._free.release()

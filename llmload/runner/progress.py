@@ -1,0 +1,78 @@
+"""Says how far a run has come: a bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from typing import NamedTuple
+
+import gevent
+
+from llmload.report.text import printable
+from llmload.runner.run import Run
+
+_LINE_EVERY_S = 10.0
+
+
+class Status(NamedTuple):
+    where: str
+    figures: str
+    done: float | None  # of the current cell, from 0 to 1
+
+
+def status(run: Run) -> Status:
+    cell, conductor, journal = run.cell, run.conductor, run.journal
+    if not cell or not journal:
+        return Status("starting", "", None)
+    cells = "" if run.plan.search else f"/{len(run.plan.cells)}"
+    where = f"cell {cell.index + 1}{cells} {printable(cell.name)}" if cells != "/1" else printable(run.plan.name)
+    where += " (simulated)" if run.first and run.first.preflight.server.simulated else ""
+    if not conductor:
+        return Status(f"{where}: waiting for the server", "", None)
+    load, span = cell.scenario.load, journal.span
+    pulses = [worker.pulse for worker in run.crew.workers]
+    ended = {phase: sum(pulse.ended.get(phase, 0) for pulse in pulses) for phase in ("build", "warmup", "measure")}
+    phase = "preparing" if not span else f"round {span.round}" if span.round else span.phase
+    done: float | None
+    if journal.cell is None:
+        phase, done = "done", 1.0
+    elif phase == "build":
+        done = ended["build"] / (load.users or 1)
+    elif load.duration:
+        done = (journal.now_s() - conductor.measure_s) / load.duration if conductor.measure_s is not None else 0.0
+    else:
+        total = load.requests or conductor.rounds * (load.users or 0)
+        done = ended["measure"] / total if total else None
+    figures = f"{sum(ended.values()):,} done, {sum(pulse.in_flight for pulse in pulses):,} in flight"
+    figures += f", {conductor.errors:,} failed" if conductor.errors else ""
+    if (waited_s := max((pulse.longest_wait_s for pulse in pulses), default=0)) >= 1:
+        figures += f", longest wait {waited_s:,.0f} s"
+    stopping = ", stopping" if run.ending else ""
+    return Status(f"{where}: {phase}{stopping}", figures, done and min(max(done, 0.0), 1.0))
+
+
+def show(run: Run) -> None:
+    """Runs until it is killed."""
+    if sys.stderr.isatty():
+        _show_bar(run)
+    started, shown, cell = time.monotonic(), 0.0, None
+    while True:
+        if run.conductor and (run.cell is not cell or time.monotonic() - shown >= _LINE_EVERY_S):
+            where, figures, done = status(run)
+            share = "" if done is None else f" {done:.0%}"
+            print(f"[{time.monotonic() - started:5.0f} s] {where}{share}, {figures}", file=sys.stderr, flush=True)
+            shown, cell = time.monotonic(), run.cell
+        gevent.sleep(0.2)
+
+
+def _show_bar(run: Run) -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
+    figures_column = TextColumn("{task.fields[figures]}", markup=False)
+    with Progress(*columns, figures_column, console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
+        task = bar.add_task("", figures="")
+        while True:
+            where, figures, done = status(run)
+            # A total just out of reach keeps the clock running between cells.
+            bar.update(task, description=where, figures=figures, total=1.001, completed=done or 0, refresh=True)
+            gevent.sleep(0.5)

@@ -1,0 +1,269 @@
+"""Turns a worker's requests into the rows of the run folder, and sends them to the master in batches."""
+
+import time
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import gevent
+import msgspec
+import numpy as np
+import psutil
+from locust.env import Environment
+
+from llmload.client.client import Call
+from llmload.client.turn import Timing, Turn
+from llmload.results import gaps
+from llmload.results.rows import Gaps, Health, Phase, Record, Traffic
+from llmload.runner.gate import Opening
+from llmload.runner.locust_stats import log_request
+from llmload.runner.messages import Batch, Pulse, Report, Setup
+
+_PROBE_S = 0.05
+_BATCH_S = 0.25
+
+
+class Labels(NamedTuple):
+    workload: str
+    conversation: str
+    turn: int
+    model: str
+
+
+class Ready(NamedTuple):
+    """A request that is connected and encoded."""
+
+    call: Call
+    turn: Turn
+    labels: Labels
+    request_id: str
+    user: int
+
+
+@dataclass(eq=False, slots=True)
+class Flight:
+    ready: Ready
+    phase: Phase
+    due: float
+    opening: Opening | None = None
+    held_s: float = 0.0
+    counted_tokens: int = 0  # already in a Traffic row
+
+    @property
+    def group(self) -> tuple[Phase, int | None, str]:
+        return self.phase, self.opening.stage.round if self.opening else None, self.ready.labels.workload
+
+
+@dataclass
+class _Second:
+    tokens: int = 0
+    in_flight: int = 0
+    longest_wait_s: float = 0.0
+    ended: list[Timing] = field(default_factory=list)
+
+
+class Recorder:
+    def __init__(
+        self, environment: Environment, setup: Setup, report: Callable[[Report], None], origin: float, store_text: bool
+    ) -> None:
+        self.origin = origin
+        self.last_end = origin  # of a request in its stage's own phase
+        self.census: Callable[[], tuple[int, int]] = lambda: (0, 0)  # users, and requests held back
+        self._environment, self._setup, self._report, self._store_text = environment, setup, report, store_text
+        self._flights: set[Flight] = set()
+        self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._encoder = msgspec.json.Encoder()
+        self._seconds: defaultdict[tuple[Phase, int | None, str], _Second] = defaultdict(_Second)
+        self._pulse = Pulse()
+        self._process = psutil.Process()
+        self._lags_s: list[float] = []
+        self._ticked, self._cpu_s = time.monotonic(), time.process_time()
+        self._clockwork = gevent.spawn(self._keep_time)
+
+    def begin(self, flight: Flight) -> None:
+        self._flights.add(flight)
+
+    def end(self, flight: Flight) -> None:
+        if flight not in self._flights:
+            return
+        self._flights.remove(flight)
+        call = flight.ready.call
+        call.cut()
+        reply, timing = call.reply, call.timing
+        if reply.status == "cut" and call.sent is None:
+            return
+        if flight.opening and not flight.opening.stage.requests:  # it may have left just after a boundary
+            flight.phase = flight.opening.phase_at(timing.sent)
+        record = self._record(flight)
+        self._add("requests.jsonl", record)
+        log_request(self._environment, record)
+        second = self._seconds[flight.group]
+        second.tokens += reply.output_tokens - flight.counted_tokens
+        if reply.status != "error":
+            second.ended.append(timing)
+        if not flight.opening or flight.phase == flight.opening.stage.phase:
+            self.last_end = max(self.last_end, timing.sent + record.elapsed_s)
+        self._pulse.ended[flight.phase] = self._pulse.ended.get(flight.phase, 0) + 1
+        self._pulse.errors += reply.status == "error"
+
+    def cut_all(self) -> None:
+        flights = list(self._flights)
+        for flight in flights:  # at one moment, before the slower work of recording them
+            flight.ready.call.cut()
+        for flight in flights:
+            self.end(flight)
+
+    def flush(self) -> None:
+        lines = {name: bytes(buffer) for name, buffer in self._lines.items()}
+        self._lines.clear()
+        self._report(Batch(lines, self._pulse))
+
+    def close(self) -> None:
+        self._clockwork.kill()
+        self.tick()
+        self.flush()
+
+    def tick(self) -> None:
+        """Write the Traffic and Health rows for the time since the last call."""
+        now, cpu_s = time.monotonic(), time.process_time()
+        for flight in self._flights:
+            call = flight.ready.call
+            if call.sent is not None:
+                second = self._seconds[flight.group]
+                second.in_flight += 1
+                second.tokens += call.tokens - flight.counted_tokens
+                flight.counted_tokens = call.tokens
+                if not call.tokens:
+                    second.longest_wait_s = max(second.longest_wait_s, now - call.sent)
+        setup, t_s, span_s = self._setup, round(now - self.origin, 6), round(now - self._ticked, 6)
+        for (phase, number, workload), second in self._seconds.items():
+            traffic = Traffic(
+                t_s=t_s,
+                span_s=span_s,
+                cell=setup.cell,
+                attempt=setup.attempt,
+                worker=setup.worker,
+                phase=phase,
+                round=number,
+                workload=workload,
+                tokens=second.tokens,
+                in_flight=second.in_flight,
+                longest_wait_s=round(second.longest_wait_s, 6),
+                gaps=_gaps(second.ended),
+                watched_gaps=_gaps([timing for timing in second.ended if timing.watched]),
+            )
+            self._add("traffic.jsonl", traffic)
+        users, held = self.census()
+        lags_s = self._lags_s or [0.0]
+        health = Health(
+            t_s=t_s,
+            span_s=span_s,
+            cell=setup.cell,
+            attempt=setup.attempt,
+            worker=setup.worker,
+            users=users,
+            held=held,
+            cpu_s=round(cpu_s - self._cpu_s, 6),
+            loop_lag_s=round(max(lags_s), 6),
+            mean_loop_lag_s=round(sum(lags_s) / len(lags_s), 6),
+            memory_bytes=self._process.memory_info().rss,
+        )
+        self._add("workers.jsonl", health)
+        seconds = self._seconds.values()
+        self._pulse.tokens += sum(second.tokens for second in seconds)
+        self._pulse.in_flight = sum(second.in_flight for second in seconds)
+        self._pulse.longest_wait_s = max((second.longest_wait_s for second in seconds), default=0.0)
+        self._seconds.clear()
+        self._lags_s, self._ticked, self._cpu_s = [], now, cpu_s
+
+    def _keep_time(self) -> None:
+        flushed = time.monotonic()
+        while True:
+            before = time.monotonic()
+            gevent.sleep(_PROBE_S)
+            now = time.monotonic()
+            self._lags_s.append(max(0.0, now - before - _PROBE_S))
+            if now - self._ticked >= 1 - _PROBE_S / 2:
+                self.tick()
+            if now - flushed >= _BATCH_S:
+                flushed = now
+                self.flush()
+
+    def _add(self, name: str, row: Record | Traffic | Health) -> None:
+        self._encoder.encode_into(row, self._lines[name], -1)
+        self._lines[name] += b"\n"
+
+    def _record(self, flight: Flight) -> Record:
+        call, turn, labels, request_id, user = flight.ready
+        reply, timing = call.reply, call.timing
+        times = timing.chunk_times
+        timed = reply.status != "error" and len(times) > 0
+
+        def since_sent(moment: float) -> float:
+            return round(moment - timing.sent, 6)
+
+        e2e_s = since_sent(times[-1]) if timed and reply.ok else None
+        return Record(
+            cell=self._setup.cell,
+            attempt=self._setup.attempt,
+            phase=flight.phase,
+            round=flight.group[1],
+            worker=self._setup.worker,
+            user=user,
+            conversation=labels.conversation,
+            turn=labels.turn,
+            workload=labels.workload,
+            model=labels.model,
+            request_id=request_id,
+            status=reply.status,
+            error=reply.error,
+            error_kind=reply.error_kind,
+            finish_reason=reply.finish_reason,
+            start_s=round(timing.sent - self.origin, 6),
+            lag_s=max(0.0, -since_sent(flight.due)),
+            held_s=round(flight.held_s, 6),
+            connect_s=round(timing.connect_s, 6),
+            ttft_s=since_sent(times[0]) if timed else None,
+            answer_s=since_sent(timing.answer_time) if timed and timing.answer_time is not None else None,
+            e2e_s=e2e_s,
+            elapsed_s=since_sent(timing.ended) if e2e_s is None else e2e_s,
+            queue_s=timing.queue_s,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            asked_output_tokens=turn.output_tokens,
+            first_chunk_tokens=timing.chunk_totals[0] if timing.chunk_totals else None,
+            chunks=len(times),
+            window_tokens=tokens_between(*flight.opening.window, timing, reply.output_tokens) if flight.opening else 0,
+            cached_tokens=reply.cached_tokens,
+            tokens_estimated=reply.tokens_estimated,
+            ttft_doubtful=timing.first_doubtful,
+            replica=timing.replica,
+            tags=turn.tags,
+            messages=[*turn.messages, reply.message] if self._store_text else None,
+        )
+
+
+def tokens_between(start: float, end: float, timing: Timing, output_tokens: int) -> float:
+    """Without a running count from the server, its total is spread evenly over the chunks."""
+    times, totals = timing.chunk_times, timing.chunk_totals
+
+    def received(chunks: int) -> float:
+        if chunks == 0:
+            return 0
+        if chunks == len(times):
+            return output_tokens
+        return totals[chunks - 1] if totals else output_tokens * chunks / len(times)
+
+    return round(received(bisect_right(times, end)) - received(bisect_left(times, start)), 3)
+
+
+def _gaps(timings: Sequence[Timing]) -> Gaps | None:
+    streams = [timing.chunk_times for timing in timings if len(timing.chunk_times) > 1]
+    if not streams:
+        return None
+    seams = np.cumsum([len(times) for times in streams])[:-1] - 1
+    counts = np.bincount(gaps.bin_of(np.delete(np.diff(np.concatenate(streams)), seams)))
+    bins = np.flatnonzero(counts)
+    return Gaps(bins.tolist(), counts[bins].tolist(), sum(timing.merged_chunks for timing in timings))

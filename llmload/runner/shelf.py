@@ -1,0 +1,96 @@
+"""Where a run is stored: a new folder, or an interrupted run to add to."""
+
+import platform
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import msgspec
+
+from llmload import __version__
+from llmload.client.client import clock_name
+from llmload.client.server import ServerInfo
+from llmload.errors import UsageError
+from llmload.registry import registry
+from llmload.results import folder as stored
+from llmload.results.rows import CellEnded, CellStarted, RunInfo
+from llmload.results.writer import Writer, refuse_if_used
+from llmload.scenario.plan import Plan
+from llmload.scenario.settings import SIMULATOR_HOST
+from llmload.secrets import redact, redact_settings
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    stem = "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60] + time.strftime("-%Y%m%d-%H%M%S")
+    folder, copy = parent / stem, 1
+    while folder.exists():
+        copy += 1
+        folder = parent / f"{stem}-{copy}"
+    return folder
+
+
+class Shelf:
+    """Nothing is written before `open`, so a run that is refused leaves nothing behind."""
+
+    def __init__(self, folder: Path, plan: Plan, resume: bool) -> None:
+        self.folder = folder
+        self.attempts: Counter[int] = Counter()
+        self.finished: dict[int, str] = {}  # cells' names, by index
+        self._plan = plan
+        self._scenario = msgspec.json.decode(msgspec.json.encode(redact_settings(plan.plain)))
+        self._info: RunInfo | None = None
+        self._last_s = 0.0
+        if resume:
+            self._read_back()
+        else:
+            refuse_if_used(folder)
+
+    def open(self, server: ServerInfo | None) -> tuple[Writer, float]:
+        """Also returns when the run began, on the monotonic clock."""
+        if self._info:
+            elapsed_s = (datetime.now(UTC) - datetime.fromisoformat(self._info.started)).total_seconds()
+            return Writer(self.folder), time.monotonic() - max(elapsed_s, self._last_s)
+        refuse_if_used(self.folder)
+        first = self._plan.cells[0].scenario
+        writer, origin = Writer(self.folder), time.monotonic()
+        self._info = RunInfo(
+            name=self._plan.name,
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            simulated=any(cell.scenario.target.host == SIMULATOR_HOST for cell in self._plan.cells),
+            scenario=self._scenario,
+            overrides=[redact(override) for override in self._plan.overrides],
+            versions={"llmload": __version__, "locust": version("locust"), "python": platform.python_version()},
+            plugins=[plugin.name for plugin in registry().enabled(first.plugins)],
+            clock=clock_name(first.target),
+        )
+        self.describe(writer, server)
+        return writer, origin
+
+    def describe(self, writer: Writer, server: ServerInfo | None) -> None:
+        """run.json holds the first server that answered; each cell's event holds its own."""
+        assert self._info
+        self._info.server = self._info.server or server
+        self._info.simulated |= bool(server and server.simulated)
+        try:
+            writer.describe(self._info)
+        except OSError as error:
+            raise UsageError(f"can't write to {self.folder}: {error.strerror}") from None
+
+    def _read_back(self) -> None:
+        self._info = stored.read_info(self.folder)
+        old, new = self._info.scenario, self._scenario
+        if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+            raise UsageError(
+                f"{self.folder} was run with other settings under {', '.join(changed)} (see its run.json); "
+                "--resume needs the same scenario and flags"
+            )
+        names = {}
+        for event in stored.read_events(self.folder):
+            self._last_s = max(self._last_s, event.t_s)
+            if isinstance(event, CellStarted):
+                self.attempts[event.cell], names[event.cell] = event.attempt, event.name
+                self.finished.pop(event.cell, None)
+            elif isinstance(event, CellEnded) and event.outcome == "finished":
+                self.finished[event.cell] = names[event.cell]

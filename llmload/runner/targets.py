@@ -1,0 +1,69 @@
+"""Gets each cell a server that is up, has passed pre-flight and can take the cell's workloads."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from llmload.client.preflight import preflight
+from llmload.client.server import Preflight
+from llmload.errors import UsageError
+from llmload.runner.scenes import scene_for
+from llmload.scenario.settings import SIMULATOR_HOST, Cell, Scenario
+from llmload.server.launcher import Launcher
+
+
+class Checked(NamedTuple):
+    scenario: Scenario  # with the address that the server really has
+    preflight: Preflight
+    command: list[str]
+
+
+def launches_command(scenario: Scenario) -> bool:
+    return scenario.server is not None and scenario.target.host != SIMULATOR_HOST
+
+
+class Targets:
+    def __init__(self, log_folder: Path) -> None:
+        self.launcher = Launcher(log_folder)
+        self._preflights: dict[str, Preflight] = {}
+
+    def check_ahead(self, cells: list[Cell]) -> Checked | None:
+        """Refuse now whatever can be refused without launching a managed server. Returns the first cell's result."""
+        first = cells[0].scenario
+        if launches_command(first):
+            return None
+        for cell in cells[1:]:
+            if cell.repeat == 1 and _same_server(cell.scenario, first):
+                try:
+                    self.check(cell.scenario)
+                except UsageError as error:
+                    raise UsageError(f"cell {cell.name}: {error}") from None
+        return self.check(first)
+
+    def check(self, scenario: Scenario) -> Checked:
+        """Raises UsageError or ServerFailed."""
+        host, command = self.launcher.serve(scenario)
+        target = replace(scenario.target, host=host)
+        if scenario.target.host == SIMULATOR_HOST:
+            target = replace(target, model=None, tokenize_url=None, metrics_urls=())
+        models = sorted({name for workload in scenario.workload for name in _names(workload.model)})
+        tools = not scenario.workload or any(workload.uses_tools() for workload in scenario.workload)
+        key = repr((target, models, tools, command, scenario.simulator, scenario.server))
+        if key not in self._preflights:
+            self._preflights[key] = preflight(target, models, tools=tools)
+        checked = Checked(replace(scenario, target=target), self._preflights[key], list(command))
+        scene = scene_for(checked.scenario, checked.preflight, "check")
+        for workload in scenario.workload:
+            workload.prepare(scene)
+        return checked
+
+
+def _same_server(one: Scenario, other: Scenario) -> bool:
+    if one.target.host == SIMULATOR_HOST:
+        return (other.target.host, other.simulator, other.server) == (SIMULATOR_HOST, one.simulator, one.server)
+    return not launches_command(one)
+
+
+def _names(model: str | dict[str, float] | None) -> list[str]:
+    return [model] if isinstance(model, str) else list(model or ())

@@ -1,0 +1,154 @@
+"""`LLMUser`, the only way to a request."""
+
+import time
+from bisect import bisect
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any, ClassVar
+
+import gevent
+import locust
+from locust.env import Environment
+from locust.exception import StopUser
+from msgspec.structs import replace
+
+from llmload.client.turn import Message, Reply, Turn
+from llmload.errors import UsageError
+from llmload.runner.floor import Floor, Seat
+from llmload.runner.messages import Broken
+from llmload.runner.recorder import Labels
+from llmload.scenario import loader
+from llmload.workloads.author import Author
+from llmload.workloads.base import Script, Think, Workload
+
+_GOLDEN = 0.6180339887498949
+
+
+class LLMUser(locust.User):
+    """A Locust user of an LLM server. Its requests are timed exactly, stored in a run folder and given to all plugins.
+
+    Its figures are labelled with the name of its class.
+    """
+
+    abstract = True
+    _current_floor: ClassVar[Callable[[], Floor]]  # set once Locust has started
+
+    def __init__(self, environment: Environment) -> None:
+        super().__init__(environment)
+        self._taken: tuple[Floor, Seat] | None = None
+
+    def conversation(self, *, model: str | None = None) -> "Conversation":
+        """Start a conversation with an empty history."""
+        floor, _ = self._place()
+        label = type(self).__name__
+        return Conversation(self, Author(floor.scene, label, next_number(floor, label)), label, model)
+
+    def play(self, kind: str, **settings: Any) -> None:
+        """Play one conversation of a workload, with the settings that a scenario would give it."""
+        floor, seat = self._place()
+        workload = floor.scene.keep(repr((kind, settings)), lambda: _workload(floor, {"kind": kind, **settings}))
+        number = next_number(floor, workload.label)
+        seat.due = time.monotonic()
+        self._play(workload, number, workload.conversation(Author(floor.scene, workload.label, number)))
+        seat.think(early_s=0)
+
+    def _play(self, workload: Workload, number: int, script: Script) -> int:
+        """Returns how many turns there were."""
+        floor, seat = self._place()
+        model = _model(workload, number) or floor.setup.preflight.server.model
+        conversation = f"{floor.name}-{workload.label}-{number}"
+        turns, reply = 0, Reply()
+        step = next(script, None)
+        while step is not None:
+            if isinstance(step, Think):
+                seat.pause_s += step.seconds
+            else:
+                turns += 1
+                if workload.extra_body:
+                    step = replace(step, extra_body=workload.extra_body | step.extra_body)
+                reply = floor.request(seat, step, Labels(workload.label, conversation, turns, model))
+            try:
+                step = script.send(reply)
+            except StopIteration:
+                break
+        return turns
+
+    def _place(self) -> tuple[Floor, Seat]:
+        if self._taken is None:
+            floor = LLMUser._current_floor()
+            seat = floor.sit(next_number(floor, "user id"), gevent.getcurrent())
+            seat.greenlet.rawlink(lambda _: floor.leave(seat))
+            self._taken = floor, seat
+        return self._taken
+
+
+class Conversation:
+    """A history that grows with each `say`. `messages` may be changed freely between requests."""
+
+    def __init__(self, user: LLMUser, author: Author, label: str, model: str | None) -> None:
+        self.messages: list[Message] = []
+        self._user, self._author, self._label, self._model = user, author, label, model
+        self._turns = 0
+
+    def text(self, tokens: int, *, shared: str | None = None) -> str:
+        """Filler of an exact length: this conversation's own, or the same for all that give the same `shared` name."""
+        return self._author.text(tokens) if shared is None else self._author.shared_text(shared, tokens)
+
+    def system(self, text: str) -> None:
+        self.messages.append({"role": "system", "content": text})
+
+    def say(
+        self,
+        text: str | None = None,
+        *,
+        output_tokens: int | None = None,
+        max_output_tokens: int | None = None,
+        tools: list[dict[str, Any]] | None = None,
+        extra_body: dict[str, Any] | None = None,
+        tags: dict[str, str | float] | None = None,
+    ) -> Reply:
+        """Send the history and `text`. Both `text` and the reply join the history only if the request succeeds."""
+        floor, seat = self._user._place()
+        said = [] if text is None else [{"role": "user", "content": text}]
+        turn = Turn(
+            messages=self.messages + said,
+            output_tokens=output_tokens,
+            max_output_tokens=max_output_tokens,
+            tools=tools,
+            extra_body=extra_body or {},
+            tags=tags or {},
+        )
+        self._turns += 1
+        conversation = f"{floor.name}-{self._label}-{self._author.number}"
+        model = self._model or floor.setup.preflight.server.model
+        seat.due = time.monotonic()
+        reply = floor.request(seat, turn, Labels(self._label, conversation, self._turns, model))
+        if reply.ok:
+            self.messages += [*said, reply.message]
+        return reply
+
+
+def next_number(floor: Floor, counter: str) -> int:
+    number = floor.tickets.take(f"number of {counter}")
+    assert number is not None  # only counters of requests have a limit
+    return number
+
+
+def _model(workload: Workload, number: int) -> str | None:
+    if not isinstance(workload.model, dict):
+        return workload.model
+    # Multiples of the golden ratio cover 0 to 1 evenly from the start, which random draws do not.
+    bounds = list(accumulate(workload.model.values()))
+    return list(workload.model)[bisect(bounds, number * _GOLDEN % 1 * bounds[-1])]
+
+
+def _workload(floor: Floor, plain: dict[str, Any]) -> Workload:
+    try:
+        (workload,) = loader.from_plain({"name": floor.scenario.name, "workload": plain}).workload
+        if workload.round_count() or workload.brings_schedule():
+            raise UsageError(f"{workload.kind} has to be conducted: run it from a scenario, with sessions.py")
+        workload.prepare(floor.scene)
+    except UsageError as error:
+        floor.report(Broken(str(error)))
+        raise StopUser from None
+    return workload

@@ -1,0 +1,144 @@
+"""Our part of Locust's web UI: the start of a run, tabs that hold the live report, and downloads."""
+
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+from flask import Blueprint, Response, abort, jsonify, request, send_file
+from gevent.lock import Semaphore
+from locust.env import Environment
+from locust.runners import MasterRunner
+from locust.web import WebUI
+
+from llmload.errors import UsageError
+from llmload.registry import registry
+from llmload.runner import aside, form, progress
+from llmload.runner.director import Director
+from llmload.runner.sidecar import SidecarError
+
+_DOWNLOADS = ("report.html", "report.md", "summary.json", "cells.csv", "users.csv", "junit.xml", "requests.jsonl")
+_LOCUST_FIELDS = {"user_count", "spawn_rate", "host", "run_time", "profile", "user_classes", "shape_class"}
+_WAITING = '<!doctype html><meta http-equiv="refresh" content="1"><title>llmload</title><p>No results yet.'
+
+
+def mount(environment: Environment, director: Director) -> None:
+    ui, flags = environment.web_ui, environment.parsed_options
+    assert ui and flags
+    tabs: dict[str, list[str]] = {}
+    for plugin in registry().plugins.values():
+        if plugin.declaration.tab:
+            tabs.setdefault(plugin.declaration.tab, []).append(plugin.name)
+    keys = {f"llmload-{number}": title for number, title in enumerate(tabs)}
+    keys = {"llmload-report": "Report", **keys, "llmload-cells": "Cells"}
+    # Locust draws a tab only as a table, unless it is given a component; a string makes React use our custom element.
+    ours = [{"key": key, "title": title, "component": "llmload-tab"} for key, title in keys.items()]
+    ui.template_args["extended_tabs"] = [*ui.template_args.get("extended_tabs", []), *ours]
+    pages = _pages(ui, director, {key: tabs.get(title) for key, title in keys.items()})
+    ui.app.register_blueprint(pages, url_prefix=f"{flags.web_base_path.rstrip('/')}/llmload")
+    _take_over_start(environment, ui, director)
+
+    @ui.app.before_request
+    def refuse_other_sites() -> None:
+        # Locust allows any origin, so any page open in the same browser could start a run or read one.
+        if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc not in (
+            request.host,
+            request.headers.get("X-Forwarded-Host"),
+        ):
+            abort(403)
+
+    @ui.app.after_request
+    def add_script(response: Response) -> Response:
+        if request.endpoint == "locust.index" and response.status_code == 200:
+            response.set_data(
+                response.get_data().replace(b"</body>", b'<script src="./llmload/tabs.js"></script></body>')
+            )
+        return response
+
+
+def _pages(ui: WebUI, director: Director, plugins_by_tab: dict[str, list[str] | None]) -> Blueprint:
+    pages = Blueprint("llmload", __name__)
+
+    def live() -> str:
+        run = director.run
+        if not run or not run.journal:
+            return _WAITING
+        try:
+            return director.analyst.call(aside.page, run.folder, plugins_by_tab.get(request.args.get("tab", "")))
+        except (SidecarError, UsageError):
+            abort(503)
+
+    def status() -> Response:
+        if not (run := director.run):
+            return jsonify(where="No run yet")
+        now = progress.status(run)
+        cells = {} if run.plan.search else {cell.index: [cell.name, "waiting"] for cell in run.plan.cells}
+        cells |= {index: [name, outcome] for index, (name, outcome) in run.played.items()}
+        return jsonify(
+            where=director.problem or now.where,
+            figures=now.figures,
+            done=now.done,
+            cells=list(cells.values()),
+            folder=str(run.folder),
+            downloads=[name for name in _DOWNLOADS if (run.folder / name).exists()],
+        )
+
+    def download(name: str) -> Response:
+        if name not in _DOWNLOADS or not director.run or not (path := director.run.folder / name).exists():
+            abort(404)
+        return send_file(path.resolve(), as_attachment=True)
+
+    def script(name: str) -> Response:
+        from llmload.report.html import library_path
+
+        path = library_path() if name == "plotly" else files("llmload.runner") / "tabs.js"
+        return send_file(str(path), mimetype="text/javascript")
+
+    routes: dict[str, Any] = {
+        "/live": live,
+        "/status": status,
+        "/download/<name>": download,
+        "/<any(plotly, tabs):name>.js": script,
+    }
+    for rule, view in routes.items():
+        pages.add_url_rule(rule, view_func=ui.auth_required_if_enabled(view))
+    return pages
+
+
+def _take_over_start(environment: Environment, ui: WebUI, director: Director) -> None:
+    """Locust's own route would write any posted field into the parsed options."""
+    runner, started = environment.runner, director.wish
+    assert runner
+    locust_start, locust_arguments = ui.app.view_functions["locust.swarm"], ui.update_template_args
+    starting = Semaphore()
+
+    def start() -> Any:
+        if started.own_users and (
+            unknown := request.form.keys() - _LOCUST_FIELDS - ui.template_args["extra_options"].keys()
+        ):
+            raise UsageError(f"The form has no field {unknown.pop()}.")
+        if director.busy and started.own_users:
+            return locust_start()  # a new user count
+        if director.busy or runner.shape_greenlet:
+            raise UsageError("A scenario is running; stop it first.")
+        if isinstance(runner, MasterRunner) and not runner.worker_count:
+            raise UsageError("No worker is connected yet.")
+        director.get_ready(form.wish_of(request.form, started))
+        if started.own_users:
+            return locust_start()
+        runner.start_shape()
+        return jsonify(success=True, message="The scenario has started", host=environment.host)
+
+    def start_or_explain() -> Any:
+        try:
+            with starting:
+                return start()
+        except UsageError as error:
+            return jsonify(success=False, message=str(error), host=environment.host)
+
+    def arguments() -> None:
+        locust_arguments()
+        if not started.own_users:
+            ui.template_args |= form.fields(started)
+
+    ui.app.view_functions["locust.swarm"] = ui.auth_required_if_enabled(start_or_explain)
+    vars(ui)["update_template_args"] = arguments
