@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 import pluggy
 from msgspec import Struct
 
+from llmload.client.fetch import fetch, metrics_urls
 from llmload.client.server import ServerInfo
 from llmload.client.turn import Reply, Turn
 from llmload.errors import UsageError
@@ -25,6 +26,7 @@ from llmload.results.stats import STATS, distribution
 from llmload.results.wording import counted
 from llmload.scenario.settings import Target
 from llmload.scenario.units import Count, Distribution, Number, Pause, Seconds, Settings, Share, Tokens
+from llmload.secrets import expand, redact
 from llmload.workloads.author import Author
 from llmload.workloads.base import Script, Think, Workload
 
@@ -71,8 +73,12 @@ __all__ = [
     "Workload",
     "counted",
     "distribution",
+    "expand",
+    "fetch",
     "hookimpl",
+    "metrics_urls",
     "quantity",
+    "redact",
 ]
 
 hookimpl = pluggy.HookimplMarker("llmload")

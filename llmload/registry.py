@@ -139,6 +139,12 @@ class Registry:
                 raise ValueError(f"the workload kind {workload.kind} is taken; rename it")
 
 
+def use_plugins(plugins: Iterable[str]) -> None:
+    """Through the environment, so that the sidecar processes load them too."""
+    sources = [str(Path(plugin).resolve()) if plugin.endswith(".py") else plugin for plugin in plugins]
+    os.environ[ENVIRONMENT_VARIABLE] = os.pathsep.join(filter(None, [os.environ.get(ENVIRONMENT_VARIABLE), *sources]))
+
+
 @functools.cache
 def registry() -> Registry:
     found = Registry()

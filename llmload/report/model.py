@@ -39,6 +39,7 @@ class CellReport(Struct, kw_only=True):
     phases: list[Mark] = []
     window_s: float | None = None
     requests: Counts = Counts()
+    ended_requests: int = 0  # of any phase, ok or not, but not cut
     metrics: dict[str, float | None] = {}  # by dotted path, narrowed ones included; summary.json nests them
     findings: list[Finding] = []  # all of them, the sections' included, gravest first
     checks: list[Check] = []

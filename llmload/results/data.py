@@ -60,6 +60,13 @@ class Columns:
 NO_ROWS = Columns({})
 
 
+class Figures(dict[str, float | None]):
+    """Metrics by path. One that is absent, perhaps because its plugin is off, was not measured."""
+
+    def __missing__(self, path: str) -> None:
+        return None
+
+
 class Span(NamedTuple):
     start_s: float
     end_s: float
@@ -111,7 +118,7 @@ class CellData:
     measured: Slice
     parts: Mapping[str, Slice]  # by scope; of many rounds, only the first and the last few
     requests: Columns  # of every phase
-    traffic: Columns
+    traffic: Columns  # Traffic's fields; `gaps` and `merged_gaps` are counts
     workers: Columns
     samples: Columns  # this plugin's, over the whole cell: t_s, phase, round, edge, and a column for each value
     metrics: Mapping[str, float | None]  # every plugin's, by dotted path, narrowed ones included

@@ -1,0 +1,221 @@
+"""Whether the load generator kept up, and which figures are off if it did not.
+
+Tokens carry the kernel's stamp, so a busy client does no harm until it sends late, or reads so late that stamps merge.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.hooks import (
+    STATS,
+    CellData,
+    Column,
+    Columns,
+    Declaration,
+    Finding,
+    Metric,
+    Section,
+    Slice,
+    Table,
+    counted,
+    distribution,
+    hookimpl,
+    quantity,
+)
+
+_METRICS = (
+    Metric("client.cpu_share", "share", "lower", "Client CPU, busiest worker"),
+    Metric("client.loop_lag_s", "s", "lower", "Client loop lag, worst"),
+    Metric("client.send_lag_s", "s", "lower", "Send lag", STATS),
+    Metric("client.merged_share", "share", "lower", "Merged gaps"),
+    Metric("client.late_first_share", "share", "lower", "Late first reads"),
+)
+_BUSY_SHARE, _EASY_SHARE = 0.85, 0.5  # of a core
+_SLOW_LOOP_S = 0.02  # on average
+_RARE = 0.01  # a smaller share can't move a p99
+_NOTICEABLE_S, _NOTICEABLE_SHARE = 0.005, 0.05
+
+# What else rests on the same stamps as each of these.
+_STAMPED = {"ttft_s": ("answer_s", "reasoning_s"), "tpot_s": ("decode_tok_s",), "e2e_s": ("user_tok_s", "task_s")}
+_SLO = ("slo_attainment", "goodput_per_s")
+_UNDER_LOAD = (
+    *("output_tok_s", "input_tok_s", "total_tok_s", "requests_per_s", "fair_share_tok_s", "concurrency"),
+    *("ttft_s", "answer_s", "tpot_s", "decode_tok_s", "itl_s", "e2e_s", "user_tok_s", "task_s", *_SLO),
+)
+
+
+class _Fault(NamedTuple):
+    text: str
+    voids: tuple[str, ...]
+
+
+class _Strain(NamedTuple):
+    cpu_share: float
+    mean_lag_s: float
+    stall_s: float  # the worst lag of a typical second
+
+    @property
+    def high(self) -> bool:
+        return self.cpu_share >= _BUSY_SHARE or self.mean_lag_s >= _SLOW_LOOP_S
+
+
+@hookimpl
+def declare() -> Declaration:
+    reads = ("ttft_s", "itl_s", "itl_merged_share")
+    return Declaration(metrics=_METRICS, reads=reads, findings=("client_bound", "merged_reads"), tab="Client")
+
+
+@hookimpl
+def measure(data: Slice) -> Mapping[str, float | None]:
+    if data.scope.startswith(("workload.", "model.", "replica.")):
+        return {}
+    return {
+        "client.cpu_share": max((strain.cpu_share for strain in _strains(data.workers).values()), default=None),
+        "client.loop_lag_s": max(data.workers["loop_lag_s"], default=None),
+        **distribution("client.send_lag_s", _own_lag_s(data.requests)),
+        "client.merged_share": data.gaps.merged_share,
+        "client.late_first_share": _late_first_share(data.requests),
+    }
+
+
+def _strains(workers: Columns) -> dict[int, _Strain]:
+    return {
+        worker: _Strain(
+            # A sliver of a second can hold any share of CPU.
+            rows["cpu_s"].sum() / max(rows["span_s"].sum(), 1),
+            rows["mean_loop_lag_s"] @ rows["span_s"] / max(rows["span_s"].sum(), 1),
+            float(np.median(rows["loop_lag_s"])),
+        )
+        for worker, rows in workers.groups("worker")
+    }
+
+
+def _own_lag_s(requests: Columns) -> NDArray[np.float64]:
+    """Waiting under max_in_flight, or for a far server to accept a connection, is not the client's fault."""
+    sent = requests.where(requests["status"] != "error")
+    lag_s: NDArray[np.float64] = np.maximum(sent["lag_s"] - sent["held_s"] - sent["connect_s"], 0)
+    return lag_s
+
+
+def _late_first_share(requests: Columns) -> float | None:
+    doubtful = requests["ttft_doubtful"][np.isfinite(requests["ttft_s"])]
+    return float(doubtful.mean()) if len(doubtful) else None
+
+
+@hookimpl
+def analyse_cell(cell: CellData) -> Section | None:
+    data = cell.measured
+    strains = _strains(data.workers)
+    if not len(data.requests) or not data.window_s:
+        return None
+    strained = [strain for strain in strains.values() if strain.high]
+    stall_s = max((strain.stall_s for strain in strained), default=0.0)
+    faults = [*_late_sends(data, bool(strained)), *_late_reads(cell, stall_s)]
+    merges = list(_merges(data, bool(strained)))
+    findings = []
+    if faults or (merges and strained):
+        faults += merges
+        voids = dict.fromkeys(name for fault in faults for name in fault.voids)
+        if "output_tok_s" in voids:
+            voids |= dict.fromkeys(path for path in data.metrics if path.startswith("cost_"))
+        text = f"The client distorted this cell: {'; '.join(fault.text for fault in faults)}. {_advice(strains)}"
+        findings.append(Finding("client_bound", "invalid", text, tuple(voids)))
+    elif merges:
+        text = (
+            f"itl_s is void: {merges[0].text}. The client was not busy, so something else held it up now and then,"
+            " such as other work on its machine."
+        )
+        findings.append(Finding("merged_reads", "invalid", text, merges[0].voids))
+    return Section("Client", [_asked(data, not findings), _by_worker(cell, strains, not findings)], (), findings)
+
+
+def _late_sends(data: Slice, strained: bool) -> Iterator[_Fault]:
+    lag_s = _own_lag_s(data.requests)
+    if not len(lag_s):
+        return
+    if data.closed_loop:
+        lost = lag_s.sum() / (len(np.unique(data.overlapping["user"])) * data.window_s or math.inf)
+        # The median, so that one hiccup in a short cell is not taken for the client's pace.
+        if lost > _NOTICEABLE_SHARE and (strained or np.median(lag_s) > _SLOW_LOOP_S):
+            share = quantity(min(lost, 1), "share")
+            yield _Fault(
+                f"users spent {share} of their time waiting for it to send, so the load fell short", _UNDER_LOAD
+            )
+    else:
+        late_s = float(np.percentile(lag_s, 90 if strained else 50))
+        if late_s > max(0.05, (data.metrics["ttft_s.p50"] or 0) / 10):
+            text = f"{'a tenth' if strained else 'half'} of the requests left {quantity(late_s, 's')} or more late"
+            yield _Fault(f"{text}, so the server did not get the load that was asked for", _UNDER_LOAD)
+
+
+def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
+    """A late stamp is off by up to a stall, which matters only beside a time that is not much longer."""
+    data = cell.measured
+    ttft_s, e2e_s = (data.metrics[f"{name}.p50"] or 0 for name in ("ttft_s", "e2e_s"))
+    share = data.metrics["client.late_first_share"] or 0
+    if cell.clock != "kernel" or data.settings.get("target", {}).get("client") == "openai":
+        times = {"ttft_s": ttft_s, "tpot_s": e2e_s - ttft_s, "e2e_s": e2e_s, "itl_s": data.metrics["itl_s.p50"] or 0}
+        text = f"it has no kernel timestamps, and read tokens up to {quantity(stall_s, 's')} late"
+    elif share > _RARE:
+        times = {"ttft_s": ttft_s, "tpot_s": e2e_s - ttft_s}
+        text = f"{quantity(share, 'share')} of first tokens were read late, by up to {quantity(stall_s, 's')}"
+    else:
+        return
+    if off := [name for name, time_s in times.items() if stall_s > max(_NOTICEABLE_S, _NOTICEABLE_SHARE * time_s)]:
+        resting = [other for name in off for other in _STAMPED.get(name, ())]
+        yield _Fault(text, (*off, *resting, *(_SLO if off != ["itl_s"] else ())))
+
+
+def _merges(data: Slice, strained: bool) -> Iterator[_Fault]:
+    share = data.metrics["itl_merged_share"] or 0
+    # Tokens that come faster than the reader looks always merge, and are then off by no more than its pace.
+    if share > _RARE and (strained or (data.metrics["itl_s.mean"] or 0) > _NOTICEABLE_S):
+        yield _Fault(f"{quantity(share, 'share')} of the gaps between tokens merged while unread", ("itl_s",))
+
+
+def _advice(strains: Mapping[int, _Strain]) -> str:
+    shares = [strain.cpu_share for strain in strains.values()] or [0.0]
+    processes = max(len(shares) + 1, math.ceil(sum(shares) / _EASY_SHARE))
+    busiest = f"Its busiest process used {quantity(max(shares), 'share')} of a core"
+    if max(shares) >= _BUSY_SHARE:
+        return f"{busiest}: run it with --processes {processes} or more, with a free core for each."
+    return f"{busiest}, so it may be short of cores: free some, or run it with --processes {processes} where there are."
+
+
+def _asked(data: Slice, detail: bool) -> Table:
+    load, requests, rows = data.settings.get("load", {}), data.requests, []
+    if load.get("users"):
+        rows.append(["Users", load["users"], len(np.unique(data.overlapping["user"]))])
+    if isinstance(load.get("rate"), int | float):
+        begun_s = requests["start_s"][requests["turn"] == 1]
+        length_s = (
+            data.window_s if load.get("duration") or len(begun_s) < 2 else np.ptp(begun_s) / (1 - 1 / len(begun_s))
+        )
+        rows.append(["Conversations started a second", load["rate"], len(begun_s) / length_s])
+    if load.get("requests"):
+        rows.append(["Requests", load["requests"], len(requests)])
+    rows.append(["Mean requests in flight", None, data.metrics["concurrency"]])
+    note = ""
+    if held := int(np.count_nonzero(requests["held_s"])):
+        longest = quantity(requests["held_s"].max(), "s")
+        note = f"{counted(held, 'request')} waited under max_in_flight, for up to {longest}."
+    return Table("Load", [Column("Load"), Column("Asked"), Column("Achieved")], rows, note, detail=detail and not held)
+
+
+def _by_worker(cell: CellData, strains: Mapping[int, _Strain], detail: bool) -> Table:
+    columns = [Column("Worker"), Column("Users"), Column("Requests"), Column("CPU", "share")]
+    columns += [Column("Mean loop lag", "s"), Column("Worst loop lag", "s"), Column("Send lag p99", "s")]
+    columns += [Column("Merged gaps", "share"), Column("Late first reads", "share"), Column("Memory", "bytes")]
+    data, rows = cell.measured, []
+    for worker, health in data.workers.groups("worker"):
+        sent, strain = data.requests.where(data.requests["worker"] == worker), strains[worker]
+        traffic = cell.traffic.where((cell.traffic["worker"] == worker) & (cell.traffic["phase"] == "measure"))
+        merged = traffic["merged_gaps"].sum() / traffic["gaps"].sum()
+        load = [worker, health["users"].max(), len(sent), strain.cpu_share]
+        lags = [strain.mean_lag_s, health["loop_lag_s"].max(), distribution("", _own_lag_s(sent))[".p99"]]
+        rows.append([*load, *lags, merged, _late_first_share(sent), health["memory_bytes"].max()])
+    return Table("By worker", columns, rows, detail=detail)

@@ -1,0 +1,216 @@
+"""Every user's own speed: who was slowest, how fair it was, and whether users fell into two groups."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.hooks import (
+    STATS,
+    CellData,
+    Chart,
+    Column,
+    Columns,
+    Declaration,
+    Finding,
+    Mark,
+    Metric,
+    Section,
+    Series,
+    Slice,
+    Table,
+    counted,
+    distribution,
+    hookimpl,
+    quantity,
+)
+
+_GAP = 1.25  # between neighbouring speeds
+_SMALLEST_GROUP = 2
+_ROUNDS_SHOWN, _LANES, _POINTS, _LISTED = 8, 64, 200, 32
+
+
+@hookimpl
+def declare() -> Declaration:
+    metrics = (
+        Metric("user_tok_s", "tok/s", "higher", "User speed", STATS, headline=("user_tok_s.min", "user_tok_s.mean")),
+        Metric("fairness", "", "higher", "Fairness"),
+    )
+    return Declaration(metrics=metrics, findings=("two_groups",), tab="Users")
+
+
+@hookimpl
+def measure(data: Slice) -> Mapping[str, float | None]:
+    users = _users(data)
+    speeds, peers = users["speed"], users["peers"].astype(np.intp)
+    # Jain's index. Users who all got nothing were not treated fairly or unfairly.
+    jain = np.bincount(peers, speeds) ** 2 / (np.bincount(peers) * np.bincount(peers, speeds**2))
+    jain = jain[np.isfinite(jain)]
+    return {**distribution("user_tok_s", speeds), "fairness": min(jain.min(), 1) if len(jain) else None}
+
+
+def _users(data: Slice) -> Columns:
+    """A row for each user, or user and round. Those with the same `peers` did the same work at the same time."""
+    sent, overlapping = data.requests, data.overlapping
+    all_failed = len(sent) and (sent["status"] == "error").all() and not data.scope.startswith("window.")
+    if not data.closed_loop or all_failed:
+        return Columns({})
+    # A user whose earlier request outlasts the whole window sends nothing in it, and may be the slowest of all.
+    stuck = overlapping.where(~np.isin(overlapping["user"], sent["user"]) & (overlapping["phase"] != "drain"))
+
+    def column(name: str) -> NDArray[Any]:
+        return np.concatenate([sent[name], stuck[name]])
+
+    rounds, elapsed_s, status = np.nan_to_num(column("round")).astype(np.int64), column("elapsed_s"), column("status")
+    names, workloads = Columns({"workload": column("workload")}).codes("workload")
+    peers = np.unique(rounds * len(names) + workloads, return_inverse=True)[1]
+    ids = np.unique(column("user"), return_inverse=True)[1]
+    _, first, row = np.unique(peers * len(ids) + ids, return_index=True, return_inverse=True)
+    wait_s = np.bincount(row, np.fmin(column("ttft_s"), elapsed_s))
+    tokens, in_flight_s = np.bincount(row, column("output_tokens")), np.bincount(row, elapsed_s)
+    users = {
+        "round": rounds[first],
+        "peers": peers[first],
+        "user": column("user")[first],
+        "workload": column("workload")[first],
+        "start_s": column("start_s")[first],
+        "speed": np.where(tokens > 0, tokens / in_flight_s, 0),
+        "tokens": tokens.astype(np.int64),
+        "wait_s": wait_s,
+        "decode_s": in_flight_s - wait_s,
+        "requests": np.bincount(row),
+        "failed": np.bincount(row, status == "error").astype(np.int64),
+        "cut": np.bincount(row, status == "cut").astype(np.int64),
+    }
+    return Columns(users).where(np.lexsort((users["speed"], users["peers"])))
+
+
+class _Split(NamedTuple):
+    ratio: float
+    peers: Columns  # slowest first
+    slow: int
+
+
+@hookimpl
+def analyse_cell(cell: CellData) -> Section | None:
+    users = _users(cell.measured)
+    if not len(users):
+        return None
+    mixed = len(set(users["workload"])) > 1
+    edges = np.append(np.flatnonzero(np.diff(users["peers"], prepend=-1)), len(users))
+    groups = [users.where(slice(start, end)) for start, end in pairwise(edges)]
+    splits = {place: split for place, peers in enumerate(groups) if (split := _split(peers))}
+    widest = max(splits, key=lambda place: splits[place].ratio, default=None)
+    slowest = int(users["peers"][users["speed"].argmin()])
+    shown = sorted({*range(min(len(groups), _ROUNDS_SHOWN)), slowest, widest or 0, len(groups) - 1})
+    named = {place: _name(groups[place], mixed) for place in shown}
+    note = f"{len(shown)} of {len(groups):,} rounds, the slowest among them." if len(shown) < len(groups) else ""
+
+    focus = slowest if widest is None else widest
+    marks = [] if widest is None else _marks(splits[widest], named[widest])
+    series = [_sorted_speeds(named[place], groups[place]) for place in shown]
+    speeds = Chart("Each user's speed", "points", Column("Rank"), Column("Speed", "tok/s"), series, marks, note=note)
+    findings = [] if widest is None else [_two_groups(splits[widest], named[widest], len(splits), len(groups))]
+    tables = [_summary({named[place]: groups[place] for place in shown}, note), _every_user(users)]
+    return Section("Users", tables, [speeds, *_lanes(groups[focus], named[focus])], findings)
+
+
+def _name(peers: Columns, mixed: bool) -> str:
+    first = peers.where(slice(1))
+    parts = [f"round {first['round'][0]}"] * bool(first["round"][0]) + [first["workload"][0]] * mixed
+    return ", ".join(parts) or "all users"
+
+
+def _split(peers: Columns) -> _Split | None:
+    # Without rounds, users differ by what they happened to ask.
+    if not peers["round"][0] and not _same_work(peers):
+        return None
+    peers = peers.where(peers["failed"] < peers["requests"])  # a failure is reported as that
+    speeds = peers["speed"][_SMALLEST_GROUP - 1 : len(peers) - _SMALLEST_GROUP + 1]
+    ratios = np.nan_to_num(speeds[1:] / speeds[:-1], nan=1)
+    if not len(ratios) or ratios.max() < _GAP:
+        return None
+    return _Split(float(ratios.max()), peers, int(ratios.argmax()) + _SMALLEST_GROUP)
+
+
+def _same_work(peers: Columns) -> bool:
+    whole = peers.where(peers["failed"] + peers["cut"] == 0)
+    return len(set(whole["tokens"] / whole["requests"])) <= 1
+
+
+def _two_groups(split: _Split, name: str, count: int, of: int) -> Finding:
+    def group(users: Columns) -> str:
+        low, high = users["speed"][[0, -1]].tolist()
+        speeds = dict.fromkeys([quantity(low), quantity(high)])
+        return f"{counted(len(users), 'user')} got {' to '.join(speeds)} tok/s"
+
+    def wait(users: Columns) -> str:
+        return quantity(float(np.median(users["wait_s"] / users["requests"])), "s")
+
+    slow, fast = split.peers.where(slice(split.slow)), split.peers.where(slice(split.slow, None))
+    where = f" in {name}" * (name != "all users")
+    text = (
+        f"Users fell into two groups{where}: {group(slow)} and {group(fast)}, so the mean describes neither."
+        f" The slow ones typically waited {wait(slow)} for a first token, the fast ones {wait(fast)}."
+    )
+    return Finding("two_groups", "warning", text + (f" They split in {count:,} of {of:,} rounds." * (count > 1)))
+
+
+def _marks(split: _Split, name: str) -> list[Mark]:
+    return [Mark(f"Slow, {name}", 0.5, split.slow + 0.5), Mark("Fast", split.slow + 0.5, len(split.peers) + 0.5)]
+
+
+def _evenly(count: int, most: int) -> NDArray[np.intp]:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def _sorted_speeds(name: str, peers: Columns) -> Series:
+    ranks = _evenly(len(peers), _POINTS)
+    return Series(name.capitalize(), (ranks + 1).tolist(), peers["speed"][ranks].tolist())
+
+
+def _lanes(peers: Columns, name: str) -> Iterator[Chart]:
+    if peers["round"][0]:
+        shown = peers.where(_evenly(len(peers), _LANES))
+        lanes = [f"user {user}" for user in shown["user"]]
+        sent_s = shown["start_s"] - peers["start_s"].min()
+        first_s = sent_s + shown["wait_s"]
+        series = [
+            Series("Wait", lanes, first_s.tolist(), sent_s.tolist()),
+            Series("Decode", lanes, (first_s + shown["decode_s"]).tolist(), first_s.tolist()),
+        ]
+        note = f"{len(shown)} of {len(peers):,} users, evenly by speed." if len(shown) < len(peers) else ""
+        yield Chart(
+            f"Wait and decode, {name}", "lanes", Column("User"), Column("Since release", "s"), series, note=note
+        )
+
+
+def _summary(groups: Mapping[str, Columns], note: str) -> Table:
+    rows = []
+    for name, peers in groups.items():
+        speeds, (slowest, fastest) = peers["speed"], peers["user"][[0, -1]]
+        jain = speeds.sum() ** 2 / (len(speeds) * speeds @ speeds)
+        ends = [speeds[0], f"user {slowest}", speeds[-1], f"user {fastest}"]
+        rows.append([name.capitalize(), len(peers), *ends, speeds.mean(), np.median(speeds), jain])
+    speed = [Column(title, "tok/s") for title in ("Slowest", "Fastest", "Mean", "Median")]
+    columns = [Column("Group"), Column("Users"), speed[0], Column("Who"), speed[1], Column("Who"), *speed[2:]]
+    return Table("Speed per user", [*columns, Column("Fairness")], rows, note)
+
+
+def _every_user(users: Columns) -> Table:
+    columns = {
+        "user": Column("User"),
+        "workload": Column("Workload"),
+        "speed": Column("Speed", "tok/s"),
+        "wait_s": Column("Wait", "s"),
+        "decode_s": Column("Decode", "s"),
+        "tokens": Column("Tokens"),
+        "requests": Column("Requests"),
+        "failed": Column("Failed"),
+        "cut": Column("Cut"),
+    }
+    rounds = [number or None for number in users["round"].tolist()]
+    rows = list(zip(rounds, *(users[name].tolist() for name in columns), strict=True))
+    return Table("Every user", [Column("Round"), *columns.values()], rows, detail=len(rows) > _LISTED, export="users")

@@ -1,0 +1,85 @@
+"""How many requests kept to their limits, and how many such requests a second the server gave."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.hooks import CellData, Column, Columns, Declaration, Metric, Section, Slice, Table, hookimpl, quantity
+
+
+@hookimpl
+def declare() -> Declaration:
+    metrics = (
+        Metric("slo_attainment", "share", "higher", "SLO attainment", headline=("slo_attainment",)),
+        Metric("goodput_per_s", "req/s", "higher", "Goodput", headline=("goodput_per_s",)),
+    )
+    return Declaration(metrics=metrics, tab="Tokens")
+
+
+@hookimpl
+def measure(data: Slice) -> Mapping[str, float | None]:
+    if not _has_limits(data.settings):
+        return {}
+    good, missed = _judge(data.requests, data.settings)
+    judged = int(good.sum() + missed.sum())
+    served = float(data.served @ _judge(data.overlapping, data.settings)[0])
+    return {
+        "slo_attainment": good.sum() / judged if judged else None,
+        "goodput_per_s": None if data.metrics["requests_per_s"] is None else served / data.window_s,
+    }
+
+
+@hookimpl
+def analyse_cell(cell: CellData) -> Section | None:
+    settings, requests = cell.measured.settings, cell.measured.requests
+    if not _has_limits(settings) or not len(requests):
+        return None
+    rows = []
+    for workload, group in requests.groups("workload"):
+        limits = _limits(settings, workload)
+        misses = {f"{name} ≤ {quantity(limit, 's')}": _breaks(group, name, limit) for name, limit in limits.items()}
+        misses["no error"] = group["status"] == "error"
+        rows += [[workload, rule, int(missed.sum()), missed.mean()] for rule, missed in misses.items()]
+    note = (
+        "Time spent waiting under max_in_flight counts. A cut request misses a limit that it had already passed, and"
+        " is otherwise left out."
+    )
+    columns = [Column("Workload"), Column("Limit"), Column("Missed", "requests"), Column("Missed", "share")]
+    return Section("SLO", [Table("What missed the SLO", columns, rows, note)])
+
+
+def _has_limits(settings: Mapping[str, Any]) -> bool:
+    return any(_limits(settings, workload.get("name")) for workload in settings.get("workload") or [{}])
+
+
+def _limits(settings: Mapping[str, Any], name: str | None) -> dict[str, float]:
+    """A workload's own limit replaces the scenario's limit on the same figure."""
+    own = [workload.get("slo") for workload in settings.get("workload", ()) if workload.get("name") == name]
+    return {key: limit for slo in (settings.get("slo"), *own) for key, limit in (slo or {}).items() if limit}
+
+
+def _judge(requests: Columns, settings: Mapping[str, Any]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which requests met their limits, and which missed them."""
+    status = requests["status"]
+    missed = status == "error"
+    workloads, codes = requests.codes("workload")
+    for code, workload in enumerate(workloads):
+        for name, limit in _limits(settings, workload).items():
+            missed[codes == code] |= _breaks(requests.where(codes == code), name, limit)
+    return (status == "ok") & ~missed, missed
+
+
+def _breaks(requests: Columns, name: str, limit: float) -> NDArray[np.bool_]:
+    ok, cut, elapsed_s = requests["status"] == "ok", requests["status"] == "cut", requests["elapsed_s"]
+    if name == "tpot_s":
+        # A cut request was still waiting for one more token.
+        later_tokens = requests["output_tokens"] - np.nan_to_num(requests["first_chunk_tokens"], nan=1) + cut
+        seconds = np.where(later_tokens > 0, (elapsed_s - requests["ttft_s"]) / later_tokens, 0)
+    else:
+        # What a finished reply never reached, such as an answer after its reasoning, it did not reach in time.
+        seconds = np.where(np.isnan(requests[name]), np.where(ok, np.inf, elapsed_s), requests[name])
+        seconds = seconds + requests["held_s"]
+    broken: NDArray[np.bool_] = (ok | cut) & (seconds > limit)
+    return broken

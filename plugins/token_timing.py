@@ -1,0 +1,155 @@
+"""How long tokens took: the first, the gaps between them, and the whole reply."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.hooks import (
+    STATS,
+    CellData,
+    Chart,
+    Column,
+    Columns,
+    Declaration,
+    Finding,
+    GapHistogram,
+    Metric,
+    Section,
+    Series,
+    Slice,
+    Table,
+    counted,
+    distribution,
+    hookimpl,
+    quantity,
+)
+
+_DISTRIBUTIONS = (
+    Metric("ttft_s", "s", "lower", "TTFT", STATS, headline=("ttft_s.p50", "ttft_s.p99")),
+    Metric("answer_s", "s", "lower", "Time to answer", STATS),
+    Metric("tpot_s", "s", "lower", "TPOT", STATS, headline=("tpot_s.p50",)),
+    Metric("itl_s", "s", "lower", "ITL", STATS),
+    Metric("e2e_s", "s", "lower", "E2E", STATS),
+    Metric("decode_tok_s", "tok/s", "higher", "Decode speed", STATS),
+)
+_SHARES = (
+    Metric("unanswered_share", "share", "lower", "Replies with only reasoning"),
+    Metric("itl_merged_share", "share", "lower", "Merged gaps behind ITL"),
+)
+_HARMLESS_MERGES = 0.002  # each one doubles a gap, so near 1% they would make the p99
+_LONG_REPLY_TOKENS = 16
+_BURST_S = 20e-6  # a token: no model decodes that fast
+_POINTS = 300
+
+
+@hookimpl
+def declare() -> Declaration:
+    return Declaration(metrics=(*_DISTRIBUTIONS, *_SHARES), findings=("buffered_stream", "no_answer"), tab="Tokens")
+
+
+@hookimpl
+def measure(data: Slice) -> Mapping[str, float | None]:
+    requests, gaps = data.requests, _truest_gaps(data)
+    cut, ok = (requests.where(requests["status"] == status) for status in ("cut", "ok"))
+    tpot_s, answer_s = _tpot_s(ok), ok["answer_s"][np.isfinite(ok["ttft_s"])]
+
+    def with_waits(name: str) -> dict[str, float | None]:
+        known = np.concatenate([ok[name], cut[name]])
+        return distribution(name, known, at_least=cut["elapsed_s"][np.isnan(cut[name])])
+
+    return {
+        **with_waits("ttft_s"),
+        **with_waits("answer_s"),
+        **with_waits("e2e_s"),
+        **distribution("tpot_s", tpot_s),
+        **distribution("decode_tok_s", 1 / tpot_s),
+        **gaps.distribution("itl_s"),
+        "unanswered_share": float(np.isnan(answer_s).mean()) if len(answer_s) else None,
+        "itl_merged_share": gaps.merged_share,
+    }
+
+
+def _tpot_s(ok: Columns) -> NDArray[np.float64]:
+    later_tokens = ok["output_tokens"] - np.nan_to_num(ok["first_chunk_tokens"], nan=1)
+    decode_s = ok["e2e_s"] - ok["ttft_s"]
+    # Chunks that arrived together say as little about decoding as one chunk does.
+    timed = (ok["chunks"] > 1) & (later_tokens > 0) & (decode_s > 0)
+    tpot_s: NDArray[np.float64] = decode_s[timed] / later_tokens[timed]
+    return tpot_s
+
+
+def _truest_gaps(data: Slice) -> GapHistogram:
+    every, watched = data.gaps.merged_share or 0, data.watched_gaps.merged_share
+    return data.watched_gaps if every > _HARMLESS_MERGES and watched is not None and watched < every else data.gaps
+
+
+@hookimpl
+def analyse_cell(cell: CellData) -> Section | None:
+    figures, measured = cell.measured.metrics, cell.measured
+    reasons = bool(figures["unanswered_share"]) or figures["answer_s.mean"] != figures["ttft_s.mean"]
+    shown = [m for m in _DISTRIBUTIONS if figures[f"{m.name}.mean"] is not None and (m.name != "answer_s" or reasons)]
+    rows = [[m.label, *(quantity(figures[f"{m.name}.{stat}"], m.unit) for stat in STATS)] for m in shown]
+    note = ""
+    if _truest_gaps(measured) is not measured.gaps:
+        merged = quantity(measured.gaps.merged_share, "share")
+        note = f"{merged} of all gaps merged while unread, so ITL comes from the streams that were read eagerly."
+    tables = [Table("Token timing", [Column("Figure"), *map(Column, STATS)], rows, note)] if rows else []
+    charts = list(_timelines(cell))
+    return Section("Token timing", tables, charts, list(_findings(measured))) if tables or charts else None
+
+
+def _findings(data: Slice) -> Iterator[Finding]:
+    ok = data.requests.where(data.requests["status"] == "ok")
+    long = ok.where(ok["output_tokens"] >= _LONG_REPLY_TOKENS)
+    at_once = long["e2e_s"] - long["ttft_s"] <= np.minimum(_BURST_S * long["output_tokens"], long["ttft_s"] / 20)
+    # A reply that only waited unread is the client's doing.
+    whole = int(np.sum(at_once & ~long["ttft_doubtful"]))
+    if whole > len(long) / 2:
+        text = (
+            f"{whole:,} of {counted(len(long), 'long request')} got the whole reply at once, so TTFT is the time to the"
+            " last token and the gaps say nothing about the model. Turn off buffering in any proxy on the way"
+            " (for nginx, proxy_buffering off)."
+        )
+        yield Finding("buffered_stream", "invalid", text, ("tpot_s", "decode_tok_s", "itl_s"))
+    if share := data.metrics["unanswered_share"]:
+        text = (
+            f"{quantity(share, 'share')} of replies spent their whole budget on reasoning and gave no answer; answer_s"
+            " leaves them out. Allow more output tokens to measure it."
+        )
+        yield Finding("no_answer", "warning" if share > 0.1 else "info", text)
+
+
+def _timelines(cell: CellData) -> Iterator[Chart]:
+    traffic, requests = cell.traffic, cell.requests
+    if not len(traffic):
+        return
+    ends_s = traffic["t_s"]
+    starts_s = ends_s - traffic["span_s"]
+    length_s = ends_s.max() - starts_s.min()
+    edges = np.linspace(starts_s.min(), ends_s.max(), int(np.clip(np.rint(length_s), 1, _POINTS)) + 1)
+    middles = np.round((edges[1:] + edges[:-1]) / 2, 3).tolist()
+
+    def chart(title: str, y: Column, lines: Mapping[str, Any]) -> Chart:
+        series = [Series(name, middles, list(values)) for name, values in lines.items()]
+        return Chart(title, "line", Column("Time", "s"), y, series, timeline=True)
+
+    def mean_of(rates: NDArray[Any]) -> NDArray[np.float64]:
+        """In each step, of the sum of rates that each hold for one row's span."""
+        moments = np.concatenate([starts_s, ends_s])
+        order = np.argsort(moments)
+        level = np.concatenate([rates, -rates])[order].cumsum()
+        area = np.concatenate([[0], np.cumsum(level[:-1] * np.diff(moments[order]))])
+        means: NDArray[np.float64] = np.diff(np.interp(edges, moments[order], area)) / np.diff(edges)
+        return means.round(2).clip(0)
+
+    tok_s = traffic["tokens"] / np.maximum(traffic["span_s"], 1e-6)
+    yield chart("Output throughput at the client", Column("Received", "tok/s"), {"Received": mean_of(tok_s)})
+    yield chart("Requests in flight", Column("In flight", "requests"), {"In flight": mean_of(traffic["in_flight"])})
+    timed = np.isfinite(requests["ttft_s"])
+    steps = np.split(requests["ttft_s"][timed], np.searchsorted(requests["start_s"][timed], edges[1:-1]))
+    p50, p99 = np.transpose([np.percentile(step, (50, 99)) if len(step) else (np.nan, np.nan) for step in steps])
+    waits_s = np.full(len(middles), np.nan)
+    np.fmax.at(waits_s, np.searchsorted(edges[1:-1], ends_s), traffic["longest_wait_s"])
+    yield chart("TTFT by time of sending", Column("TTFT", "s"), {"p50": p50, "p99": p99, "Longest wait": waits_s})
