@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from llmload.budget.estimate import Budget
 from llmload.client.server import ServerInfo
+from llmload.report.catalogue import Catalogue
 from llmload.results.analysis import analyse
 
+_SPEED = "decode_tok_s.p50"
 _LABELS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "block_size": ("block_size", int),
     "kv_cache_dtype": ("cache_dtype", str),
@@ -41,7 +43,8 @@ def compare(folder: Path, predict: Callable[[dict[str, Any]], Budget]) -> Compar
     for cell in report.cells:
         server = cell.server if cell.outcome == "failed" else cell.server or report.run.server
         budget = predict(_settings(server) if server and not report.run.simulated else {})
-        void = {metric for finding in cell.findings for metric in finding.voids}
+        distrusted = any(finding.severity == "invalid" and not finding.voids for finding in cell.findings)
+        void = distrusted or Catalogue(report.declared).void(_SPEED, [cell])
         cells.append(
             CellComparison(
                 name=cell.name,
@@ -49,7 +52,7 @@ def compare(folder: Path, predict: Callable[[dict[str, Any]], Budget]) -> Compar
                 predicted_kv_cache_tokens=budget.reported_kv_cache_tokens,
                 kv_cache_tokens=_capacity(server.cache) if server else None,
                 speed_bound_tok_s=budget.speed_bound_tok_s,
-                decode_tok_s=None if "decode_tok_s" in void else cell.metrics.get("decode_tok_s.p50"),
+                decode_tok_s=None if void else cell.metrics.get(_SPEED),
                 concurrency=cell.metrics.get("concurrency"),
             )
         )
