@@ -1,1 +1,29 @@
-"""The server's own figures."""
+"""The server's own figures, from /metrics or a Prometheus server. Other plugins read them as `server.*` metrics."""
+
+from collections.abc import Mapping
+
+from llmload.hooks import CellData, Declaration, Sampler, Section, Slice, hookimpl
+
+from . import figures, section
+from .sampler import ServerSampler
+from .sources import ServerMetricsSettings
+
+
+@hookimpl
+def declare() -> Declaration:
+    return Declaration(settings=ServerMetricsSettings, metrics=figures.METRICS, findings=section.FINDINGS, tab="Server")
+
+
+@hookimpl
+def start_sampler(settings: ServerMetricsSettings) -> Sampler:
+    return ServerSampler(settings)
+
+
+@hookimpl
+def measure(data: Slice) -> Mapping[str, float | None]:
+    return figures.measure(data)
+
+
+@hookimpl
+def analyse_cell(cell: CellData, settings: ServerMetricsSettings) -> Section | None:
+    return section.build(cell, settings.prometheus)

@@ -1,0 +1,90 @@
+"""Why requests waited inside the server: its cap on sequences, or its KV cache."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from llmload.hooks import Finding, counted, quantity
+
+Metrics = Mapping[str, float | None]
+
+_STEP_BUDGET_TOKENS = 2048  # the smallest default of --max-num-batched-tokens
+
+
+def declared_cap(settings: Mapping[str, Any]) -> int | None:
+    """/metrics does not expose the cap, but the scenario may have set it."""
+    if settings.get("target", {}).get("host") == "sim":
+        words = [f"--max-num-seqs={settings.get('simulator', {}).get('max_num_seqs')}"]
+    else:
+        managed = settings.get("server") or {}
+        words = [*managed.get("command", ()), *(f"{flag}={value}" for flag, value in managed.get("flags", {}).items())]
+    caps = re.findall(r"max[-_]num[-_]seqs[= ](\d+)(?!\S)", " ".join(words))
+    return int(caps[-1]) if caps else None
+
+
+def sequence_cap(metrics: Metrics, cap: int | None) -> Finding | None:
+    queue = _queue(metrics)
+    if queue.get("samples", 0) < 3 or queue["share"] < 0.1 or not queue["running"]:
+        return None
+    if _at_cap(queue, cap):
+        limit = f"its cap of {counted(cap or 0, 'request')}"
+    elif queue["running"] > (cap or 0) and _looks_capped(queue, metrics):
+        limit = f"a flat {counted(queue['running'], 'request')}, which points to its sequence cap,"
+    else:
+        return None
+    kv_use = queue.get("kv_use")
+    text = (
+        f"The server ran {limit} while {quantity(queue['waiting'])} more waited, for"
+        f" {quantity(queue['share'], 'share')} of the time"
+    )
+    if kv_use is None:
+        text += ". Raise --max-num-seqs (in llama.cpp, --parallel)."
+    else:
+        text += f", with {quantity(kv_use, 'share')} of the KV cache in use. Raise --max-num-seqs"
+        text += ", and the KV cache with it." if queue["no_room_share"] >= 0.5 else "."
+    return Finding("sequence_cap", "warning", text)
+
+
+def kv_full(metrics: Metrics, cap: int | None) -> Finding | None:
+    queue, preemptions = _queue(metrics), metrics.get("server.preemptions")
+    full = queue.get("no_room_share", 0)
+    blocked = round(queue.get("samples", 0) * full) >= 2 and not _at_cap(queue, cap)
+    most = metrics.get("server.kv_use.max")
+    # vLLM preempts only when it is out of blocks, though priority scheduling can too, and a sample may miss the peak.
+    if most is None or not (blocked or (preemptions and most >= 0.8)):
+        return None
+    effects = []
+    if blocked:
+        effects.append(
+            f"{quantity(queue['waiting'])} waited while {counted(queue['running'], 'request')} ran,"
+            f" for {quantity(queue['share'] * full, 'share')} of the time"
+        )
+    if preemptions:
+        effects.append(f"the server made {counted(preemptions, 'preemption')}")
+    text = (
+        f"The KV cache had no room for another request ({quantity(most, 'share')} in use): {', and '.join(effects)}."
+        " Try --kv-cache-dtype fp8 or a higher --gpu-memory-utilization."
+    )
+    return Finding("kv_full", "warning", text)
+
+
+def _queue(metrics: Metrics) -> dict[str, float]:
+    prefix = "server.queued."
+    return {path.removeprefix(prefix): x for path, x in metrics.items() if path.startswith(prefix) and x is not None}
+
+
+def _at_cap(queue: Mapping[str, float], cap: int | None) -> bool:
+    # The gauge is read after a step, when the requests that have just ended are gone and not yet replaced.
+    running = queue.get("running", 0)
+    return cap is not None and 0.95 * cap <= running <= cap < running + queue.get("waiting", 0)
+
+
+def _looks_capped(queue: Mapping[str, float], metrics: Metrics) -> bool:
+    """Running is flat, and nothing else explains the queue: not KV space, transfers, or the tokens of a step."""
+    if queue["flat_share"] < 0.7 or queue.get("no_room_share", 0) > 0.25:
+        return False
+    if (metrics.get("server.deferred.mean") or 0) > (metrics.get("server.waiting.mean") or 0) / 2:
+        return False
+    prompt, output = metrics.get("server.prompt_tok_s.mean") or 0, metrics.get("server.output_tok_s.mean")
+    prefill = prompt * (1 - (metrics.get("kv.cached_share") or 0))
+    return not output or queue["running"] * (1 + prefill / output) < 0.8 * _STEP_BUDGET_TOKENS

@@ -1,0 +1,81 @@
+"""An open loop whose queue never settles, told from the records alone.
+
+A stable queue wanders by up to about the square root of the arrivals; an overloaded one grows in proportion to them.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.hooks import Columns, Finding, quantity
+
+_FEWEST_REQUESTS = 12
+
+
+def overloaded(requests: Columns) -> Finding | None:
+    # A failed request leaves the queue early, and the error rate already tells of it.
+    requests = requests.where((requests["status"] != "error") & (requests["phase"] != "build"))
+    requests = requests.where(np.argsort(_due_s(requests), kind="stable"))
+    measured = requests.where(requests["phase"] == "measure")
+    gaps_s = np.diff(_due_s(measured))
+    if len(measured) < _FEWEST_REQUESTS or gaps_s.sum() < 0.05:
+        return None  # all at once is a batch: there is no rate to keep up with
+    rate = 1 / gaps_s.mean()
+    noise = np.sqrt(len(measured)) * max(1, gaps_s.std() * rate)
+    evidence = _growing_wait(measured, noise / rate) or _growing_backlog(requests, measured, noise)
+    if not evidence:
+        return None
+    advice = "Lower the rate or add capacity"
+    if np.median(measured["held_s"]) > 0:
+        advice = "Requests waited under load.max_in_flight: raise it, or lower the rate"
+    text = (
+        f"At {quantity(rate)} requests a second the queue never settled: {evidence}, so latency here depends on the"
+        f" test's length. {advice}."
+    )
+    return Finding("overloaded", "warning", text)
+
+
+def _growing_wait(measured: Columns, noise_s: float) -> str | None:
+    unserved = np.isnan(measured["ttft_s"])
+    waits_s = measured["lag_s"] + np.where(unserved, measured["elapsed_s"], measured["ttft_s"])
+    first, second, third, last = _by_quarter(waits_s)
+    if unserved[-len(measured) // 4 :].mean() > 0.5:
+        # The later of those that were cut with no token show shorter waits, only because the test ended.
+        first, last = waits_s[~unserved].min(initial=np.inf), max(first, second, third, last)
+        grows = last > 2 * first
+    else:
+        grows = last - third > min(0.15 * (last - first), noise_s / 2) and third > second - 0.1 * (last - first)
+    if grows and last - first > noise_s:
+        return f"the wait for a first token grew from {quantity(first, 's')} to {quantity(last, 's')}"
+    return None
+
+
+def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str | None:
+    """A server with room for every request lets none wait: its batch grows instead, and each token takes longer."""
+    due_s, ours_s = _due_s(requests), _due_s(measured)
+    end_s = requests["start_s"] + requests["elapsed_s"]
+    # Any server fills up for as long as arrivals speed up, or a reply takes; but then its tokens keep their pace.
+    arrivals = np.histogram(ours_s, 4)[0]
+    decoded = requests.where((requests["output_tokens"] > 1) & (due_s <= ours_s[-1]))
+    if len(decoded) < _FEWEST_REQUESTS or arrivals[3] - arrivals[1] > 0.1 * arrivals[1] + noise:
+        return None
+    tpot_s = (decoded["elapsed_s"] - decoded["ttft_s"]) / (decoded["output_tokens"] - 1)
+    if _by_quarter(tpot_s)[2] <= 2 * np.median(tpot_s[:3]):
+        return None
+    times_s = np.linspace(ours_s[0], ours_s[-1], 200)
+    ended_s = np.sort(end_s[requests["status"] == "ok"])
+    _, second, third, last = _by_quarter(np.searchsorted(due_s, times_s) - np.searchsorted(ended_s, times_s))
+    if (
+        last - second > 1.25 * noise
+        and min(last - third, third - second) > 0.3 * (last - second)
+        and last > 1.3 * second
+    ):
+        return f"unfinished requests grew from {quantity(second)} to {quantity(last)} and kept growing"
+    return None
+
+
+def _due_s(requests: Columns) -> NDArray[np.float64]:
+    return np.asarray(requests["start_s"] - requests["lag_s"], dtype=np.float64)
+
+
+def _by_quarter(values: NDArray[np.float64] | NDArray[np.intp]) -> list[float]:
+    return [float(np.quantile(quarter, 0.5, method="lower")) for quarter in np.array_split(values, 4)]

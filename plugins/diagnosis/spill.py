@@ -1,0 +1,61 @@
+"""History that was not in the GPU's cache when its user came back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from llmload.hooks import Columns, Finding, ServerInfo, quantity
+
+_NOTICEABLE_SHARE = 0.05
+_TEMPLATE_TOKENS = 32  # the end of a prompt, which the next turn's template may write differently
+
+
+def cache_spill(metrics: Mapping[str, float | None], requests: Columns, server: ServerInfo | None) -> Finding | None:
+    cached, live_share = metrics.get("kv.cached_share"), metrics.get("kv.live_share")
+    if cached is None:
+        return None
+    cache = server.cache if server else {}
+    block = cache.get("block_size", "")
+    seen = _seen_share(requests, int(block) if block.isdecimal() else 256)
+    fetched = metrics.get("kv.external_share") or 0
+    if not metrics.get("kv.loaded_bytes"):
+        # Where prefill is disaggregated, new prompts arrive by transfer too.
+        fetched = min(fetched, seen)
+    # Only rounds are sure to repeat their history; other workloads may rewrite theirs, so the cache must be short too.
+    crowded = (live_share or 0) > 0.9
+    lost = seen - cached if crowded or np.isfinite(requests["round"]).any() else 0
+    fates = []
+    if fetched >= _NOTICEABLE_SHARE:
+        ram, disk = metrics.get("kv.ram_share"), metrics.get("kv.disk_share")
+        tiers = [f"{quantity(x, 'share')} {name}" for name, x in (("RAM", ram), ("disk", disk)) if x]
+        fates.append(f"{quantity(fetched, 'share')} had to be fetched ({', '.join(tiers) or 'from a lower tier'})")
+    if lost >= _NOTICEABLE_SHARE:
+        fates.append(f"at least {quantity(lost, 'share')} were history that had to be computed again")
+    if not fates:
+        return None
+    text = f"Of the prompt tokens, {' and '.join(fates)}"
+    if live_share is not None:
+        live, capacity = metrics.get("kv.live_tokens"), metrics.get("server.kv_capacity_tokens")
+        text += f"; live history was {quantity(live, 'tokens')} and the GPU cache holds {quantity(capacity)}"
+    if cache.get("enable_prefix_caching") == "False":
+        advice = "Turn on --enable-prefix-caching."
+    elif lost < _NOTICEABLE_SHARE:
+        advice = "Try --kv-cache-dtype fp8 or a higher --gpu-memory-utilization."
+    elif crowded:
+        advice = "Give it a RAM tier, or a larger one, with --kv-offloading-size, or try --kv-cache-dtype fp8."
+    else:
+        advice = "Check --enable-prefix-caching, the cache's size, and that a user's requests reach the same replica."
+    return Finding("cache_spill", "warning", f"{text}. {advice}")
+
+
+def _seen_share(requests: Columns, block_tokens: int) -> float:
+    """How much of the measured prompts a perfect cache would hold: the whole blocks of each user's previous prompt."""
+    ordered = requests.where(np.lexsort((requests["start_s"], requests["user"])))
+    user, turn, size = ordered["user"], ordered["turn"], ordered["input_tokens"]
+    measured = ordered["phase"] == "measure"
+    goes_on = (user[1:] == user[:-1]) & (turn[1:] == turn[:-1] + 1) & (size[1:] >= size[:-1])
+    before = size[:-1][goes_on & measured[1:]]
+    total = np.nansum(size[measured])
+    return (
+        float(np.maximum(0, (before - _TEMPLATE_TOKENS) // block_tokens).sum() * block_tokens / total) if total else 0
+    )

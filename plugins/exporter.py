@@ -1,0 +1,141 @@
+"""llmload's own live figures on a Prometheus endpoint. It follows the run folder, so it sees every worker."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from llmload.hooks import (
+    Count,
+    Declaration,
+    Health,
+    Moment,
+    Record,
+    Sampler,
+    Settings,
+    Tail,
+    Traffic,
+    UsageError,
+    hookimpl,
+)
+
+_BUCKETS_S = [round(step * 10.0**power, 4) for power in range(-3, 4) for step in (1, 1.5, 2, 3, 5, 7)]
+_PHASES = ("build", "warmup", "measure", "drain")
+_LABELS = ("phase", "workload")
+_STALE_S = 3.0  # a worker reports every second, but only what it has in flight
+
+
+class ExporterSettings(Settings, frozen=True):
+    port: Count = 9646
+    address: str = "127.0.0.1"
+
+    def __post_init__(self) -> None:
+        if not 0 < self.port < 65536:
+            raise ValueError("port must be from 1 to 65535")
+
+
+@hookimpl
+def declare() -> Declaration:
+    return Declaration(settings=ExporterSettings, default_on=False)
+
+
+@hookimpl
+def start_sampler(settings: ExporterSettings) -> Sampler:
+    return Exporter(settings)
+
+
+class Exporter:
+    def __init__(self, settings: ExporterSettings) -> None:
+        from prometheus_client import CollectorRegistry, Counter, Enum, Gauge, Histogram, start_http_server
+
+        registry = CollectorRegistry()
+        self._counters = {
+            name: Counter(f"llmload_{name}", text, (*_LABELS, *more), registry=registry)
+            for name, text, *more in (
+                ("requests", "Requests that have ended", "status"),
+                ("input_tokens", "Prompt tokens of the requests that have ended"),
+                ("output_tokens", "Tokens received"),
+            )
+        }
+        self._histograms = {
+            name: Histogram(f"llmload_{name}_seconds", text, _LABELS, registry=registry, buckets=_BUCKETS_S)
+            for name, text in (
+                ("ttft", "Time to the first token"),
+                ("tpot", "Time per output token"),
+                ("e2e", "Time to the last token"),
+                ("send_lag", "Sent minus due"),
+            )
+        }
+        self._gauges = {
+            name: Gauge(f"llmload_{name}", text, registry=registry)
+            for name, text in (
+                ("cell", "The running cell, from 0"),
+                ("users", "Running users"),
+                ("in_flight", "Requests in flight"),
+                ("longest_wait_seconds", "The longest wait for a first token among them"),
+                ("loop_lag_seconds", "The worst delay in a load generator's event loop"),
+            )
+        }
+        self._phase = Enum("llmload_phase", "The running phase", registry=registry, states=_PHASES)
+        self._follower: _Follower | None = None
+        try:
+            self._server, _ = start_http_server(settings.port, settings.address, registry)
+        except OSError as error:
+            raise UsageError(
+                f"plugins.exporter can't listen on {settings.address}:{settings.port} ({error.strerror}); "
+                "set another port or address"
+            ) from error
+
+    def sample(self, moment: Moment) -> None:
+        self._gauges["cell"].set(moment.cell)
+        self._phase.state(moment.phase)
+        if moment.edge and not (moment.idle and moment.edge == "end"):
+            return  # the test is waiting
+        follower = self._follower = self._follower or _Follower(moment.folder)
+        for records in follower.records.blocks():
+            for record in records:
+                self._count(record)
+        for row in follower.catch_up(moment.t_s):
+            self._counters["output_tokens"].labels(row.phase, row.workload).inc(row.tokens)
+        traffic = [] if moment.idle else [row for rows in follower.latest_traffic.values() for row in rows]
+        health = follower.latest_health.values()
+        self._gauges["users"].set(sum(row.users for row in health))
+        self._gauges["loop_lag_seconds"].set(max((row.loop_lag_s for row in health), default=0))
+        self._gauges["in_flight"].set(sum(row.in_flight for row in traffic))
+        self._gauges["longest_wait_seconds"].set(max((row.longest_wait_s for row in traffic), default=0))
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _count(self, record: Record) -> None:
+        labels = record.phase, record.workload
+        self._counters["requests"].labels(*labels, record.status).inc()
+        self._counters["input_tokens"].labels(*labels).inc(record.input_tokens or 0)
+        seconds = {"ttft": record.ttft_s, "e2e": record.e2e_s, "send_lag": record.lag_s}
+        later_tokens = record.output_tokens - (record.first_chunk_tokens or 1)
+        if record.e2e_s is not None and record.ttft_s is not None and record.chunks > 1 and later_tokens > 0:
+            seconds["tpot"] = (record.e2e_s - record.ttft_s) / later_tokens
+        for name, value in seconds.items():
+            if value is not None:
+                self._histograms[name].labels(*labels).observe(value)
+
+
+class _Follower:
+    """Keeps only each worker's last second."""
+
+    def __init__(self, folder: Path) -> None:
+        self.records = Tail[Record](folder / "requests.jsonl", Record)
+        self.latest_traffic: dict[int, list[Traffic]] = {}
+        self.latest_health: dict[int, Health] = {}
+        self._traffic = Tail[Traffic](folder / "traffic.jsonl", Traffic)
+        self._health = Tail[Health](folder / "workers.jsonl", Health)
+
+    def catch_up(self, now_s: float) -> Iterator[Traffic]:
+        for rows in self._traffic.blocks():
+            for row in rows:
+                same_second = [one for one in self.latest_traffic.get(row.worker, ()) if one.t_s == row.t_s]
+                self.latest_traffic[row.worker] = [*same_second, row]
+                yield row
+        self.latest_health |= {row.worker: row for rows in self._health.blocks() for row in rows}
+        since_s = now_s - _STALE_S
+        self.latest_traffic = {worker: rows for worker, rows in self.latest_traffic.items() if rows[0].t_s > since_s}
+        self.latest_health = {worker: row for worker, row in self.latest_health.items() if row.t_s > since_s}

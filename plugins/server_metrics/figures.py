@@ -1,0 +1,193 @@
+"""Stored samples -> the `server.*` metrics of a slice, and the same figures over time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.hooks import Columns, Metric, Slice
+
+from .names import COUNTERS, HISTOGRAMS
+from .sampler import BALANCER, RESET
+
+Floats = NDArray[np.float64]
+Figures = dict[str, float | None]
+
+STEP_S = 5.0  # counters move in jumps, so a rate over one second says little
+_BOTH = ("mean", "max")
+_QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
+
+LEVELS = (
+    Metric("server.running", "requests", None, "Running", _BOTH),
+    Metric("server.waiting", "requests", "lower", "Waiting", _BOTH),
+    Metric("server.deferred", "requests", "lower", "Waiting, deferred", _BOTH),
+    Metric("server.kv_use", "share", None, "KV cache in use", _BOTH),
+)
+RATES = (
+    Metric("server.prompt_tok_s", "tok/s", "higher", "Prompt throughput", _BOTH),
+    Metric("server.output_tok_s", "tok/s", "higher", "Output throughput", _BOTH),
+    Metric("server.total_tok_s", "tok/s", "higher", "Total throughput", _BOTH),
+    Metric("server.preemptions_per_s", "/s", "lower", "Preemptions", _BOTH),
+    Metric("server.prefix_hit_rate", "share", "higher", "Prefix hit rate", _BOTH),
+    Metric("server.spec_acceptance", "share", "higher", "Speculative acceptance", _BOTH),
+)
+LATENCIES = tuple(
+    Metric(f"server.{name}", "s", "lower", f"Server's {label}", ("mean", "peak", *_QUANTILES))
+    for name, label in zip(
+        HISTOGRAMS, ("queue time", "prefill", "decode", "TTFT", "TPOT", "token gap", "E2E"), strict=True
+    )
+)
+METRICS = (
+    *LEVELS,
+    *RATES,
+    *LATENCIES,
+    Metric("server.preemptions", "", "lower", "Preemptions"),
+    Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size"),
+    Metric("server.queued.samples", "", None, "Samples with a queue"),
+    Metric("server.queued.share", "share", "lower", "Time with a queue"),
+    Metric("server.queued.waiting", "requests", "lower", "Waiting, when any are"),
+    Metric("server.queued.running", "requests", None, "Running, while others wait"),
+    Metric("server.queued.kv_use", "share", None, "KV cache in use, while requests wait"),
+    Metric("server.queued.flat_share", "share", None, "Queue time with running at its highest"),
+    Metric("server.queued.no_room_share", "share", "lower", "Queue time with no KV room"),
+    Metric("server.counted", "", None, "Server's counters", tuple(COUNTERS)),
+)
+
+# Each is what some counters gained, over what another did.
+_RATIOS = {
+    "prompt_tok_s": (["prompt_tokens"], "span_s"),
+    "output_tok_s": (["output_tokens"], "span_s"),
+    "total_tok_s": (["prompt_tokens", "output_tokens"], "span_s"),
+    "preemptions_per_s": (["preemptions"], "span_s"),
+    "prefix_hit_rate": (["prefix_hits"], "prefix_queries"),
+    "spec_acceptance": (["accepted_tokens"], "draft_tokens"),
+}
+
+
+def measure(data: Slice) -> Figures:
+    spans = [samples for samples in data.samples if len(samples)]
+    if not spans or any(BALANCER in losses(samples) for samples in spans):
+        return {}
+    # A span's first good sample is its baseline: what that one counted came before the span.
+    gains = _join([_good(samples).where(np.arange(1, len(_good(samples)))) for samples in spans])
+    inside = _join(
+        [
+            _good(samples).where(_is_inside(_good(samples), *span, data.idle_edges))
+            for samples, span in zip(data.samples, data.spans, strict=True)
+        ]
+    )
+    everything = _join(spans)
+    whole = len(spans) == len(data.spans) and all(_is_whole(samples) for samples in spans)
+    figures = _levels(inside) | _queue(inside) | {"kv_capacity_tokens": _highest(everything["kv_capacity"])}
+    for name in COUNTERS:
+        known = whole and not np.isnan(everything[name]).all()
+        figures[f"counted.{name}"] = float(np.nansum(gains[name])) if known else None
+    figures["preemptions"] = figures["counted.preemptions"]
+
+    ends_s = gains["span_s"].cumsum()
+    # The last step takes the remainder, so that none is too short.
+    steps = np.clip((ends_s - gains["span_s"]) // STEP_S, 0, max(0, ends_s.max(initial=0) // STEP_S - 1)).astype(
+        np.intp
+    )
+    for name in (*_RATIOS, *HISTOGRAMS):
+        if np.isnan(everything[_RATIOS[name][0][0] if name in _RATIOS else name]).all():
+            continue
+        above, below = _fraction(gains, name)
+        # Idle boundaries are sampled a little outside the window, and nothing is counted in that margin.
+        exact = name.endswith("_s") and name in _RATIOS and whole and data.idle_edges
+        if divisor := data.window_s if exact else below.sum():
+            mean = figures[f"{name}.mean"] = float(above.sum() / divisor)
+            highest = max(mean, _highest(by_step(gains, name, steps)) or 0)
+            figures |= {f"{name}.max": highest} if name in _RATIOS else {f"{name}.peak": highest} | _bounds(gains, name)
+    return {f"server.{name}": value for name, value in figures.items()}
+
+
+def losses(samples: Columns) -> list[str]:
+    return [cause for cause in samples["lost"] if isinstance(cause, str)]
+
+
+def by_step(samples: Columns, name: str, steps: NDArray[np.intp]) -> Floats:
+    """A figure in each step of time; `steps` has the step of each sample."""
+    above, below = (np.bincount(steps, weights=part) for part in _fraction(samples, name))
+    return np.asarray(above / np.where(below > 0, below, np.nan), dtype=np.float64)
+
+
+def _fraction(samples: Columns, name: str) -> tuple[Floats, Floats]:
+    if name in _RATIOS:
+        above, below = _RATIOS[name]
+        return _added(samples, above), _added(samples, [below])
+    if name in HISTOGRAMS:
+        return _added(samples, [name]), _added(samples, list(_buckets(samples, name).values()))
+    return _added(samples, [name]), np.isfinite(samples[name]).astype(np.float64)
+
+
+def _added(samples: Columns, names: Sequence[str]) -> Floats:
+    return sum((np.nan_to_num(samples[name]) for name in names), np.zeros(len(samples)))
+
+
+def _buckets(samples: Columns, name: str) -> dict[float, str]:
+    return dict(sorted((float(key.split("<=")[1]), key) for key in samples.names if key.startswith(f"{name}<=")))
+
+
+def _bounds(gains: Columns, name: str) -> Figures:
+    """Each quantile's bucket, by its upper bound. To interpolate would turn a queue time of 1 ms into 150."""
+    buckets = _buckets(gains, name)
+    up_to = np.cumsum([np.nansum(gains[key]) for key in buckets.values()])
+    bounds = {stat: list(buckets)[np.searchsorted(up_to, share * up_to[-1])] for stat, share in _QUANTILES.items()}
+    return {f"{name}.{stat}": bound if np.isfinite(bound) else None for stat, bound in bounds.items()}
+
+
+def _levels(samples: Columns) -> Figures:
+    figures: Figures = {}
+    for name in (metric.name.removeprefix("server.") for metric in LEVELS):
+        if (highest := _highest(samples[name])) is not None:
+            figures |= {f"{name}.mean": float(np.nanmean(samples[name])), f"{name}.max": highest}
+    return figures
+
+
+def _queue(samples: Columns) -> Figures:
+    """The state of the engine with the longest queue, at the moments when it had one."""
+    if np.isnan(samples["waiting"]).all():
+        return {}
+    queued = samples.where(samples["waiting"] > 0)
+    figures: Figures = {"samples": len(queued), "share": len(queued) / len(samples)}
+    if len(queued):
+        running, kv_use = (
+            np.where(np.isnan(queued[f"busiest_{name}"]), queued[name], queued[f"busiest_{name}"])
+            for name in ("running", "kv_use")
+        )
+        figures |= {
+            "waiting": float(queued["waiting"].mean()),
+            "running": float(np.quantile(running, 0.5, method="higher")),
+            "flat_share": float(np.mean(running >= 0.95 * running.max())),
+        }
+        if not np.isnan(kv_use).any():
+            # With a few long requests, the cache is full well below 90%: one more of their size would not fit.
+            no_room = (kv_use >= 0.9) | ((running > 0) & (kv_use * (running + 1) > running))
+            figures |= {"kv_use": float(np.median(kv_use)), "no_room_share": float(no_room.mean())}
+    return {f"queued.{name}": value for name, value in figures.items()}
+
+
+def _is_inside(samples: Columns, start_s: float, end_s: float, idle_edges: bool) -> NDArray[np.bool_]:
+    """An idle boundary's gauges are zero by design, and say nothing about the span."""
+    inside = (samples["t_s"] >= start_s) & (samples["t_s"] <= end_s)
+    return inside & ~np.isin(samples["edge"], ["start", "end"]) if idle_edges else inside
+
+
+def _is_whole(samples: Columns) -> bool:
+    """A failed reading in mid-span loses nothing, since the next one counts from the last good one."""
+    good = np.isfinite(samples["span_s"])
+    return bool(len(samples) > 1 and good[0] and good[-1] and RESET not in losses(samples))
+
+
+def _good(samples: Columns) -> Columns:
+    return samples.where(np.isfinite(samples["span_s"]))
+
+
+def _join(parts: Sequence[Columns]) -> Columns:
+    names = dict.fromkeys(name for part in parts for name in part.names)
+    return Columns({name: np.concatenate([part[name] for part in parts]) for name in names})
+
+
+def _highest(values: Floats) -> float | None:
+    return None if np.isnan(values).all() else float(np.nanmax(values))

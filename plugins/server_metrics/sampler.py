@@ -1,0 +1,77 @@
+"""Turns readings into stored samples: the gauges, and what the counters gained in the `span_s` since the last one."""
+
+from collections import deque
+
+from llmload.hooks import Moment, redact
+
+from .names import COUNTERS
+from .snapshot import Snapshot
+from .sources import Direct, Prometheus, ServerMetricsSettings, Source
+
+# Stored in place of figures, under `lost`; any other text there is the cause of a failed reading.
+RESET = "reset"
+BALANCER = "balancer"
+
+_ZEROS_EVERY = 5
+
+
+class ServerSampler:
+    def __init__(self, settings: ServerMetricsSettings) -> None:
+        self._settings = settings
+        self._cell: int | None = None
+        self._source: Source | None = None
+        self._history = History()
+
+    def sample(self, moment: Moment) -> dict[str, float | str] | None:
+        prometheus, timeout_s = self._settings.prometheus, self._settings.timeout
+        first = moment.cell != self._cell
+        if first or self._source is None:
+            # Each cell may have a server of its own.
+            self.close()
+            target = moment.target
+            self._source = Prometheus(prometheus, target, timeout_s) if prometheus else Direct(target, timeout_s)
+            self._cell, self._history = moment.cell, History()
+        # Before the first start, the last cell's or pre-flight's requests may have only just ended.
+        settle = moment.idle and moment.edge is not None and (first or moment.edge == "end")
+        try:
+            snapshot = self._source.read_settled() if settle else self._source.read()
+        except OSError as error:
+            return self._history.fail(redact(str(error))[:300])
+        return self._history.add(snapshot, boundary=moment.edge is not None)
+
+    def close(self) -> None:
+        if self._source:
+            self._source.close()
+
+
+class History:
+    def __init__(self) -> None:
+        self._last: Snapshot | None = None
+        self._count = 0
+        self._failed = False
+        self._jumps: deque[bool] = deque(maxlen=10)
+        self._balanced = False
+
+    def fail(self, cause: str) -> dict[str, float | str]:
+        self._failed = True
+        return {"lost": cause}
+
+    def add(self, now: Snapshot, *, boundary: bool) -> dict[str, float | str] | None:
+        before = self._last or now
+        if now is not before and now.at_s == before.at_s and not boundary:
+            return None
+        continues = now.continues(before)
+        # A restart takes a server off the air; behind a balancer, processes take turns with no failed reading between.
+        self._jumps.append(not continues and not self._failed)
+        self._balanced |= sum(self._jumps) >= 2
+        self._last, self._failed = now, False
+        if self._balanced:
+            return {"lost": BALANCER}
+        if not continues:
+            return {"lost": RESET}
+        # A zero only says that the server has the counter, which need not be stored every second.
+        zeros = boundary or self._count % _ZEROS_EVERY == 0
+        self._count += 1
+        counted = {key: gain for key, gain in now.counted_since(before).items() if gain or (zeros and key in COUNTERS)}
+        values = {"span_s": now.at_s - before.at_s} | now.gauges() | counted
+        return {key: round(value, 6) for key, value in values.items()}

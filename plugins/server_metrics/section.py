@@ -1,0 +1,130 @@
+"""The server's side of a cell: tables, timelines, and what makes its figures doubtful."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from llmload.hooks import CellData, Chart, Column, Columns, Finding, Section, Series, Slice, Table
+
+from .figures import LATENCIES, LEVELS, RATES, STEP_S, by_step, losses
+from .sampler import BALANCER, RESET
+from .sources import PrometheusSettings
+
+FINDINGS = ("no_server_metrics", "server_reset", "metrics_balancer", "foreign_traffic", "missing_traffic")
+
+_POINTS = 300
+_TIMELINES = {
+    "Server throughput": (Column("Throughput", "tok/s"), ["prompt_tok_s", "output_tok_s"]),
+    "Requests in the server": (Column("Requests"), ["running", "waiting", "deferred"]),
+    "KV cache and speculation": (Column("Share", "share"), ["kv_use", "prefix_hit_rate", "spec_acceptance"]),
+    "Preemptions": (Column("Preemptions", "/s"), ["preemptions_per_s"]),
+    "Server's time to the first token": (Column("Mean", "s"), ["ttft_s", "queue_s", "prefill_s"]),
+    "Server's time a request": (Column("Mean", "s"), ["e2e_s", "decode_s"]),
+    "Server's time a token": (Column("Mean", "s"), ["tpot_s", "itl_s"]),
+}
+
+
+def build(cell: CellData, prometheus: PrometheusSettings | None) -> Section | None:
+    if not len(cell.samples):
+        return None
+    findings = list(_losses(cell.samples))
+    if BALANCER in losses(cell.samples):
+        return Section("Server", findings=findings)
+    findings += _traffic(cell.measured, cell.metrics, prometheus.interval if prometheus else 0)
+    return Section("Server", list(_tables(cell, prometheus)), list(_timelines(cell.samples)), findings)
+
+
+def _tables(cell: CellData, prometheus: PrometheusSettings | None) -> Iterator[Table]:
+    note = "KV use is the fullest engine's." if "busiest_kv_use" in cell.samples.names else ""
+    if prometheus:
+        note += (
+            f" Read through Prometheus, which scrapes every {prometheus.interval:g} s: shorter peaks are missed, and"
+            " totals at a boundary under load can be off by that much traffic."
+        )
+    shown = [metric for metric in (*LEVELS, *RATES) if cell.metrics.get(f"{metric.name}.mean") is not None]
+    if shown:
+        columns = [Column(""), *(Column(metric.label, metric.unit) for metric in shown if _matters(cell, metric.name))]
+        rows = [
+            [title, *(cell.metrics[f"{metric.name}.{stat}"] for metric in shown if _matters(cell, metric.name))]
+            for title, stat in (("Mean", "mean"), ("Maximum", "max"))
+        ]
+        yield Table("The server's own figures", columns, rows, note.strip())
+    if shown := [metric for metric in LATENCIES if cell.metrics.get(f"{metric.name}.mean") is not None]:
+        titles = ("Mean", f"Highest {STEP_S:g} s mean", "p50 at most", "p90 at most", "p99 at most")
+        yield Table(
+            "The server's own latencies",
+            [Column(""), *(Column(title, "s") for title in titles)],
+            [[one.label, *(cell.metrics.get(f"{one.name}.{stat}") for stat in one.stats)] for one in shown],
+            "Means are exact. A percentile is the upper bound of the server's coarse bucket.",
+            detail=True,
+        )
+
+
+def _matters(cell: CellData, name: str) -> bool:
+    return name not in ("server.deferred", "server.preemptions_per_s") or bool(cell.metrics[f"{name}.max"])
+
+
+def _timelines(samples: Columns) -> Iterator[Chart]:
+    labels = {one.name.removeprefix("server."): one.label for one in (*LEVELS, *RATES, *LATENCIES)}
+    times = samples["t_s"]
+    step_s = max(1.0, np.ptp(times) / _POINTS)
+    occupied, steps = np.unique((times - times.min()) // step_s, return_inverse=True)
+    x = (np.bincount(steps, weights=times) / np.bincount(steps)).round(2).tolist()
+    for title, (axis, names) in _TIMELINES.items():
+        series = []
+        for name in names:
+            y = by_step(samples, name, steps)
+            if np.nansum(y) or (name == "waiting" and np.isfinite(y).any()):
+                series.append(Series(labels[name], x, [None if np.isnan(one) else float(f"{one:.4g}") for one in y]))
+        if series and len(occupied) > 1:
+            yield Chart(title, "line", Column("Time", "s"), axis, series, timeline=True)
+
+
+def _losses(samples: Columns) -> Iterator[Finding]:
+    causes = Counter(losses(samples))
+    if BALANCER in causes:
+        text = (
+            "/metrics reached a different server process from one reading to the next, so its figures are left out."
+            " List each replica's own address in target.metrics_urls."
+        )
+        yield Finding("metrics_balancer", "warning", text)
+        return
+    if resets := causes.pop(RESET, 0):
+        text = (
+            f"The server's counters started again {'once' if resets == 1 else f'{resets} times'}: it restarted, or its"
+            " replicas changed. Totals across that moment are unknown; rates leave it out."
+        )
+        yield Finding("server_reset", "warning", text)
+    if failed := causes.total():
+        cause = causes.most_common(1)[0][0]
+        if failed == len(samples):
+            text = (
+                f"The server's metrics could not be read ({cause}), so there are no queue, KV or cache-tier figures."
+                " Set target.metrics_urls, or plugins.server_metrics.prometheus."
+            )
+        else:
+            text = f"{failed:,} of {len(samples):,} readings of the server's metrics failed ({cause})."
+        yield Finding("no_server_metrics", "info", text)
+
+
+def _traffic(data: Slice, metrics: Mapping[str, float | None], interval_s: float) -> Iterator[Finding]:
+    """Output tokens are compared, since every server counts them alike."""
+    requests, rate, our_rate = data.requests, metrics.get("server.output_tok_s.mean"), metrics.get("output_tok_s")
+    if rate is None or not our_rate or metrics.get("server.counted.output_tokens") is None:
+        return
+    if not len(requests) or requests["tokens_estimated"].any():
+        return
+    if data.idle_edges and (requests["status"] == "ok").all():
+        slack = 0.02
+    else:
+        # Some servers count a reply only at its end, and readings at a busy boundary are not on time.
+        slack = 0.1 + (requests["elapsed_s"].mean() + interval_s + 1) / data.window_s
+    counted = f"The server counted {rate * data.window_s:,.0f} output tokens while llmload received"
+    counted += f" {our_rate * data.window_s:,.0f}"
+    if rate > our_rate * (1 + slack):
+        text = f"{counted}: it had other traffic, which is in its figures and may have slowed ours."
+        yield Finding("foreign_traffic", "warning", text)
+    elif rate < our_rate * (1 - slack):
+        text = f"{counted}, so its figures cover only part of the test. List every replica in target.metrics_urls."
+        yield Finding("missing_traffic", "warning", text)
