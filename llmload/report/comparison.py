@@ -102,15 +102,15 @@ class _Sheet:
 
     def __init__(self, labels: list[str], matches: list[Match], catalogue: Catalogue) -> None:
         self.labels, self.matches, self.catalogue = labels, matches, catalogue
-        self.shapes: dict[str, list[Match]] = {}
+        self.cells = [cell for each in matches for side in each.sides for cell in side]
+        self.shapes: dict[str, list[Match]] = {each.shape: [] for each in matches}
         for each in sorted(matches, key=lambda each: each.level or 0):
-            self.shapes.setdefault(each.shape, []).append(each)
+            self.shapes[each.shape].append(each)
 
     def paths(self, first: Sequence[str]) -> list[str]:
-        cells = [cell for each in self.matches for side in each.sides for cell in side]
         medians = [f"{metric.name}.p50" for metric in self.catalogue.metrics.values() if metric.headline]
         wanted = dict.fromkeys([*first, THROUGHPUT, *medians, *self.catalogue.headline])
-        return [path for path in wanted if any(measured(path, cells))]
+        return [path for path in wanted if measured(path, self.cells)]
 
     def tables(self, gated: Sequence[str]) -> tuple[list[Table], list[Table]]:
         """Those for every renderer, and those for the HTML alone. Few cells get a table each; else each metric does."""
@@ -142,14 +142,21 @@ class _Sheet:
             interval = lead.interval()
             winner = self.labels[best] if lead.change > 0 and (not interval or interval[0] > 1) else "none"
             rows.append([shape, *map(fmean, peaks), winner, _times(lead.ratio), _range(interval)])
-            wins.setdefault(winner, []).append(_times(lead.ratio) + ("" if interval else ", no interval"))
+            wins.setdefault(winner, []).append(f"by {_times(lead.ratio)}" + f" on {shape}" * (len(self.shapes) > 1))
         columns = [Column("Shape"), *(Column(label, "tok/s") for label in self.labels)]
         columns += [Column("Winner"), Column("Lead"), Column("95% interval")]
         note = "A run saturated only if its throughput had levelled off within the loads that were tried."
-        return Table("Saturation: the best output rate of each shape", columns, rows, note), self._winners(wins)
+        unsure = (
+            f" No interval: that takes {LEAST_REPEATS} repeats a side."
+            if any(row[-1] == _range(None) for row in rows)
+            else ""
+        )
+        return Table("Saturation: the best output rate of each shape", columns, rows, note), self._winners(
+            wins
+        ) + unsure
 
     def charts(self, gates: Sequence[gate.Gate]) -> dict[str, Section]:
-        paths = self.paths([each.path for each in gates])
+        paths = [path for path in self.paths([each.path for each in gates]) if any(measured(path, self.cells))]
         sections = {
             f"shape-{n}": Section(shape, charts=[self._chart(path, matches, lines=True) for path in paths])
             for n, (shape, matches) in enumerate(self.shapes.items())
@@ -168,10 +175,12 @@ class _Sheet:
             return ""
         if list(wins) == ["none"]:
             return "No run has clearly the highest output rate."
-        if len(self.shapes) == 1:
-            return next(f"{label} has the highest output rate ({leads[0]})." for label, leads in wins.items())
-        each = [f"{label} for {len(leads)}" for label, leads in wins.items() if label != "none"]
-        return f"Of {len(self.shapes)} shapes, the highest output rate is that of {' and '.join(each)}."
+        won = {label: leads for label, leads in wins.items() if label != "none"}
+        if sum(map(len, won.values())) > 4:
+            each = [f"{label} on {len(leads)}" for label, leads in won.items()]
+            return f"Of {len(self.shapes)} shapes, the best output rate is highest with {' and '.join(each)}."
+        each = [f"{label} leads {' and '.join(leads)}" for label, leads in won.items()]
+        return f"In output rate, {'; '.join(each)}."
 
     def _table(self, title: str, first: str, rows: Sequence[tuple[str, str, list[list[CellReport]]]]) -> Table:
         columns = [Column(first), Column(self.labels[0])]

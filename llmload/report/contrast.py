@@ -5,7 +5,7 @@ The unit of chance is the repeat. Requests in one cell share a queue, so they ar
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from statistics import fmean, variance
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from llmload.results.stats import t_quantile
 LEAST_REPEATS = 3
 _FALSE_ALARMS = 0.04  # over all the cells and metrics of a gate; the promise is 5%
 
-_quantile = lru_cache(t_quantile)
+_quantile = cache(t_quantile)
 
 
 class Contrast(NamedTuple):

@@ -16,7 +16,7 @@ from llmload.report.units import number, scale
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#333333")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross")
 _DASHES = ("solid", "dash", "dot", "dashdot")
-_INK, _FAINT = "#57606a", "#e6e9ed"
+_INK, _RULE, _FAINT = "#57606a", "#c4cad1", "#e6e9ed"
 _MOST_MARKS = 120
 _LABEL_ROOM = 75  # about how many characters fit along the narrowest chart
 
@@ -33,7 +33,9 @@ class _Axis(NamedTuple):
 
     def layout(self) -> Json:
         said = self.unit.lower() in self.title.lower().split() or not self.unit
-        return _plain_axis(self.title if said else f"{self.title} ({self.unit})") | {"tickformat": ",~r"}
+        title = _text(self.title if said else f"{self.title} ({self.unit})")
+        look = {"gridcolor": _FAINT, "zeroline": False, "automargin": True, "ticklabelstandoff": 3}
+        return {"title": {"text": title, "standoff": 8, "font": {"size": 12}}, "tickformat": ",~r", **look}
 
     def hover(self, field: str) -> str:
         return f"%{{{field}:,.{5 if field == 'x' else 4}~r}} {_text(self.unit)}"
@@ -55,6 +57,7 @@ def figure(chart: Chart, cells: Sequence[CellReport], *, simulated: bool) -> Jso
         "uirevision": "kept",  # a live page keeps the reader's zoom
     }
     traces = _by_name(chart, y, layout) if named(chart) else _by_number(chart, y, layout, cells)
+    layout["xaxis"] |= {"showline": True, "linecolor": _RULE, "ticks": "outside", "ticklen": 4, "tickcolor": _RULE}
     if simulated:  # inside the drawing, so that it stays with a picture that is saved or cropped
         corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "yanchor": "top", "yshift": -26}
         layout["annotations"].append(_annotation("simulated", corner | {"xanchor": "right"}))
@@ -89,7 +92,7 @@ def _by_name(chart: Chart, y: _Axis, layout: Json) -> list[Json]:
     places = {name: n for n, name in enumerate(dict.fromkeys(x for series in chart.series for x in series.x))}
     labels = [name if isinstance(name, str) else number(name) for name in places]
     step = 1 if chart.kind == "lanes" else math.ceil(len(labels) / 16) or 1
-    names = _plain_axis(chart.x.title) | {
+    names = _Axis(chart.x.title, 1, chart.x.unit).layout() | {
         "tickvals": list(range(0, len(labels), step)),
         "ticktext": [_text(label, 28) for label in labels[::step]],
         "showgrid": False,
@@ -165,7 +168,7 @@ def _mark_time(layout: Json, x: _Axis, cells: Sequence[CellReport]) -> None:
         room = _LABEL_ROOM * (end - span.x) / whole * (2 if cells[1:] else 1)
         short = f"#{cells[n].index}" if cells[1:] else "·"
         label = span.label if len(span.label) <= room else short if len(short) <= room else ""
-        layout["shapes"].append(_shape("line", x.at(span.x), x.at(span.x), line={"color": "#c4cad1", "width": 1}))
+        layout["shapes"].append(_shape("line", x.at(span.x), x.at(span.x), line={"color": _RULE, "width": 1}))
         place = {"x": x.at((span.x + end) / 2), "yref": "paper", "y": 1, "yanchor": "bottom"}
         layout["annotations"] += [_annotation(label, place | {"hovertext": _text(span.label)})] if label else []
 
@@ -182,10 +185,6 @@ def _annotation(text: str, place: Json) -> Json:
 def _axis(column: Column, values: Iterable[float | None]) -> _Axis:
     largest = max((abs(value) for value in values if value is not None and math.isfinite(value)), default=0)
     return _Axis(column.title, *scale(largest, column.unit))
-
-
-def _plain_axis(title: str) -> Json:
-    return {"title": {"text": _text(title), "standoff": 8}, "gridcolor": _FAINT, "zeroline": False, "automargin": True}
 
 
 def _text(text: str, most: int = 80) -> str:

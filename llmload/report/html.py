@@ -5,6 +5,8 @@ import gzip
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
+from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
@@ -91,10 +93,19 @@ def page(
     return text
 
 
+def library_path() -> Path:
+    """Whoever serves a live page serves this beside it, as plotly.js."""
+    return Path(str(resources.files("plotly") / "package_data" / "plotly.min.js"))
+
+
+@cache
+def _packed_library() -> str:
+    """plotly.js is 4.7 MB as it comes, and 2 MB like this. The browser unpacks it."""
+    return base64.b64encode(gzip.compress(library_path().read_bytes(), compresslevel=4, mtime=0)).decode()
+
+
 @cache
 def _template() -> jinja2.Template:
-    from plotly.offline import get_plotlyjs
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("llmload.report", "."),
         autoescape=True,
@@ -104,9 +115,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters["printable"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    # plotly.js is 4.7 MB as it comes, and 2 MB like this. The browser unpacks it.
-    library = base64.b64encode(gzip.compress(get_plotlyjs().encode(), compresslevel=4, mtime=0)).decode()
-    return environment.get_template("page.html", globals={"library": library, "grid": grid, "SIMULATED": SIMULATED})
+    return environment.get_template("page.html", globals={"library": _packed_library, "grid": grid, "SIMULATED": SIMULATED})
 
 
 def _narrowed(report: Report, plugins: Collection[str]) -> Report:

@@ -10,7 +10,6 @@ import msgspec
 
 from llmload.report.model import CellReport, Report
 from llmload.report.sections import Column, Table
-from llmload.results.wording import counted
 
 Flat = dict[str, str]
 
@@ -36,10 +35,12 @@ def match(reports: Sequence[Report]) -> list[Match]:
         for cell in report.cells:
             offered.setdefault(frozenset(_offered(cell).items()), [[] for _ in reports])[n].append(cell)
     found = [variant for sides in offered.values() for variant in _variants(sides)]
-    shapes = _names([{k: v for k, v in key.items() if not _is_level(k)} for key, _ in found])
-    names = [next(side[0].name for side in sides if side) for _, sides in found]
-    if len(set(names)) < len(names):
-        names = _names([key for key, _ in found])
+    given = [next(side[0].name for side in sides if side) for _, sides in found]
+    names = _names([key for key, _ in found], given)
+    shapes = _names(
+        [{path: value for path, value in key.items() if not _is_level(path)} for key, _ in found],
+        [re.sub(r"(^| )(users|rate)=\S+", "", name).strip() for name in given],
+    )
     matches = []
     for name, shape, (key, sides) in zip(names, shapes, found, strict=True):
         axis, level = next(((axis, float(key[k])) for k, axis in _LEVELS.items() if k in key), (None, None))
@@ -59,8 +60,7 @@ def differences(matches: Sequence[Match], reports: Sequence[Report], labels: Seq
         if any(set(each) != set(values[0]) for each in values):
             rows.append([path, *(", ".join(each[:8]) + (", ..." if each[8:] else "") for each in values)])
     rows.sort(key=lambda row: "dtype" not in row[0])
-    title = f"What differed ({counted(len(rows), 'setting')})"
-    return Table(title, [Column("Setting"), *map(Column, labels)], rows)
+    return Table("What differed", [Column("Setting"), *map(Column, labels)], rows)
 
 
 def _offered(cell: CellReport) -> Flat:
@@ -90,12 +90,16 @@ def _is_level(path: str) -> bool:
     return path in _LEVELS or path.startswith(("load.requests", "load.duration", "load.warmup"))
 
 
-def _names(keys: Sequence[Flat]) -> list[str]:
+def _names(keys: Sequence[Flat], given: list[str]) -> list[str]:
+    """The given names if they tell the keys apart, and no more; else names made of the settings that vary."""
+    frozen = [frozenset(key.items()) for key in keys]
+    if all(given) and len(set(frozen)) == len(set(given)) == len(set(zip(frozen, given, strict=True))):
+        return given
     varying = _varying(keys)
     ends = [path.rsplit(".", 1)[-1] for path in varying]
     short = dict(zip(varying, ends if len(set(ends)) == len(ends) else varying, strict=True))
     return [
-        ", ".join(f"{short[path]}={key[path]}" for path in varying if path in key) or key.get("workload.kind", "all")
+        " ".join(f"{short[path]}={key[path]}" for path in varying if path in key) or key.get("workload.kind", "all")
         for key in keys
     ]
 

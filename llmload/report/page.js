@@ -6,6 +6,7 @@ const CONFIG = {
 };
 
 async function loadPlotly() {
+  if (window.Plotly) return;
   const packed = Uint8Array.from(atob(document.getElementById("plotly").textContent), (c) => c.charCodeAt(0));
   const script = document.createElement("script");
   script.textContent = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).text();

@@ -52,7 +52,7 @@ class Series(Struct, frozen=True):
 
 
 class Mark(Struct, frozen=True):
-    """A labelled point on the x axis, or a span up to `end`."""
+    """A labelled point on the x axis, or a span up to `end`. Names stand at 0, 1, 2; on lanes, a mark is a time."""
 
     label: str
     x: float

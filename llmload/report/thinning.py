@@ -1,9 +1,11 @@
 """Makes a chart of any length small enough to draw, without losing a spike or a gap."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import replace
 
-from llmload.report.sections import Chart, Series
+from llmload.report.sections import Chart, Mark, Series
 
 _MOST_SERIES = 24
 _MOST_BARS = 128
@@ -25,6 +27,7 @@ def thin(chart: Chart, most_points: int) -> Chart:
         kept = _telling_names(series, names, min(most_points, _MOST_LANES if chart.kind == "lanes" else _MOST_BARS))
         if len(kept) < len(names):
             series = [_pick(s, [n for n, x in enumerate(s.x) if x in kept]) for s in series]
+            chart = replace(chart, marks=chart.marks if chart.kind == "lanes" else _moved(chart.marks, names, kept))
             notes.append(f"Shows {len(kept)} of {len(names):,}, evenly spaced, with the lowest and the highest.")
     elif any(len(s.x) > most_points for s in series):
         series = [_extremes(s, most_points, chart.kind == "points") for s in series]
@@ -42,6 +45,16 @@ def _telling_names(series: list[Series], names: list[float | str], most: int) ->
     values = [(x, y) for s in series for x, y in zip(s.x, s.y, strict=True) if y is not None and y == y]
     extremes = {pick(values, key=lambda value: value[1])[0] for pick in (min, max)} if values else set()
     return extremes | {names[n] for n in _spread(len(names), most - 2)}
+
+
+def _moved(marks: Sequence[Mark], names: list[float | str], kept: set[float | str]) -> list[Mark]:
+    """Among names, a mark's x is a place in their row."""
+    places = [n for n, name in enumerate(names) if name in kept]
+
+    def moved(x: float) -> float:
+        return float(np.interp(x, places, range(len(places))))
+
+    return [Mark(mark.label, moved(mark.x), mark.end and moved(mark.end)) for mark in marks]
 
 
 def _extremes(series: Series, most: int, sort: bool) -> Series:

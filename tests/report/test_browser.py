@@ -49,8 +49,9 @@ def test_a_live_page_refreshes_and_keeps_the_readers_place(page):
 
         def do_GET(self):
             self.send_response(200)
+            self.send_header("Content-Type", f"text/{'javascript' if self.path == '/plotly.js' else 'html'}; charset=utf-8")
             self.end_headers()
-            self.wfile.write(self.body.encode())
+            self.wfile.write(html.library_path().read_bytes() if self.path == "/plotly.js" else self.body.encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -16,7 +16,7 @@ SHAPES = {(1024, 256): (1004, 740), (4096, 512): (403, 430), (8000, 1000): (263,
 def platform(side, dtype):
     cells = [
         cell(
-            f"{tokens_in} at {rate}",
+            f"input={tokens_in} rate={rate}",
             {"output_tok_s": best[side] * share},
             workload={"input_tokens": tokens_in, "output_tokens": tokens_out, "model": dtype},
             load={"rate": rate, "requests": 1000},
@@ -32,15 +32,16 @@ def test_two_platforms_over_three_shapes():
     result = compare({"tpu": platform(0, "fp8"), "a100": platform(1, "auto")})
     saturation, differed = result.digest.headline
     assert saturation.rows == [
-        ["input_tokens=1024, output_tokens=256", 1004, 740, "tpu", "1.36x", "no interval"],
-        ["input_tokens=4096, output_tokens=512", 403, 430, "a100", "1.07x", "no interval"],
-        ["input_tokens=8000, output_tokens=1000", 263, 380, "a100", "1.44x", "no interval"],
+        ["input=1024", 1004, 740, "tpu", "1.36x", "no interval"],
+        ["input=4096", 403, 430, "a100", "1.07x", "no interval"],
+        ["input=8000", 263, 380, "a100", "1.44x", "no interval"],
     ]
+    assert "tpu leads by 1.36x on input=1024; a100 leads by 1.07x on input=4096 and by 1.44x" in result.digest.verdict
     assert differed.rows[0] == ["reported.cache.cache_dtype", "fp8", "auto"]
     assert ["plugins.cost.per_hour", "10", "11"] in differed.rows
     text = markdown.render(result.digest)
     assert "The KV data type differs: fp8 in tpu, auto in a100." in text
-    assert "| 1024 at 16.0 | 1,004 tok/s | 740 tok/s | 0.74x | no interval |" in text
+    assert "| input=1024 rate=16.0 | 1,004 tok/s | 740 tok/s | 0.74x | no interval |" in text
     chart = result.sections["shape-0"].charts[0]
     assert [(series.name, series.x[-1], series.y[4]) for series in chart.series] == [
         ("tpu", "all at once", 1004),
