@@ -141,8 +141,8 @@ def _runnable(command: tuple[str, ...]) -> list[str]:
     vllm = shutil.which("vllm", path=Path(sys.executable).parent) or shutil.which("vllm")
     if not vllm:
         raise ServerFailed(
-            "`vllm` was not found; install the `vllm` extra (pip install '.[vllm]' in llmload's checkout, or pip install vllm), "
-            "or set server.command"
+            "`vllm` was not found; install the `vllm` extra (pip install '.[vllm]' in llmload's checkout, "
+            "or pip install vllm), or set server.command"
         )
     return [vllm, *command[1:]]
 

@@ -39,7 +39,7 @@ def simulator_settings(scenario: Scenario) -> dict[str, Any]:
 
 
 def _model_names(scenario: Scenario) -> list[str]:
-    names = [scenario.target.model]
+    names: list[str | None] = []
     for workload in scenario.workload:
         names += workload.model if isinstance(workload.model, dict) else [workload.model]
     return sorted({name for name in names if name and name != MODEL})
@@ -53,6 +53,8 @@ def _normal(name: str, value: Any) -> tuple[str, Any]:
 def _cache_sizes(flags: dict[str, Any], section: dict[str, Any]) -> dict[str, int]:
     machine = from_plain(section)
     sizes = {}
+    if not {"ram_cache_tokens", "disk_cache_tokens"} & section.keys():
+        sizes["ram_cache_tokens"] = 0  # as in vLLM, which has no RAM tier until a flag asks for one
     if "kv_cache_memory_bytes" in flags:
         sizes["kv_cache_tokens"] = parse_bytes(flags["kv_cache_memory_bytes"]) // machine.kv_bytes_per_token
     if "num_gpu_blocks_override" in flags:
@@ -65,5 +67,6 @@ def _cache_sizes(flags: dict[str, Any], section: dict[str, Any]) -> dict[str, in
     if "cpu_bytes_to_use" in offload:
         sizes["ram_cache_tokens"] = parse_bytes(offload["cpu_bytes_to_use"]) // machine.kv_bytes_per_token
     if offload.get("secondary_tiers"):
-        sizes["disk_cache_tokens"] = machine.disk_cache_tokens or DISK_BYTES // machine.kv_bytes_per_token
-    return sizes
+        sizes["disk_cache_tokens"] = DISK_BYTES // machine.kv_bytes_per_token
+    # A size in the section is what the machine has, and no flag can ask for more.
+    return {name: min(size, getattr(machine, name)) if name in section else size for name, size in sizes.items()}

@@ -27,7 +27,7 @@ _LABELS = f'engine="0",model_name="{MODEL}"'
 class Metrics:
     def __init__(self, driver: Driver) -> None:
         self.started_at = time.time()
-        self.finished = dict.fromkeys(("stop", "length", "abort"), 0)
+        self.finished = dict.fromkeys(("stop", "length"), 0)
         self._driver = driver
         self._engine = driver.engine
         self._counts = {name: [0] * (len(bounds) + 1) for name, bounds in _BOUNDS.items()}

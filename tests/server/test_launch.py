@@ -52,16 +52,21 @@ OFFLOAD = {"kv_connector_extra_config": {"cpu_bytes_to_use": 2**30, "secondary_t
         ({"kv-cache-memory-bytes": 2**30}, {"kv_cache_tokens": 2**20}),
         ({"num-gpu-blocks-override": 10, "block-size": 128}, {"kv_cache_tokens": 1280, "block_size": 128}),
         ({"kv-offloading-size": 0.5}, {"ram_cache_tokens": 2**19}),
+        ({"kv-offloading-size": 64}, {"ram_cache_tokens": 2**21}),  # all that the machine has
         ({"kv-transfer-config": OFFLOAD}, {"ram_cache_tokens": 2**20, "disk_cache_tokens": 2**28}),
     ],
     ids=str,
 )
 def test_flags_that_the_simulator_models(flags, settings):
-    section = {"max_num_seqs": 9, "kv_bytes_per_token": 1024}
+    section = {"max_num_seqs": 9, "kv_bytes_per_token": 1024, "ram_cache_tokens": 2**21}
     cell = Scenario(name="test", simulator=section, server=ManagedServer(model="m", flags=flags))
     assert simulator_settings(cell) == section | settings
 
 
+def test_a_server_with_no_offload_flag_has_no_ram_tier():
+    assert simulator_settings(scenario(model="m", flags={"kv-offloading-size": None})) == {"ram_cache_tokens": 0}
+
+
 def test_the_simulator_answers_to_the_models_that_the_scenario_names():
-    cell = Scenario(name="test", target=Target(model="smol"), workload=(Workload(model={"sql": 1, "simulated": 2}),))
-    assert simulator_settings(cell) == {"loras": ["smol", "sql"]}
+    cell = Scenario(name="test", workload=(Workload(model={"sql": 1, "simulated": 2}),))
+    assert simulator_settings(cell) == {"loras": ["sql"]}

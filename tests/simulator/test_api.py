@@ -6,7 +6,6 @@ import json
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import monotonic
 from types import SimpleNamespace
@@ -42,7 +41,7 @@ def say(text):
 
 
 def send(url, path, body=None):
-    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=60)
+    connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=120)
     connection.request("GET" if body is None else "POST", path, json.dumps(body) if isinstance(body, dict) else body)
     return connection
 
@@ -272,18 +271,14 @@ def test_bad_flags_are_explained(url, flags, words):
 
 
 def follow_up_speeds(url, users):
-    def speed(user, ending, tokens):
-        body = json.dumps(
-            {"messages": say(f"{user}" + " word" * 32768 + ending), "max_tokens": tokens, "ignore_eos": True}
-        )
-        start = monotonic()
-        assert call(url, CHAT, body)[0] == 200
-        return tokens / (monotonic() - start)
-
-    for user in users:
-        speed(user, "", 1)
-    with ThreadPoolExecutor(len(users)) as pool:
-        return list(pool.map(lambda user: speed(user, " And then?", 128), users))
+    """By the server's own times, which a busy test process can't stretch."""
+    histories = [say(f"{user}" + " word" * 32768) for user in users]
+    for history in histories:
+        assert call(url, CHAT, {"messages": history, "max_tokens": 1})[0] == 200
+    bodies = [json.dumps({"messages": h + say("And then?"), "max_tokens": 128, "ignore_eos": True}) for h in histories]
+    connections = [send(url, CHAT, body) for body in bodies]
+    times = [json.load(connection.getresponse())["metrics"] for connection in connections]
+    return [128_000 / (t["queue_time_ms"] + t["time_to_first_token_ms"] + t["generation_time_ms"]) for t in times]
 
 
 @pytest.mark.slow
