@@ -1,17 +1,15 @@
 """People who talk to an assistant: made up, or played from a data file."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from llmload.errors import UsageError
 from llmload.scenario.units import Count, Distribution, File, Pause, Tokens
 from llmload.workloads import tools
 from llmload.workloads.author import Author, Scene
 from llmload.workloads.base import Script, Think
 from llmload.workloads.data.dataset import Dataset
 from llmload.workloads.data.dialogues import Dialogue, Exchange, open_dialogues
-from llmload.workloads.history import History, count_tokens, refused
+from llmload.workloads.history import History, count_tokens, estimate_tokens, refused
 from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context
 
 _SYSTEM_TOKENS = 256
@@ -51,12 +49,6 @@ class Chat(Replying, frozen=True, kw_only=True):
         require_context(scene, self.label, parts)
         if self.dataset:
             self._dialogues(scene).survey(scene)
-            # Only tool definitions can't be clipped. If no row left room for a message, users would spin in silence.
-            if next(self._play(Author(replace(scene, tally=lambda *_: None), self.label, 0)), None) is None:
-                raise UsageError(
-                    f"{self.dataset}: the tools of the first row fill the server's context of {scene.context_tokens} "
-                    "tokens; offer fewer tools, or raise the server's --max-model-len"
-                )
 
     def conversation(self, author: Author) -> Script:
         return self._play(author) if self.dataset else self._make_up(author)
@@ -125,7 +117,9 @@ class Chat(Replying, frozen=True, kw_only=True):
         if exchange.output_tokens:
             return Output(exchange.output_tokens)
         if exchange.reply:
-            return Output(count_tokens(scene, tools.as_text([exchange.reply], None)[0]["content"]))
+            calls = (tools.describe(call["function"]) for call in exchange.reply.get("tool_calls", ()))
+            text = "".join([exchange.reply["content"], *calls])
+            return Output(count_tokens(scene, text) or estimate_tokens(text))
         quarter = scene.context_tokens // 4 if scene.context_tokens else _NATURAL_REPLY_TOKENS
         return Output(min(quarter, _NATURAL_REPLY_TOKENS), forced=False)
 

@@ -1,5 +1,7 @@
 """What a coding agent works with: its tools, and text that looks like source code."""
 
+from itertools import cycle
+
 from llmload.workloads import tools
 from llmload.workloads.author import Author, Scene
 from llmload.workloads.history import count_tokens
@@ -18,26 +20,28 @@ _STANZAS = (
     "\n\nfor index,{} in enumerate(items):\n    total +={}[index] *{}\n    if total >{}:  #{}{}{}\n        break",
     "\n\ntry:\n    with open(path) as{}:\n        result ={}.read()\nexcept OSError as{}:\n    log.error('no{}',{})",
 )
+_LEAST_FILLER_TOKENS = 8
 
 
-def stanza_tokens(scene: Scene) -> list[int]:
+def stanzas(scene: Scene) -> dict[str, int]:
+    """Each with its length. There are none if nothing can count them: an exact length matters more than the look."""
     vocabulary = scene.vocabulary
 
-    def count(stanza: str) -> int:
-        words = [f" {vocabulary.words[0]}"] * stanza.count("{}")
-        return count_tokens(scene, vocabulary.opener + stanza.format(*words)) - 1
+    def measure() -> dict[str, int]:
+        word = f" {vocabulary.words[0]}"
+        counts = {each: count_tokens(scene, vocabulary.opener + each.replace("{}", word)) for each in _STANZAS}
+        return {each: tokens - 1 for each, tokens in counts.items() if tokens and tokens > 1}
 
-    return scene.keep("stanza tokens", lambda: [count(stanza) for stanza in _STANZAS])
+    return scene.keep("stanzas", measure)
 
 
 def write_code(author: Author, tokens: int) -> str:
     """A line of filler, which makes the text unique and its length exact, and then as many stanzas as fit."""
-    sizes = stanza_tokens(author.scene)
-    laps, left = divmod(tokens - min(tokens, 8), sum(sizes))
-    template = "".join(_STANZAS) * laps
-    for stanza, size in zip(_STANZAS, sizes, strict=True):
-        if size <= left:
-            template += stanza
-            left -= size
-    head = author.text(left + min(tokens, 8))
-    return head + template.replace("{}", " {}").format(*author.words(template.count("{}")).split())
+    parts, left = [], tokens
+    for stanza, size in cycle(stanzas(author.scene).items()):
+        if left - size < _LEAST_FILLER_TOKENS:
+            break
+        parts.append(stanza)
+        left -= size
+    template = "".join(parts).replace("{}", " {}")
+    return author.text(left) + template.format(*author.words(template.count("{}")).split())

@@ -9,7 +9,7 @@ from llmload.scenario.units import Distribution, Pause, PositiveCount, Tokens
 from llmload.workloads import tools
 from llmload.workloads.author import Author, Scene
 from llmload.workloads.base import Script, Think
-from llmload.workloads.code import TOOLS, stanza_tokens, write_code
+from llmload.workloads.code import TOOLS, stanzas, write_code
 from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context
 
@@ -48,7 +48,7 @@ class Coding(Replying, frozen=True, kw_only=True):
 
     def prepare(self, scene: Scene) -> None:
         sizes = self._sizes(scene)
-        stanza_tokens(scene)
+        stanzas(scene)
         opening = {
             "system_tokens and tools": self._open(Author(scene, self.label, -1), sizes).tokens,
             "repo_tokens": planned(sizes.repo),

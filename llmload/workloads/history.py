@@ -15,10 +15,10 @@ def estimate_tokens(text: str) -> int:
     return (len(text.encode()) + 3) // 4
 
 
-def count_tokens(scene: Scene, text: str) -> int:
-    """The server's count of a text alone, or an estimate if it can't tell."""
+def count_tokens(scene: Scene, text: str) -> int | None:
+    """The server's count of a text alone."""
     counted = scene.count(Turn(messages=[{"role": "user", "content": text}]))
-    return max(1, estimate_tokens(text) if counted is None else counted - scene.vocabulary.user_overhead)
+    return None if counted is None else max(1, counted - scene.vocabulary.user_overhead)
 
 
 def refused(reply: Reply) -> bool:
@@ -51,6 +51,7 @@ class History:
             self._add_unknown(text)
         else:
             self.tokens += tokens
+            self.doubt += 0 if vocabulary.exact else tokens // 8
         if role == "user" and self.messages and self.messages[-1]["role"] == "user":  # strict templates refuse two
             text = f"{self.messages.pop()['content']}\n{text}"
             self.tokens, self.doubt = self.tokens + 1, self.doubt + 1
@@ -136,12 +137,9 @@ class History:
         self.author.tally("context_full", f"a conversation ended early, at the context limit of {context} tokens")
 
     def turn(self, output: Output, *, tags: dict[str, str | float] | None = None, build: bool = False) -> Turn:
-        messages, offered = list(self.messages), self.offered
-        if (offered or any(message["role"] == "tool" for message in messages)) and not tools.taken(self.author.scene):
-            messages, offered = tools.as_text(messages, offered), None
         return Turn(
-            messages=messages,
-            tools=offered,
+            messages=list(self.messages),
+            tools=self.offered,
             input_tokens=self.tokens,
             output_tokens=output.tokens if output.forced else None,
             max_output_tokens=None if output.forced else output.tokens,

@@ -5,7 +5,7 @@ from pathlib import Path
 from llmload.errors import UsageError
 from llmload.workloads.author import Scene
 from llmload.workloads.data.text import open_text
-from llmload.workloads.history import count_tokens
+from llmload.workloads.history import count_tokens, estimate_tokens
 
 _MAX_BYTES = 32 * 2**20
 _SAMPLES, _SAMPLE_BYTES = 16, 256
@@ -14,8 +14,8 @@ _SAMPLES, _SAMPLE_BYTES = 16, 256
 def read_chunks(scene: Scene, path: Path, tokens: int) -> list[str]:
     data = _read(scene, path)
     step = max(_SAMPLE_BYTES, len(data) // _SAMPLES)
-    sample = b"".join(data[at : at + _SAMPLE_BYTES] for at in range(0, len(data), step))
-    size = max(4, round(tokens * len(sample) / count_tokens(scene, sample.decode(errors="ignore"))))
+    sample = b"".join(data[at : at + _SAMPLE_BYTES] for at in range(0, len(data), step)).decode(errors="ignore")
+    size = max(4, round(tokens * len(sample.encode()) / (count_tokens(scene, sample) or estimate_tokens(sample))))
     chunks, start = [], 0
     while start < len(data):
         scene.pause()

@@ -51,7 +51,7 @@ class Dataset(Generic[T]):
             if self.size is not None and number >= self.size:
                 return None
             if number < self._next:
-                self._rows, self._next, self._position = self._read(), 0, 0
+                self._rewind()
             self._advance()
             # Only here may another user take over: a generator can't be entered twice.
             scene.pause()
@@ -60,8 +60,15 @@ class Dataset(Generic[T]):
         value: T = self._held[number].value
         return value
 
+    def _rewind(self) -> None:
+        self._rows, self._next, self._position = self._read(), 0, 0
+
     def _advance(self) -> None:
-        row = next(self._rows, None)
+        try:
+            row = next(self._rows, None)
+        except UsageError:
+            self._rewind()  # or the next caller would take the spent generator for the file's end
+            raise
         if row is None:
             self.size = self._next
             return

@@ -20,6 +20,8 @@ _NOT_PLAIN = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml"}
 _COMMENTS = re.compile(r"(?:\s*(?:#|//).*\n)*\s*")
 _ARRAY = re.compile(r'\[\s*[{"\[\]]')
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_GROUPING = "[, '_\xa0\u202f]"
+_WHOLE = re.compile(rf"(\d+|[1-9]\d{{0,2}}({_GROUPING}\d{{3}})+)(\.00?)?|\d(\.\d+)?[eE]\+?\d+")
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -34,7 +36,7 @@ class Row(NamedTuple):
 
 
 def fields(value: Any) -> dict[str, Any]:
-    """An object's values by lower-case name, without spaces or underscores."""
+    """An object's values by the letters and digits of their names, in lower case."""
     if not isinstance(value, dict):
         raise Unusable("not an object")
     return {_bare(name): item for name, item in value.items()}
@@ -43,13 +45,12 @@ def fields(value: Any) -> dict[str, Any]:
 def whole_number(value: Any, name: str) -> int:
     """Dots never group digits here: 4.000 could be four."""
     text = str(value).strip()
-    if not text.isdecimal():
-        if not re.fullmatch(r"\d+\.00?|[1-9]\d{0,2}([, '_\xa0\u202f]\d{3})+(\.00?)?", text):
-            raise Unusable(f"{name} is not a whole number")
-        text = re.sub(r"\..*|\D", "", text)
-    if len(text) > 7:
-        raise Unusable(f"{name} is ten million or more")
-    return int(text)
+    if not text.isdecimal() and not _WHOLE.fullmatch(text):
+        raise Unusable(f"{name} is not a whole number")
+    number = float(text if text.isdecimal() else re.sub(_GROUPING, "", text))
+    if not (number.is_integer() and number < 10**7):
+        raise Unusable(f"{name} is not a whole number below ten million")
+    return int(number)
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -78,7 +79,7 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 @lru_cache(maxsize=256)
 def _bare(name: str) -> str:
-    return re.sub(r"[\s_\-\ufeff\u200b]", "", name.lower())
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _lines(file: TextIO) -> Iterator[Row]:
@@ -130,7 +131,7 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
     """How many lines stand above the header, and the delimiter."""
     for above, line in enumerate(lines):
         delimiter = max(",;\t|", key=line.count)
-        names = [_bare(name).strip("\"'#") for name in line.split(delimiter)]
+        names = [_bare(name) for name in line.split(delimiter)]
         # In a plain list, a line may well be one of these words, or a sentence that has one between commas.
         if _COLUMNS & {*names} and max(map(len, names)) < 32 and (above == 0 or len(names) > 1):
             return above, delimiter
@@ -141,16 +142,21 @@ def _csv_rows(file: TextIO, above: int, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_ROW_CHARS)
     for _ in range(above):
         file.readline()
-    reader = csv.reader(iter(partial(file.readline, MAX_ROW_CHARS), ""), delimiter=delimiter, skipinitialspace=True)
-    names = [_bare(name).strip("'#") for name in next(reader)]
-    try:
-        for cells in reader:
-            place = f"line {above + reader.line_num}"
-            if len(names) == 1:
-                cells = [delimiter.join(cells)]
-            if "".join(cells[len(names) :]).strip():
-                yield Row(place, Unusable("more cells than the header has"))
-            elif "".join(cells).strip() and cells != names:
-                yield Row(place, dict(zip(names, cells, strict=False)), sum(map(len, cells)))
-    except csv.Error as error:
-        yield Row(f"line {above + reader.line_num}", Unusable(f"{error}, so the file ends there"))
+    lines = iter(partial(file.readline, MAX_ROW_CHARS), "")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    names: list[str] = []
+    while True:
+        place = f"line {above + reader.line_num + 1}"
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            yield Row(place, Unusable("a quote that is not closed at the end of its cell"))
+            continue
+        if not names:
+            names = cells
+        elif "".join(cells[len(names) :]).strip():
+            yield Row(place, Unusable("more cells than the header has"))
+        elif "".join(cells).strip() and cells != names:
+            yield Row(place, dict(zip(names, cells, strict=False)), sum(map(len, cells)))
