@@ -4,7 +4,7 @@
 # since the last cell needs other flags; name the model in the MODEL environment variable. To start it by hand and give
 # --host instead, which leaves the five cells that one server can run:
 #
-#   vllm serve $MODEL --max-model-len 66K --max-num-seqs 16 --enable-prefix-caching \
+#   VLLM_SERVER_DEV_MODE=1 vllm serve $MODEL --max-model-len 66K --max-num-seqs 16 --enable-prefix-caching \
 #     --enable-prompt-tokens-details --enable-per-request-metrics --kv-offloading-size 24
 name: kv-offload
 workload:

@@ -15,11 +15,10 @@ Tree = dict[str, Any]
 # Setting the one removes the others, which could not stand beside it.
 _RIVALS = {
     "load.users": ("load.rate", "load.arrivals", "load.max_in_flight"),
-    "load.rate": ("load.users", "load.spawn_rate", "load.start"),
+    "load.rate": ("load.users", "load.start"),
     "load.duration": ("load.requests", "workload.rounds"),
-    "load.requests": ("load.duration",),
+    "load.requests": ("load.duration", "workload.rounds"),
     "load.ramp": ("load.spawn_rate",),
-    "load.spawn_rate": ("load.ramp",),
     "workload.rounds": ("load.duration", "load.requests"),
     "workload.output_tokens": ("workload.max_output_tokens",),
     "workload.max_output_tokens": ("workload.output_tokens",),

@@ -1,10 +1,13 @@
 """Rules that span several settings of one cell. Each yields (key, what is wrong and what to write)."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import asdict
 
 from llmload.registry import registry
 from llmload.scenario import thresholds
@@ -32,8 +35,6 @@ def load(scenario: Scenario) -> Faults:
         return
     if load.duration and load.requests:
         yield "load.requests", "a cell ends by `duration` or by `requests`; remove one"
-    if load.ramp and load.spawn_rate:
-        yield "load.spawn_rate", "this and `ramp` both say how fast users start; remove one"
     if isinstance(load.arrivals, Gamma) and not 0.01 <= load.arrivals.gamma <= 1e6:
         yield "load.arrivals", "write a gamma from 0.01 (very bursty) to 1000000 (even); 1 is Poisson"
     if load.users and load.users > MAX_USERS:
@@ -65,8 +66,6 @@ def _rounds(scenario: Scenario) -> Faults:
         yield "workload", "these workloads share their rounds; give each the same `rounds`"
     if load.rate or not load.users:
         yield "load.rate" if load.rate else "load", f"{label} has rounds, so it needs `users` and takes no `rate`"
-    if load.requests:
-        yield "load.requests", f"{label} ends after its rounds; set workload.rounds or load.duration instead"
 
 
 def _free_running(scenario: Scenario) -> Faults:
@@ -86,13 +85,18 @@ def _free_running(scenario: Scenario) -> Faults:
         yield "load", "nothing ends the cell; set `duration` or `requests`, or give -t"
 
 
-def workload_names(scenario: Scenario) -> Faults:
+def workloads(scenario: Scenario) -> Faults:
     labels = [workload.label for workload in scenario.workload]
     for label in dict.fromkeys(labels):
         if labels.count(label) > 1:
             yield "workload", f"{labels.count(label)} workloads are called {label}; give each its own `name`"
         if not re.fullmatch(r"[^.\s<>=]+", label):
             yield "workload.name", f"{label!r} is part of keys and thresholds; write it without dots, spaces or < > ="
+    for workload in scenario.workload:
+        for name, value in asdict(workload).items():
+            if isinstance(value, Path) and not os.path.exists(value):  # noqa: PTH110 (Path.exists can raise)
+                where = f"workload.{workload.label}" if len(labels) > 1 else "workload"
+                yield f"{where}.{name}", f"{value} does not exist; a path in a scenario is relative to its file"
 
 
 def target(scenario: Scenario) -> Faults:
@@ -139,7 +143,8 @@ def _check_metric(path: str, scenario: Scenario) -> None:
     if part == "workload" and which not in labels:
         raise ValueError(f"no workload is named {which}; {suggest(which, labels)}")
     rounds = scenario.workload[0].round_count()
-    if part == "round" and which.isdigit() and int(which) > (rounds or 0) and not (rounds and scenario.load.duration):
+    endless = rounds and (scenario.load.duration or scenario.load.requests)
+    if part == "round" and which.isdigit() and int(which) > (rounds or 0) and not endless:
         raise ValueError(f"there is no round {which}; the workload has {rounds or 'none'}")
 
 
@@ -163,7 +168,7 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 # Each rule, and the sections that must have been read without a problem for it to make sense.
 RULES = (
     (load, ("load", "workload")),
-    (workload_names, ("workload",)),
+    (workloads, ("workload",)),
     (target, ("target",)),
     (server, ("server",)),
     (limits, ("plugins",)),

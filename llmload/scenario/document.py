@@ -19,6 +19,12 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_SLIPS = (
+    (r"^ *\t(?![\t ]*[\"\]}])", "YAML can't be indented with tabs; use spaces"),
+    (r"^```", "this is a Markdown code fence; remove it"),
+    (r"^\s*/[/*]", "neither YAML nor JSON has // comments; start a comment with #"),
+    (r"\xa0", "there is a no-break space on this line or just above; type an ordinary one"),
+)
 
 
 class Word(str):
@@ -87,9 +93,10 @@ class _Reader:
 
     def _explain(self, error: yaml.MarkedYAMLError) -> str:
         mark = error.problem_mark
-        line = "".join(self.text.splitlines()[mark.line : mark.line + 1]) if mark else ""
-        if re.match(r" *\t", line):
-            return f"{self._at(mark)}: YAML can't be indented with tabs; use spaces"
+        nearby = "\n".join(self.text.splitlines()[: mark.line + 1][-3:]) if mark else ""
+        for pattern, cause in _SLIPS:
+            if re.search(pattern, nearby, re.MULTILINE):
+                return f"{self._at(mark)}: {cause}"
         context = f" {error.context} that starts at {self._at(error.context_mark)}" if error.context_mark else ""
         fix = "check the indentation and brackets, and put text that holds : { } [ ] # or ${NAME} in quotes"
         return f"{self._at(mark)}: not valid YAML: {error.problem}{context}; {fix}"

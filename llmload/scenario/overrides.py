@@ -49,7 +49,7 @@ def collect(
     }
     for flag, (key, value) in flags.items():
         if value is not None:
-            change = Change(key, Word(str(value).removesuffix(".0" * (flag != "--host")), flag), flag)
+            change = Change(key, Word(value if isinstance(value, str) else f"{value:.15g}", flag), flag)
             changes = [*(other for other in changes if not change.replaces(other.key)), change]
     return changes
 
@@ -80,7 +80,7 @@ def override(tree: Tree, changes: list[Change], errors: list[str]) -> Written:
     def replacer(key: str) -> str | None:
         return next((change.origin for change in voided if change.replaces(key)), None)
 
-    for key in sweep.keys_of([step for steps in axes.values() for step in steps]):
+    for key in sweep.keys_of(*axes.values()):
         if cause := replacer(key):
             notes.append(f"The sweep over {key} is replaced by {cause}.")
     if isinstance(search, dict) and (cause := replacer(str(search.get("setting")))):

@@ -17,7 +17,7 @@ from llmload.simulator.settings import SimulatorSettings
 
 # These describe the real server. A simulated run must not reach for it, nor need its files.
 _REAL_SERVER = ("target.tokenize_url", "target.metrics_urls", "target.tokenizer", "target.tls")
-_REFERENCE = re.compile(r"(?<!\$)\{([a-z]+(?:\.[\w-]+)+)\}")
+_REFERENCE = re.compile(rf"(?<!\$)\{{((?:{'|'.join(Scenario.__struct_fields__)})(?:\.[\w-]+)+)\}}")
 
 
 def resolve(tree: Tree, source: str) -> tuple[Scenario, list[str]]:
@@ -91,11 +91,12 @@ def _follow(value: Any, key: str, settings: Tree, faults: list[tuple[str, str]])
         found = find(settings, reference)[0]
         if found is None or isinstance(found, dict | list) or _REFERENCE.search(str(found)):
             faults.append((key, f"{{{reference}}} has no single value in this cell; name a setting that has one"))
-        return str(found) if faults else found
+            return ""
+        return found
 
     match value:
-        case dict() if list(value.values()) == [None] and _REFERENCE.fullmatch(f"{{{next(iter(value))}}}"):
-            return look_up(next(iter(value)))  # without quotes, YAML reads the braces as a mapping
+        case dict() if key != "server.flags" and list(value.values()) == [None]:
+            return _follow(f"{{{next(iter(value))}}}", key, settings, faults)  # braces with no quotes around them
         case dict():
             return {name: _follow(item, f"{key}.{name}", settings, faults) for name, item in value.items()}
         case list():

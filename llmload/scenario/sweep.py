@@ -1,18 +1,14 @@
-"""A sweep's axes, their product, and what its cells are called."""
+"""A sweep's axes, and what its cells are called."""
 
-import math
 from collections.abc import Callable, Sequence
-from itertools import product
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from llmload.errors import UsageError
 from llmload.scenario.changes import Change, Tree, find, is_key
 from llmload.scenario.document import origin_of
 from llmload.scenario.settings import Scenario
 from llmload.scenario.units import spell_tokens
 from llmload.scenario.validate import plain
-
-MAX_CELLS = 1000
 
 
 class Step(NamedTuple):
@@ -71,27 +67,27 @@ def clashes(axes: Axes) -> list[str]:
     ]
 
 
-def keys_of(steps: Sequence[Step]) -> list[str]:
-    return list(dict.fromkeys(change.key for step in steps for change in step.changes))
+def keys_of(*axes: Sequence[Step]) -> list[str]:
+    return list(dict.fromkeys(change.key for steps in axes for step in steps for change in step.changes))
 
 
 def without(axes: Axes, replaced: Callable[[str], bool]) -> Axes:
-    """A label goes with any of the changes that it stood for, as it would no longer be true."""
-
-    def trim(step: Step) -> Step:
-        stale = any(replaced(change.key) and not _always_shown(change.key) for change in step.changes)
-        return Step(tuple(change for change in step.changes if not replaced(change.key)), None if stale else step.label)
-
-    trimmed = {name: [trim(step) for step in steps] for name, steps in axes.items()}
+    """An axis loses its labels with any of the changes that they told apart, as they would no longer be true."""
+    trimmed = {}
+    for name, steps in axes.items():
+        gone = [key for key in keys_of(steps) if replaced(key)]
+        labelled = all(map(_always_shown, gone))
+        trimmed[name] = [
+            Step(tuple(change for change in step.changes if change.key not in gone), step.label if labelled else None)
+            for step in steps
+        ]
     return {name: steps for name, steps in trimmed.items() if keys_of(steps)}
 
 
-def points(axes: Axes, origin: str) -> list[tuple[Step, ...]]:
-    """The product of the axes; the last one changes fastest."""
-    if math.prod(map(len, axes.values())) > MAX_CELLS:
-        sizes = " x ".join(str(len(steps)) for steps in axes.values())
-        raise UsageError(f"{origin}: sweep: {sizes:.80} cells are more than the limit of {MAX_CELLS:,}; use a search")
-    return list(product(*axes.values()))
+def always_set(axes: Axes) -> list[Change]:
+    """Removals of the keys that no cell takes from the scenario itself."""
+    shared = (set.intersection(*(set(keys_of([step])) for step in steps)) for steps in axes.values())
+    return [Change(key, None, "") for keys in shared for key in keys]
 
 
 def spell_axes(axes: Axes) -> dict[str, Any]:
@@ -99,7 +95,7 @@ def spell_axes(axes: Axes) -> dict[str, Any]:
     return {
         name: [
             plain(step.changes[0].value)
-            if keys_of(steps) == [name]
+            if [change.key for change in step.changes] == [name]
             else ({"name": step.label} if step.label else {}) | {c.key: plain(c.value) for c in step.changes}
             for step in steps
         ]
@@ -114,7 +110,7 @@ def cell_name(point: Sequence[Step], values: dict[str, Any]) -> str:
     for step in point:
         for key in sorted(keys_of([step]), key=list(values).index):
             if _always_shown(key) or not step.label:
-                title = short[key] if list(short.values()).count(short[key]) == 1 else key.partition(".")[2] or key
+                title = short[key] if list(short.values()).count(short[key]) == 1 else key
                 words.append(f"{title}={_spell(values[key], key.endswith('_tokens')):.40}")
         words += [step.label] if step.label else []
     return " ".join(words)
@@ -136,4 +132,4 @@ def _spell(value: Any, tokens: bool) -> str:
             return ",".join(f"{key}:{_spell(item, tokens)}" for key, item in value.items())
         case list():
             return "+".join(_spell(item, tokens) for item in value)
-    return str(value).rpartition("/")[2] or str(value)
+    return PurePath(value).name if PurePath(value).is_absolute() else str(value)
