@@ -64,7 +64,7 @@ def _comparison(run: "Comparison") -> str:
         speed = _figure(cell.speed_bound_tok_s), _figure(cell.decode_tok_s)
         rows.append((cell.name, *kv, *speed, _figure(cell.concurrency)))
     served = ", ".join(sorted({cell.served_model for cell in run.cells if cell.served_model})) or "an unknown model"
-    lines = [_table(f"Beside {run.folder}, a {source} run of {served}", rows)]
+    lines = [_table(f"Beside {run.folder}, a {source} run" + ("" if run.simulated else f" of {served}"), rows)]
     if run.simulated:
         lines.append("- The simulator's figures come from its settings and say nothing about a GPU.")
     else:

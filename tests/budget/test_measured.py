@@ -52,7 +52,7 @@ def test_a_speed_that_cannot_be_trusted_is_left_out(budget, tmp_path):
     run = Run(tmp_path / "run")
     cell = run.cell()
     cell.round(1, at=0, requests=[{}])
-    cell.event(Note, 1, kind="clock_step", severity="invalid", text="The clock jumped.")
+    cell.events.append(Note(t_s=1, cell=0, kind="clock_step", severity="invalid", text="The clock jumped."))
     assert budget(SMOLLM2, f"{FLAGS} --run {run.write()}")["run"]["cells"][0]["decode_tok_s"] is None
 
 
