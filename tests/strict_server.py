@@ -54,6 +54,7 @@ class StrictServer:
         self.scene = Scene(
             vocabulary=VOCABULARY,
             context_tokens=context,
+            parses_tools=False,
             seed=seed,
             salt=salt,
             count=self.count if counts else lambda turn: None,

@@ -19,7 +19,7 @@ class Scene:
 
     vocabulary: Vocabulary
     context_tokens: int | None
-    parses_tools: bool = False
+    parses_tools: bool
     seed: int  # fixes lengths, rows and pauses
     salt: str  # fixes the text; new for each run and cell unless `cache: reuse`
     count: Callable[[Turn], int | None]  # asks the server, so it is slow; None if it can't tell

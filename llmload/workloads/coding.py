@@ -64,6 +64,8 @@ class Coding(Replying, frozen=True, kw_only=True):
                 f"when the history is new (the server's context is {scene.context_tokens or 'unknown'}); "
                 "raise compact_at, or lower system_tokens, repo_tokens, result_tokens or summary_tokens"
             )
+        if not scene.parses_tools:
+            scene.note("scripted_calls", f"{self.label}: the server parses no tool calls, so all calls were scripted.")
         chosen = (self.system_tokens, self.repo_tokens, self.result_tokens, self.summary_tokens)
         if not all(chosen) and (scene.context_tokens or _FULL_CONTEXT) < _FULL_CONTEXT:
             scene.note(
@@ -137,7 +139,7 @@ class Coding(Replying, frozen=True, kw_only=True):
             return probe.tokens - 1, probe.doubt
 
         history = start()
-        history.tokens, history.doubt = author.scene.keep(("opening", self.label), measure)
+        history.tokens, history.doubt = author.scene.keep(("opening", sizes.system), measure)
         return history
 
 

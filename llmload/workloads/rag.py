@@ -99,7 +99,7 @@ class Rag(Replying, frozen=True, kw_only=True):
             size = len(self._passages(scene)) if self.corpus else self.corpus_chunks or _SYNTHETIC_CHUNKS
             return list(itertools.accumulate(rank**-self.skew for rank in range(1, size + 1)))
 
-        return scene.keep(("popularity", self.label), weigh)
+        return scene.keep(("popularity", self.corpus, self.corpus_chunks, self.chunk_tokens, self.skew), weigh)
 
     def _passages(self, scene: Scene) -> list[str]:
         """The user's corpus, most popular first."""
@@ -110,4 +110,4 @@ class Rag(Replying, frozen=True, kw_only=True):
             random.Random(scene.seed).shuffle(passages)
             return passages[: self.corpus_chunks or _MAX_CHUNKS]
 
-        return scene.keep(("passages", self.label), read)
+        return scene.keep(("passages", self.corpus, self.corpus_chunks, self.chunk_tokens), read)

@@ -65,5 +65,5 @@ class Replay(Workload, frozen=True, kw_only=True):
         yield history.turn(output)
 
     def _trace(self, scene: Scene) -> Dataset[Arrival]:
-        start_s, end_s = self.window.start, self.window.end or math.inf
-        return scene.keep(("trace", self.label), lambda: open_trace(self.dataset, start_s, end_s, self.block_tokens))
+        which = (self.dataset, self.window.start, self.window.end or math.inf, self.block_tokens)
+        return scene.keep(("trace", which), lambda: open_trace(*which))

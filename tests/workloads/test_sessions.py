@@ -124,7 +124,7 @@ def test_coding_loops_through_calls_and_results_with_a_model_that_never_calls():
     assert "\n\ndef " in requests[1].texts[-1]
     assert all(after.cached == before.tokens for before, after in itertools.pairwise(requests))
     assert server.play(coding, 1)[0].cached > 8192
-    assert not server.notes
+    assert list(server.notes) == ["scripted_calls"]
 
 
 @pytest.mark.parametrize(("arguments", "kept"), [('{"path": "a"}', True), ('{"path": "a', False), ("[]", False)])
