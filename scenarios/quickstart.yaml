@@ -9,7 +9,8 @@ workload:
   rounds: 2
 load:
   users: 8
-simulator:            # a GPU cache and a RAM tier that are too small for these histories
+simulator:            # neither the GPU cache nor the RAM tier holds all eight histories
   kv_cache_tokens: 16K
-  ram_cache_tokens: 16K
+  ram_cache_tokens: 23K
   disk_cache_tokens: 64K
+  compute_tok_s: 16000
