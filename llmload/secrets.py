@@ -10,12 +10,14 @@ from llmload.errors import UsageError
 
 _MASK = "***"
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-_ONLY_REFERENCES = re.compile(rf"(\w+ )?(:?{_REFERENCE.pattern})+")
+_ONLY_REFERENCES = re.compile(rf"((Bearer|Basic|Token) )?([:/-]?({_REFERENCE.pattern}|{{user}}|{{conversation}}))+")
 _SECRET_NAME = re.compile(r"(?i)auth|cookie|credential|passw|secret|signature|key(?![a-z])|token$")
-_FREE_FORM = re.compile(r"(^|\.)(headers|env|flags|extra_body|plugins)\.")
-_URL_PASSWORD = re.compile(r"(?<=://)[^\s/\"']+(?=@)|^[^\s/@:]+:[^\s/]+(?=@)")
+_FREE_FORM = re.compile(r"(^|\.)(headers|env|flags|extra_body)\.")
+_ALWAYS_SECRET = re.compile(r"(?i)passw|secret|api.?key|^((access|auth|bearer).)?token$")
+_URL_PASSWORD = re.compile(r"(?<=://)[^\s/\"']+(?=@)|(?<![^\s'\"=])[\w${}.%-]+:[^\s/]+(?=@\w)")
 _QUERY_VALUE = re.compile(r"([?&][\w.%-]+=)([^\s&#\"']+)")
-_SECRET_FLAG = re.compile(r"(--[\w-]*(?:key|token|password|secret)[= ]+)(\S+)")
+_SECRET_FLAG = re.compile(r"(--[\w-]{0,40}(?:key|token|password|secret)[= ]+)(\S+)")
+_SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 _SHORT = 8
 
 _known: dict[str, str] = {}  # a secret, and what is shown in its place
@@ -32,7 +34,7 @@ def is_secret_name(name: str) -> bool:
 def remember(secret: str, shown: str = _MASK) -> None:
     """From now on `redact` hides it, also in the spellings in which a server may echo it."""
     if secret := secret.strip():
-        for spelling in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1], re.sub(r"^\w+ +", "", secret)):
+        for spelling in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1], _SCHEME.sub("", secret)):
             _known.setdefault(spelling, shown)
 
 
@@ -71,14 +73,20 @@ def _redact_setting(path: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _redact_setting(f"{path}.{key}", item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        flags = [f"{path}.flags.{item}" if str(item).startswith("--") else path for item in value]
-        return [_redact_setting(before, item) for before, item in zip([path, *flags], value, strict=False)]
+        items, owner = [], path
+        for item in value:
+            is_flag = str(item).startswith("--")
+            items.append(_redact_setting(path if is_flag else owner, item))
+            if is_flag:  # in a command, the words after a flag are its values
+                owner = path if "=" in str(item) else f"{path}.flags.{item}"
+        return items
+    name = path.rpartition(".")[2]
+    is_secret = is_secret_name(name) if _FREE_FORM.search(path) else _ALWAYS_SECRET.search(name)
+    if is_secret and type(value) in (str, int) and _mask(str(value)) == _MASK:
+        remember(str(value))
+        return _MASK
     if not isinstance(value, str):
         return value
-    if _FREE_FORM.search(path) and is_secret_name(path.rpartition(".")[2]) and not value.startswith("--"):
-        if _mask(value) == _MASK:
-            remember(value)
-        return _mask(value)
     return _redact_by_shape(value.replace(api_key(), _MASK) if len(api_key()) >= _SHORT else value)
 
 

@@ -23,6 +23,9 @@ class Session(Protocol):
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
         """Connects and encodes. Network trouble is not raised: the call ends as an error when it is due."""
 
+    def forget(self) -> None:
+        """Drops the cookies and keeps the connection, so that another user can take it over."""
+
     def close(self) -> None: ...
 
 

@@ -73,7 +73,7 @@ def _exchange(target: Target, url: Url, json: Any, timeout_s: float) -> tuple[Re
             if reply.length:
                 raise ConnectionError("the connection closed in the middle of the answer")
             return Response(reply.status, bytes(received)), reply.getheader("location")
-    except http.client.RemoteDisconnected:
+    except OSError:  # some are also of the kinds below
         raise
     except (http.client.HTTPException, ValueError) as error:
         raise OSError(f"the answer is not valid HTTP: {secrets.redact(repr(error))[:200]}") from None

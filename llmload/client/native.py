@@ -3,9 +3,7 @@
 import contextlib
 import itertools
 import math
-import re
-from email.utils import mktime_tz, parsedate_tz
-from time import monotonic, time
+from time import monotonic
 from typing import Any
 
 import gevent
@@ -16,6 +14,7 @@ from llmload.client.address import completions_url, fill_headers, header_safe, t
 from llmload.client.body import request_body
 from llmload.client.call import Call
 from llmload.client.connection import Connection
+from llmload.client.cookies import Cookies
 from llmload.client.parser import ReplyParser
 from llmload.client.reader import TICK_S, WRITABLE, Reader
 from llmload.client.route import Route, http_head
@@ -56,7 +55,7 @@ class NativeSession:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._idle: Connection | None = None
-        self._cookies: dict[str, str] = {}
+        self.cookies = Cookies()
         self._refresh: Any = None
         self._closed = False
 
@@ -65,8 +64,7 @@ class NativeSession:
         body = msgspec.json.encode(request_body(endpoint.target, turn, model, preflight.accepts, preflight.template))
         headers = fill_headers(endpoint.headers, conversation, user)
         headers |= {"x-request-id": header_safe(request_id), "content-length": str(len(body))}
-        if self._cookies:
-            headers["cookie"] = "; ".join(filter(None, [headers.get("cookie"), *self._cookies.values()]))
+        self.cookies.add_to(headers)
         request = http_head("POST", endpoint.route.request_target, headers) + body
         endpoint.reader.read_hot()
         try:
@@ -77,6 +75,9 @@ class NativeSession:
             self._refresh = endpoint.reader.loop.timer(max(self._idle.idle_since + REFRESH_AFTER_S - monotonic(), 0))
             self._refresh.start(gevent.spawn, self._replace, self._idle)
         return NativeCall(self, turn, request)
+
+    def forget(self) -> None:
+        self.cookies = Cookies()
 
     def close(self) -> None:
         self._closed = True
@@ -101,21 +102,6 @@ class NativeSession:
             connection.close()
         else:
             self._idle = connection
-
-    def keep_cookie(self, header: str) -> None:
-        """There is one URL, so only a cookie's lifetime matters."""
-        cookie, _, attributes = header.partition(";")
-        name = cookie.partition("=")[0].strip()
-        if max_age := re.search(r"(?i)max-age=(-?\d{1,18})", attributes):
-            expired = int(max_age[1]) <= 0
-        else:
-            expires = re.search(r"(?i)expires=([^;]+)", attributes)
-            date = parsedate_tz(expires[1]) if expires else None
-            expired = date is not None and date[0] < 9999 and mktime_tz(date) < time()
-        if expired:
-            self._cookies.pop(name, None)
-        else:
-            self._cookies[name] = cookie.strip()
 
     def _replace(self, old: Connection) -> None:
         with contextlib.suppress(OSError):  # if the server is gone, the call will say so
@@ -150,6 +136,7 @@ class NativeCall(Call):
         elif connection := self._session.take():
             self._write(connection)
         else:
+            self._reader.track(self, monotonic())
             gevent.spawn(self._reconnect)
 
     def enforce_timeouts(self, now: float) -> float:
@@ -262,7 +249,7 @@ class NativeCall(Call):
         if name := session.endpoint.target.replica_header:
             timing.replica = next(iter(parser.header(name)), None)
         for cookie in parser.header("set-cookie"):
-            session.keep_cookie(cookie)
+            session.cookies.keep(cookie)
         self._reader.unwatch(connection.fd)
         if self._writer:
             self._writer.close()

@@ -119,9 +119,9 @@ class ReplyParser:
         self._received += len(data)
         try:
             self._http.feed_data(data)
-        except httptools.HttpParserCallbackError:
-            raise
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            if isinstance(error.__context__, KeyboardInterrupt | SystemExit):
+                raise error.__context__ from None  # httptools wraps whatever passes through a callback
             self.reusable = False
             self.close("bad_http", f"the reply is not valid HTTP ({error})", data)
         if self._received > MAX_HEAD_BYTES:

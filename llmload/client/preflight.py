@@ -48,12 +48,10 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
         accepts = VLLM_FIELDS if any(entry.owned_by == "vllm" for entry in listed) else frozenset({"include_usage"})
     tool_mode: ToolMode = "parsed"
     if tools:
-        tool_mode = prober.tool_mode() if answer.status == 200 else "text"
+        tool_mode = prober.tool_mode() if works else "text"
         accepts |= {"tools"} if tool_mode == "parsed" else set()
     tokenizer = find_tokenizer(target, model)
-    vocabulary, system_role = measure_vocabulary(
-        tokenizer, prober.count if answer.input_tokens else lambda turns: [None] * len(turns)
-    )
+    vocabulary, system_role = measure_vocabulary(tokenizer, prober)
     tokenized = tokenizer.count(HELLO, Template()) if tokenizer and answer.input_tokens else None
     metrics = _read_metrics(target)
     server = _describe(target, model, models, listed, metrics or "", tokenizer)
@@ -62,7 +60,7 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
         "The server reports no usage, so token counts are estimates.": works and not answer.input_tokens,
         "The server takes neither ignore_eos nor min_tokens, so replies may be shorter than asked.": works
         and not accepts & {"ignore_eos", "min_tokens"},
-        "Nothing could count tokens, so prompt lengths take a word for a token. "
+        "Tokens could not be counted beforehand, so prompt lengths take a word for a token. "
         "Set target.tokenize_url or target.tokenizer for exact ones.": not vocabulary.exact,
         f"/tokenize counts {tokenized} tokens for a prompt that the server counts as {answer.input_tokens}, "
         "so prompt lengths may be off by the difference.": tokenized not in (None, answer.input_tokens),
@@ -71,8 +69,6 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
         "/metrics did not answer, so the server's cache settings are unknown. "
         "If it has another address, set target.metrics_urls.": metrics is None,
         "The chat template has no system role, so system prompts start the first user message.": not system_role,
-        "The server does not parse tool calls, so the model's own replies never call a tool.": tool_mode == "unparsed",
-        "The server takes no tools, so their definitions, calls and results are sent as text.": tool_mode == "text",
     }
     return Preflight(
         server=server,

@@ -55,6 +55,7 @@ class Prober:
         limits = target.timeouts
         self._timeout_s = min(_PATIENCE_S, limits.total or _PATIENCE_S, limits.first_token or _PATIENCE_S)
         self.accepts = VLLM_FIELDS
+        self._counts = False  # a reply has come with usage
 
     def negotiate(self) -> Answer:
         """Narrows `accepts` to what the server takes. A lenient server costs one request."""
@@ -79,9 +80,15 @@ class Prober:
             return "text"
         return next((mode for mode in modes if self._ask(_TOOL_TURN, self.accepts, mode).status == 200), "text")
 
+    def takes_system_role(self) -> bool:
+        turn = replace(HELLO, messages=[{"role": "system", "content": "Hello"}, *HELLO.messages])
+        return self._ask(turn, self.accepts).status not in (400, 422, 500)
+
     def count(self, turns: Sequence[Turn]) -> list[int | None]:
         """All at once, since each waits for a first token."""
         counts: list[int | None] = [None] * len(turns)
+        if not self._counts:
+            return counts
 
         def ask(index: int) -> None:
             counts[index] = self._ask(turns[index], self.accepts).input_tokens
@@ -106,4 +113,6 @@ class Prober:
         events.feed(stream)
         events.close()
         reply = events.transcript.reply(turn)
-        return Answer(status, reply.error, None if reply.tokens_estimated else reply.input_tokens)
+        counted = reply.ok and not reply.tokens_estimated
+        self._counts |= counted
+        return Answer(status, reply.error, reply.input_tokens if counted else None)

@@ -36,7 +36,7 @@ class Reader:
         self._due: list[tuple[float, int, Call]] = []
         self._order = itertools.count()
         self._next_sweep = math.inf
-        self._ticker = self.loop.timer(TICK_S, TICK_S)
+        self._ticker = self.loop.timer(TICK_S, TICK_S, priority=-1)  # after the watchers that are ready with it
         self._alarm = self.loop.timer(0)
         self._watchers: dict[int, Any] = {}
 
@@ -46,7 +46,7 @@ class Reader:
             self._set_alarm()
 
     def track(self, call: Call, now: float) -> None:
-        """It has been sent. The ticker runs only while there are such calls."""
+        """It is on its way. The ticker runs only while there are such calls."""
         if not self.in_flight:
             self.looked = now
             self._ticker.start(self._tick)

@@ -36,7 +36,7 @@ class SdkSession:
         self._preflight = preflight
         self._headers = target_headers(target)
         url, proxy = self.route.url, self.route.proxy
-        http = openai.DefaultHttpxClient(
+        self._http = openai.DefaultHttpxClient(
             verify=tls_context(target.tls),
             proxy=proxy.with_credentials if proxy else None,
             trust_env=False,
@@ -48,7 +48,7 @@ class SdkSession:
             api_key="unused",  # each request brings its own Authorization, or none
             max_retries=0,
             timeout=openai.Timeout(None, connect=target.timeouts.connect),
-            http_client=http,
+            http_client=self._http,
         )
         self.create: Any = (self._sdk.chat.completions if target.endpoint == "chat" else self._sdk.completions).create
 
@@ -59,6 +59,9 @@ class SdkSession:
         # The SDK's own headers are replaced only by names that are spelt the same.
         extra_headers = {"Authorization": openai.Omit()} | {name.title(): value for name, value in headers.items()}
         return SdkCall(self, turn, arguments | {"extra_body": body, "extra_headers": extra_headers})
+
+    def forget(self) -> None:
+        self._http.cookies.clear()
 
     def close(self) -> None:
         self._sdk.close()
@@ -73,6 +76,7 @@ class SdkCall(Call):
         self._replica: str | None = None
 
     def launch(self) -> None:
+        self._reader.track(self, monotonic())
         self._greenlet = gevent.spawn(self._run)
 
     def _run(self) -> None:

@@ -2,9 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
 from importlib.resources import files
 
+from llmload.client.probe import Prober
 from llmload.client.server import Template, Vocabulary
 from llmload.client.tokenizer import Tokenizer
 from llmload.client.turn import Turn
@@ -13,37 +13,37 @@ OPENER = "The"  # one token with or without a space before it; no word of ours s
 _FEWEST_WORDS = 16
 _PROBED_WORDS = 192  # the commonest; a server has to prefill these
 
-# The server's own count of each turn's input tokens.
-Counter = Callable[[Sequence[Turn]], list[int | None]]
 
-
-def measure_vocabulary(tokenizer: Tokenizer | None, by_usage: Counter) -> tuple[Vocabulary, bool]:
+def measure_vocabulary(tokenizer: Tokenizer | None, prober: Prober) -> tuple[Vocabulary, bool]:
     """Also tells whether the template takes a system message."""
     words = _single_tokens(tokenizer) if tokenizer else []
     roles = [["user"], ["system", "user"], ["user", "assistant", "user"]]
-    shapes = [_turn(names, words[:1] or _words()[:1]) for names in roles]
+    shapes = [_turn(names, words[:1] or _words()[:1]) for names in roles]  # two tokens a message
     if tokenizer and words:
         counts = [tokenizer.count(turn, Template()) for turn in shapes]
         if counts[0] is None:
-            counts = by_usage(shapes)
+            counts = prober.count(shapes)
     else:
-        *counts, together = by_usage([*shapes, _turn(["user"], _words()[:_PROBED_WORDS])])
-        words = _single_by_usage(counts[0], together, by_usage)
+        *counts, together = prober.count([*shapes, _turn(["user"], _words()[:_PROBED_WORDS])])
+        words = _single_by_usage(counts[0], together, prober)
     alone, with_system, with_exchange = counts
-    exact = bool(words) and alone is not None
-    overheads = [max((alone or 0) - 2, 0)] * 2 + [0]
-    if words and alone:
-        # A folded system message adds nothing to the user's.
-        overheads = [alone - 2, (with_system or alone + 2) - 4, (with_exchange or alone + 4) - alone - 4]
+    system_role = alone is None or with_system is not None or prober.takes_system_role()
+    if alone and not system_role:
+        with_system = alone + 2  # folded into the user's message
+    if words and alone and with_system and with_exchange:
+        exact, user, system, exchange = True, alone - 2, with_system - 4, with_exchange - alone - 4
+    else:
+        exact, user, exchange = False, max((alone or 0) - 2, 0), 0
+        system = user
     vocabulary = Vocabulary(
         opener=OPENER,
         words=tuple(words or _words()),
         exact=exact,
-        user_overhead=overheads[0],
-        system_overhead=overheads[1],
-        exchange_overhead=overheads[2],
+        user_overhead=user,
+        system_overhead=system,
+        exchange_overhead=exchange,
     )
-    return vocabulary, alone is None or with_system is not None
+    return vocabulary, system_role
 
 
 def _single_tokens(tokenizer: Tokenizer) -> list[str]:
@@ -63,7 +63,7 @@ def _single_tokens(tokenizer: Tokenizer) -> list[str]:
     return words if len(words) >= _FEWEST_WORDS and are_single(words) else []
 
 
-def _single_by_usage(one_word: int | None, together: int | None, by_usage: Counter) -> list[str]:
+def _single_by_usage(one_word: int | None, together: int | None, prober: Prober) -> list[str]:
     """No word is less than a token, so if a group's count equals its size, each of its words is exactly one."""
     words = _words()[:_PROBED_WORDS]
     if one_word is None or together is None or together - one_word < len(words) - 1:
@@ -71,7 +71,7 @@ def _single_by_usage(one_word: int | None, together: int | None, by_usage: Count
     if together - one_word == len(words) - 1:
         return words
     groups = [words[start : start + _FEWEST_WORDS] for start in range(0, len(words), _FEWEST_WORDS)]
-    counts = by_usage([_turn(["user"], group) for group in groups])
+    counts = prober.count([_turn(["user"], group) for group in groups])
     return [word for group, n in zip(groups, counts, strict=True) if n == one_word + len(group) - 1 for word in group]
 
 

@@ -1,0 +1,60 @@
+import pytest
+
+from llmload.errors import UsageError
+from llmload.secrets import expand, redact, redact_settings
+
+
+def test_an_expanded_value_is_shown_by_its_name_in_any_spelling(monkeypatch):
+    monkeypatch.setenv("TEAM_KEY", 'hunter/2"2')
+    assert expand("Key ${TEAM_KEY} costs $5 {user}") == 'Key hunter/2"2 costs $5 {user}'
+    assert redact('hunter/2"2, hunter%2F2%222, hunter/2\\"2') == "${TEAM_KEY}, ${TEAM_KEY}, ${TEAM_KEY}"
+
+
+def test_an_unset_variable_is_refused():
+    with pytest.raises(UsageError, match="Export NOT_SET_ANYWHERE"):
+        expand("${NOT_SET_ANYWHERE}")
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "shown"),
+    [
+        ("sk-hunter22", "bad key xsk-hunter22x", "bad key x***x"),
+        ("x", "context: the key x.", "context: the key ***."),
+        ("1", "127.0.0.1 took 1.5 s", "127.0.0.1 took 1.5 s"),
+        ("", "https://me:p@ss@llm.test/v1?sig=abc&v=2 failed", "https://***@llm.test/v1?sig=***&v=*** failed"),
+        ("", "me:hunter2@llm.test:8000", "***@llm.test:8000"),
+        ("", "--host sets target.host to me:hunter2@llm.test.", "--host sets target.host to ***@llm.test."),
+        ("", "http://${USER}:${PASSWORD}@llm.test?key=${KEY}", "http://${USER}:${PASSWORD}@llm.test?key=${KEY}"),
+        ("", "serve --api-key abc --max-num-batched-tokens 8", "serve --api-key *** --max-num-batched-tokens 8"),
+        ("", "mail me@llm.test, a?b", "mail me@llm.test, a?b"),
+    ],
+)
+def test_redact(monkeypatch, key, text, shown):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    assert redact(text) == shown
+
+
+def test_settings_lose_their_secrets_and_nothing_else():
+    def settings(secret):
+        return {
+            "target": {
+                "host": f"https://{secret}@llm.test",
+                "headers": {"X-Api-Key": secret, "Authorization": "Bearer ${KEY}", "X-Session-Key": "{conversation}"},
+                "timeouts": {"first_token": "10s"},
+                "extra_body": {"max_tokens": "1K", "keyword": "a"},
+            },
+            "server": {
+                "command": ["serve", "--api-key", secret, secret, "--tokenizer", "t", f"--hf-token={secret}"],
+                "flags": {"api_key": secret, "max-num-batched-tokens": 8},
+                "env": {"HF_TOKEN": secret},
+            },
+            "plugins": {"mine": {"group_key": "model", "password": secret}},
+            "sweep": {"target.headers.Cookie": [secret], "size": [{"target.headers.X-Token": secret}]},
+        }
+
+    assert redact_settings(settings("hunter2")) == settings("***")
+    assert redact("it echoed hunter2") == "it echoed ***"
+
+
+def test_a_key_that_yaml_read_as_a_number():
+    assert redact_settings({"server": {"flags": {"api-key": 123456}}}) == {"server": {"flags": {"api-key": "***"}}}
