@@ -62,7 +62,7 @@ class Launcher:
         try:
             self._healthy = launch, self._start(launch, scenario)
             return self._healthy[1]
-        except (ServerFailed, UsageError, OSError) as error:
+        except (ServerFailed, UsageError, OSError, ValueError) as error:
             self._failed.append((launch, redact(str(error))))
             raise ServerFailed(self._failed[-1][1]) from None
         finally:

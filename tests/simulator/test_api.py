@@ -3,6 +3,7 @@
 import http.client
 import io
 import json
+import select
 import socket
 import subprocess
 import sys
@@ -243,6 +244,13 @@ def test_pipelined_requests_are_answered_in_order_and_garbage_is_refused(url):
         assert client.makefile("rb").read().startswith(b"HTTP/1.1 400")
 
 
+def test_a_request_past_64_mib_is_refused(url):
+    head = b"POST /tokenize HTTP/1.1\r\ncontent-length: 99999999\r\n\r\n"
+    with connect(url) as client:
+        client.sendall(head.ljust(64 * 2**20 + 1))
+        assert client.makefile("rb").read().startswith(b"HTTP/1.1 413")
+
+
 @pytest.mark.slow
 def test_an_idle_connection_is_closed_after_five_seconds(url):
     with connect(url) as client:
@@ -271,14 +279,18 @@ def test_bad_flags_are_explained(url, flags, words):
 
 
 def follow_up_speeds(url, users):
-    """By the server's own times, which a busy test process can't stretch."""
     histories = [say(f"{user}" + " word" * 32768) for user in users]
     for history in histories:
         assert call(url, CHAT, {"messages": history, "max_tokens": 1})[0] == 200
     bodies = [json.dumps({"messages": h + say("And then?"), "max_tokens": 128, "ignore_eos": True}) for h in histories]
-    connections = [send(url, CHAT, body) for body in bodies]
-    times = [json.load(connection.getresponse())["metrics"] for connection in connections]
-    return [128_000 / (t["queue_time_ms"] + t["time_to_first_token_ms"] + t["generation_time_ms"]) for t in times]
+    released = monotonic()
+    pending = {(connection := send(url, CHAT, body)).sock: connection for body in bodies}
+    speeds = []
+    while pending:
+        answered = select.select(list(pending), [], [])[0]
+        speeds += [128 / (monotonic() - released)] * len(answered)
+        assert all(pending.pop(sock).getresponse().status == 200 for sock in answered)
+    return speeds
 
 
 @pytest.mark.slow
