@@ -35,6 +35,8 @@ class ScenarioUser(LLMUser):
         floor, seat = self._place()
         try:
             self._job(self, seat)
+        except StopUser:
+            raise
         except Exception as error:
             cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
             floor.report(Broken(f"a workload failed: {cause}"))

@@ -23,7 +23,7 @@ class Director:
         assert environment.runner and environment.parsed_options
         self.wish = wish
         self.crew = Crew(environment)
-        self.analyst = Sidecar(niceness=10)
+        self.analyst = Sidecar(niceness=10 if environment.web_ui else 0)  # only the live view works during a cell
         self.run: Run | None = None  # the latest
         self.problem: str | None = None  # why it was not played
         self.exit_code: int | None = None

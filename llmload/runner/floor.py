@@ -179,6 +179,8 @@ class Floor:
             call.wait()
         finally:  # Locust stops a user with GreenletExit
             self.recorder.end(flight)
+        if self.finished:
+            raise StopUser
         seat.due = call.timing.ended
         seat.failures = 0 if call.reply.ok else seat.failures + 1
         return call.reply

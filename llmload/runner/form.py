@@ -69,8 +69,8 @@ def _changes(text: str) -> list[str]:
     for change in changes:
         if not _CHANGE.fullmatch(change) or "dataset" in change or "corpus" in change:
             raise UsageError(
-                f"The form can't set {change!r}: it takes numbers under `load` and `workload`, such as load.warmup=10s. "
-                "Use --set for anything else."
+                f"The form can't set {change!r}: it takes numbers under `load` and `workload`, "
+                "such as load.warmup=10s. Use --set for anything else."
             )
     return changes
 

@@ -1,5 +1,6 @@
 """Our part of Locust's web UI: the start of a run, tabs that hold the live report, and downloads."""
 
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,7 +24,7 @@ _WAITING = '<!doctype html><meta http-equiv="refresh" content="1"><title>llmload
 
 def mount(environment: Environment, director: Director) -> None:
     ui, flags = environment.web_ui, environment.parsed_options
-    assert ui and flags
+    assert ui and ui.app and flags
     tabs: dict[str, list[str]] = {}
     for plugin in registry().plugins.values():
         if plugin.declaration.tab:
@@ -37,7 +38,6 @@ def mount(environment: Environment, director: Director) -> None:
     ui.app.register_blueprint(pages, url_prefix=f"{flags.web_base_path.rstrip('/')}/llmload")
     _take_over_start(environment, ui, director)
 
-    @ui.app.before_request
     def refuse_other_sites() -> None:
         # Locust allows any origin, so any page open in the same browser could start a run or read one.
         if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc not in (
@@ -46,13 +46,15 @@ def mount(environment: Environment, director: Director) -> None:
         ):
             abort(403)
 
-    @ui.app.after_request
     def add_script(response: Response) -> Response:
         if request.endpoint == "locust.index" and response.status_code == 200:
             response.set_data(
                 response.get_data().replace(b"</body>", b'<script src="./llmload/tabs.js"></script></body>')
             )
         return response
+
+    ui.app.before_request(refuse_other_sites)
+    ui.app.after_request(add_script)
 
 
 def _pages(ui: WebUI, director: Director, plugins_by_tab: dict[str, list[str] | None]) -> Blueprint:
@@ -107,8 +109,9 @@ def _pages(ui: WebUI, director: Director, plugins_by_tab: dict[str, list[str] | 
 def _take_over_start(environment: Environment, ui: WebUI, director: Director) -> None:
     """Locust's own route would write any posted field into the parsed options."""
     runner, started = environment.runner, director.wish
-    assert runner
-    locust_start, locust_arguments = ui.app.view_functions["locust.swarm"], ui.update_template_args
+    assert runner and ui.app
+    locust_start = ui.app.view_functions["locust.swarm"]
+    locust_arguments: Callable[[], None] = ui.update_template_args
     starting = Semaphore()
 
     def start() -> Any:
