@@ -20,6 +20,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     extra_body: dict[str, Any] = {}
     tags: dict[str, str | float] = {}
     build: bool = False  # sent in the build phase, one user at a time
+    number: int | None = None  # its place in a conversation that is joined midway; later turns count on from it
 
 
 class Reply(Struct, kw_only=True):

@@ -112,9 +112,11 @@ class Crew:
         return after - before, theirs - (before + after) / 2
 
     def _connected(self) -> list[str]:
-        if isinstance(self._runner, MasterRunner):
-            return [client.id for client in self._runner.clients.values() if client.state != STATE_MISSING]
-        return list(self._versions)
+        if not isinstance(self._runner, MasterRunner):
+            return list(self._versions)
+        if not self._runner.greenlet:  # Locust has quit, and hears nobody
+            return []
+        return [client.id for client in self._runner.clients.values() if client.state != STATE_MISSING]
 
     def _send(self, worker: Worker, number: int | None, order: Order) -> None:
         self._runner.send_message(messages.TO_WORKER, messages.encode((number, order)), worker.id)

@@ -62,6 +62,8 @@ class Run:
         except (UsageError, ServerFailed) as error:
             self.release()
             raise UsageError(str(error)) from None
+        with suppress(SidecarError):  # now, because Locust's clock for -t starts before the first cell does
+            self._samplers.call(aside.start_samplers, plan.cells[0].scenario.plugins)
 
     def play(self, colour: bool) -> tuple[int, str]:
         """Returns the exit code and the report. Raises UsageError if nothing was run."""

@@ -53,7 +53,7 @@ class LLMUser(locust.User):
         seat.think(early_s=0)
 
     def _play(self, workload: Workload, number: int, script: Script) -> int:
-        """Returns how many turns there were."""
+        """Returns the number of the last turn, or 0 if there was none."""
         floor, seat = self._place()
         model = _model(workload, number) or floor.setup.preflight.server.model
         conversation = f"{floor.name}-{workload.label}-{number}"
@@ -63,7 +63,7 @@ class LLMUser(locust.User):
             if isinstance(step, Think):
                 seat.pause_s += step.seconds
             else:
-                turns += 1
+                turns = step.number or turns + 1
                 if workload.extra_body:
                     step = replace(step, extra_body=workload.extra_body | step.extra_body)
                 reply = floor.request(seat, step, Labels(workload.label, conversation, turns, model))

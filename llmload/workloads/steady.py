@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+from msgspec import structs
+
 from llmload.client.turn import Reply, Turn
 from llmload.workloads.author import Author, Scene
 from llmload.workloads.base import Script, Think, Workload
@@ -34,11 +36,13 @@ def mid_session(workload: Workload, scene: Scene, number: int) -> Script:
     if replies and not turn.build:
         past, new = turn.messages[: replies[-1] + 1], turn.messages[replies[-1] + 1 :]
         messages = past + [{**message, "content": author.text(1)} for message in new]
-        yield Turn(messages=messages, tools=turn.tools, extra_body=turn.extra_body, output_tokens=1, build=True)
+        yield Turn(
+            messages=messages, tools=turn.tools, extra_body=turn.extra_body, output_tokens=1, build=True, number=point
+        )
     if pause_s:
         yield Think(pause_s * rng.random())
 
-    step: Turn | Think = turn
+    step: Turn | Think = structs.replace(turn, number=point + 1)
     try:
         while True:
             step = script.send((yield step))
