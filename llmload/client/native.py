@@ -253,7 +253,12 @@ class NativeCall(Call):
         self._reader.unwatch(connection.fd)
         if self._writer:
             self._writer.close()
-        if parser.reusable and not self._writer and not connection.at_eof:
+        if (
+            parser.reusable
+            and session.endpoint.preflight.keeps_connections
+            and not self._writer
+            and not connection.at_eof
+        ):
             connection.idle_since = timing.ended
             session.give_back(connection)
         else:

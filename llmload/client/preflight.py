@@ -76,6 +76,7 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
         accepts=accepts,
         gaps=tuple(sentence for sentence, applies in gaps.items() if applies),
         template=Template(tools=tool_mode, system_role=system_role),
+        keeps_connections=prober.keeps_connections,
         tokenizer=tokenizer.kind if tokenizer else None,
     )
 

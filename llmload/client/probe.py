@@ -1,14 +1,15 @@
 """Requests for one token, which show whether the server answers, what it accepts and how it counts."""
 
+import contextlib
 import threading
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from llmload.client.address import completions_url
+from llmload.client.address import api_url, completions_url
 from llmload.client.body import request_body
-from llmload.client.fetch import fetch
+from llmload.client.fetch import Line
 from llmload.client.parser import EventParser
 from llmload.client.server import Template, ToolMode
 from llmload.client.transcript import Transcript, error_message, excerpt
@@ -55,6 +56,7 @@ class Prober:
         limits = target.timeouts
         self._timeout_s = min(_PATIENCE_S, limits.total or _PATIENCE_S, limits.first_token or _PATIENCE_S)
         self.accepts = VLLM_FIELDS
+        self.keeps_connections = True
         self._counts = False  # a reply has come with usage
 
     def negotiate(self) -> Answer:
@@ -100,11 +102,21 @@ class Prober:
             thread.join()
         return counts
 
+    def _try_again_on(self, line: Line) -> None:
+        """llama.cpp closes the connection just after a stream, unannounced, and so loses the next request on it."""
+        try:
+            line.exchange(api_url(self._target).below("models"))
+        except OSError:
+            self.keeps_connections = False
+
     def _ask(self, turn: Turn, accepts: Collection[str], tool_mode: ToolMode = "parsed") -> Answer:
         target = self._target
         body = request_body(target, turn, self._model, accepts, Template(tools=tool_mode))
         try:
-            status, stream = fetch(target, completions_url(target), json=body, timeout_s=self._timeout_s)
+            with contextlib.closing(Line(target, completions_url(target), self._timeout_s)) as line:
+                status, stream = line.exchange(completions_url(target), body)
+                if status == 200 and turn is HELLO:
+                    self._try_again_on(line)
         except OSError as error:
             return Answer(None, excerpt(str(error)))
         if status != 200:

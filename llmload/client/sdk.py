@@ -34,7 +34,7 @@ class SdkSession:
         self.reader = reader
         self.route = Route(api_url(target))
         self._preflight = preflight
-        self._headers = target_headers(target)
+        self._headers = target_headers(target) | ({} if preflight.keeps_connections else {"connection": "close"})
         url, proxy = self.route.url, self.route.proxy
         self._http = openai.DefaultHttpxClient(
             verify=tls_context(target.tls),

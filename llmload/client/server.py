@@ -45,4 +45,5 @@ class Preflight(Struct, frozen=True, kw_only=True):
     accepts: frozenset[str] = frozenset()  # optional request fields, such as ignore_eos; "tools" if it parses calls
     gaps: tuple[str, ...] = ()  # a sentence for each thing that the server lacks, and what that costs
     template: Template = Template()
+    keeps_connections: bool = True  # open after a stream
     tokenizer: TokenizerKind | None = None

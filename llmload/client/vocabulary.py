@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import statistics
 from importlib.resources import files
 
 from llmload.client.probe import Prober
@@ -48,17 +49,17 @@ def measure_vocabulary(tokenizer: Tokenizer | None, prober: Prober) -> tuple[Voc
 
 def _single_tokens(tokenizer: Tokenizer) -> list[str]:
     """One call tells them apart: with the opener between the words, a word is the ids between two of the opener's."""
-    pair = tokenizer.ids(f"{OPENER} {OPENER}") or [0]
+    openers = tokenizer.ids(" ".join([OPENER] * 4)) or [0]  # perhaps between special tokens
+    opener_id = statistics.mode(openers)
 
     def are_single(words: list[str]) -> bool:
-        return len(tokenizer.ids(" ".join([OPENER, *words, OPENER])) or ()) == len(pair) + len(words)
+        return len(tokenizer.ids(" ".join([OPENER, *words, *[OPENER] * 3])) or ()) == len(openers) + len(words)
 
     if are_single(_words()):
         return _words()
-    ids = (tokenizer.ids(f"{OPENER} " + " ".join(f"{OPENER} {word}" for word in _words())) or [])[len(pair) :]
-    lengths = [
-        len(list(run)) for is_opener, run in itertools.groupby(ids, lambda id_: id_ == pair[-1]) if not is_opener
-    ]
+    ids = tokenizer.ids(" ".join([OPENER, *(f"{OPENER} {word}" for word in _words()), OPENER])) or []
+    runs = itertools.groupby(ids[openers.index(opener_id) :], lambda id_: id_ == opener_id)
+    lengths = [len(list(run)) for is_opener, run in runs if not is_opener]
     words = [word for word, length in zip(_words(), lengths, strict=False) if length == 1]
     return words if len(words) >= _FEWEST_WORDS and are_single(words) else []
 

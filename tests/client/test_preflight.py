@@ -69,9 +69,11 @@ def test_only_the_completions_endpoint_is_needed(serve):
 
 @pytest.mark.parametrize("endpoint", ["chat", "completions"])
 def test_words_of_several_tokens_are_left_out(serve, endpoint):
+    begin_of_text, end_of_text = 1, 2
+
     def tokenize(request):
         body = json.loads(request.body.replace(b"ing", b" ing"))
-        return [whole(200, {"tokens": token_ids(body)})]
+        return [whole(200, {"tokens": [begin_of_text, *token_ids(body), end_of_text]})]
 
     target = Target(host=serve(routes={"/tokenize": tokenize}).url, endpoint=endpoint)
     found = preflight(target)
@@ -150,16 +152,25 @@ def test_a_strict_server_gets_only_what_it_accepts(serve, unknown, accepts):
     assert send(target, found, conversation(found.vocabulary, ["user"])).output_tokens == 2
 
 
-def send(target, found, turn):
+def send(target, found, turn, times=1):
     client = open_client(target, found)
     session = client.session()
-    call = session.prepare(turn, model=found.server.model, request_id="id", conversation="c", user=0)
-    call.send()
-    call.wait()
+    for _ in range(times):
+        call = session.prepare(turn, model=found.server.model, request_id="id", conversation="c", user=0)
+        call.send()
+        call.wait()
     session.close()
     client.close()
     assert call.reply.ok, call.reply.error
     return call.reply
+
+
+def test_a_server_that_hangs_up_after_each_stream_loses_no_request(serve):
+    server = serve(lambda request: [*stream()(request), HANG], trial=lambda request: [*stream()(request), CLOSE])
+    target = Target(host=server.url, timeouts=Timeouts(first_token=10))
+    found = preflight(target)
+    assert send(target, found, conversation(found.vocabulary, ["user"]), times=2).ok
+    assert preflight(Target(host=serve().url)).keeps_connections
 
 
 CALL = {"id": "1", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
