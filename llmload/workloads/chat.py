@@ -4,18 +4,19 @@ from pathlib import Path
 from typing import Literal
 
 from llmload.scenario.units import Count, Distribution, File, Pause, Tokens
-from llmload.workloads import tools
 from llmload.workloads.author import Author, Scene
 from llmload.workloads.base import Script, Think
 from llmload.workloads.data.dataset import Dataset
 from llmload.workloads.data.dialogues import Dialogue, Exchange, open_dialogues
-from llmload.workloads.history import History, count_tokens, estimate_tokens, refused
+from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context
+from llmload.workloads.ruler import Ruler
 
 _SYSTEM_TOKENS = 256
 _MESSAGE_TOKENS = around(48)
 _TURNS = Distribution(2, 8, "uniform")
 _NATURAL_REPLY_TOKENS = 1024
+_SAMPLED_ROWS = 50
 
 
 class Chat(Replying, frozen=True, kw_only=True):
@@ -49,6 +50,8 @@ class Chat(Replying, frozen=True, kw_only=True):
         require_context(scene, self.label, parts)
         if self.dataset:
             self._dialogues(scene).survey(scene)
+            if not (self.output_tokens or self.max_output_tokens):
+                self._ruler(scene)
 
     def conversation(self, author: Author) -> Script:
         return self._play(author) if self.dataset else self._make_up(author)
@@ -117,9 +120,7 @@ class Chat(Replying, frozen=True, kw_only=True):
         if exchange.output_tokens:
             return Output(exchange.output_tokens)
         if exchange.reply:
-            calls = (tools.describe(call["function"]) for call in exchange.reply.get("tool_calls", ()))
-            text = "".join([exchange.reply["content"], *calls])
-            return Output(count_tokens(scene, text) or estimate_tokens(text))
+            return Output(self._ruler(scene).tokens(exchange.reply_text))
         quarter = scene.context_tokens // 4 if scene.context_tokens else _NATURAL_REPLY_TOKENS
         return Output(min(quarter, _NATURAL_REPLY_TOKENS), forced=False)
 
@@ -130,6 +131,13 @@ class Chat(Replying, frozen=True, kw_only=True):
     def _add_system(self, history: History) -> None:
         if tokens := self._system_tokens:
             history.add("system", history.author.shared_text("system", tokens), tokens)
+
+    def _ruler(self, scene: Scene) -> Ruler:
+        def make() -> Ruler:
+            rows = filter(None, (self._dialogues(scene).get(scene, number) for number in range(_SAMPLED_ROWS)))
+            return Ruler(scene, (each.reply_text for row in rows for each in row.exchanges if each.reply))
+
+        return scene.keep(("ruler", self.dataset), make)
 
     def _dialogues(self, scene: Scene) -> Dataset[Dialogue]:
         path = self.dataset if isinstance(self.dataset, Path) else Path(__file__).parent / f"data/{self.dataset}.jsonl"

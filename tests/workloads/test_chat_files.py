@@ -43,6 +43,14 @@ def test_six_messages_make_three_requests_with_the_lengths_of_the_files_replies(
     assert [request.turn.output_tokens for request in requests] == [2, 3, 4]
 
 
+def test_a_larger_files_reply_lengths_are_estimated_for_each_script_with_no_count_in_the_run(chat):
+    replies = [word * length for length in range(20, 40) for word in ("some word ", "ภาษา")]
+    server, rows = StrictServer(), chat(*(sharegpt(("human", "a"), ("gpt", reply)) for reply in replies))
+    lengths = [server.play(rows, n)[0].turn.output_tokens for n in range(len(replies))]
+    assert lengths == pytest.approx([len(tokenize(reply)) for reply in replies], rel=0.03)
+    assert server.counted == 2
+
+
 def test_the_files_replies_can_be_kept(chat):
     assert bare(StrictServer().play(chat(six(), keep_replies=True))[-1]) == SIX[:5]
 

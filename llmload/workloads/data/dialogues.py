@@ -26,6 +26,11 @@ class Exchange:
     reply: Message | None = None
     output_tokens: int | None = None
 
+    @property
+    def reply_text(self) -> str:
+        reply = self.reply or {"content": ""}
+        return "".join([reply["content"], *(tools.describe(call["function"]) for call in reply.get("tool_calls", ()))])
+
 
 @dataclass
 class Dialogue:
