@@ -130,7 +130,7 @@ def analyse_cell(cell: CellData) -> Section | None:
             " such as other work on its machine."
         )
         findings.append(Finding("merged_reads", "invalid", text, merges[0].voids))
-    return Section("Client", [_asked(data, not findings), _by_worker(cell, strains, not findings)], (), findings)
+    return Section("Client", [_asked(data), _by_worker(cell, strains)], (), findings)
 
 
 def _late_sends(data: Slice, strained: bool) -> Iterator[_Fault]:
@@ -172,8 +172,11 @@ def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
 
 def _merges(data: Slice, strained: bool) -> Iterator[_Fault]:
     share = data.metrics["itl_merged_share"] or 0
+    mean_s, p50_s, p99_s = (data.metrics[f"itl_s.{stat}"] or 0 for stat in ("mean", "p50", "p99"))
+    # A merge doubles a gap, so a few of them did no harm if the p99 shows no such gap.
+    shows = share > 10 * _RARE or (share > _RARE and p99_s > 1.5 * p50_s)
     # Tokens that come faster than the reader looks always merge, and are then off by no more than its pace.
-    if share > _RARE and (strained or (data.metrics["itl_s.mean"] or 0) > _NOTICEABLE_S):
+    if shows and (strained or mean_s > _NOTICEABLE_S):
         yield _Fault(f"{quantity(share, 'share')} of the gaps between tokens merged while unread", ("itl_s",))
 
 
@@ -186,7 +189,7 @@ def _advice(strains: Mapping[int, _Strain]) -> str:
     return f"{busiest}, so it may be short of cores: free some, or run it with --processes {processes} where there are."
 
 
-def _asked(data: Slice, detail: bool) -> Table:
+def _asked(data: Slice) -> Table:
     load, requests, rows = data.settings.get("load", {}), data.requests, []
     if load.get("users"):
         rows.append(["Users", load["users"], len(np.unique(data.overlapping["user"]))])
@@ -203,10 +206,10 @@ def _asked(data: Slice, detail: bool) -> Table:
     if held := int(np.count_nonzero(requests["held_s"])):
         longest = quantity(requests["held_s"].max(), "s")
         note = f"{counted(held, 'request')} waited under max_in_flight, for up to {longest}."
-    return Table("Load", [Column("Load"), Column("Asked"), Column("Achieved")], rows, note, detail=detail and not held)
+    return Table("Load", [Column("Load"), Column("Asked"), Column("Achieved")], rows, note, detail=not held)
 
 
-def _by_worker(cell: CellData, strains: Mapping[int, _Strain], detail: bool) -> Table:
+def _by_worker(cell: CellData, strains: Mapping[int, _Strain]) -> Table:
     columns = [Column("Worker"), Column("Users"), Column("Requests"), Column("CPU", "share")]
     columns += [Column("Mean loop lag", "s"), Column("Worst loop lag", "s"), Column("Send lag p99", "s")]
     columns += [Column("Merged gaps", "share"), Column("Late first reads", "share"), Column("Memory", "bytes")]
@@ -218,4 +221,4 @@ def _by_worker(cell: CellData, strains: Mapping[int, _Strain], detail: bool) -> 
         load = [worker, health["users"].max(), len(sent), strain.cpu_share]
         lags = [strain.mean_lag_s, health["loop_lag_s"].max(), distribution("", _own_lag_s(sent))[".p99"]]
         rows.append([*load, *lags, merged, _late_first_share(sent), health["memory_bytes"].max()])
-    return Table("By worker", columns, rows, detail=detail)
+    return Table("By worker", columns, rows, detail=True)

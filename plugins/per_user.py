@@ -213,4 +213,5 @@ def _every_user(users: Columns) -> Table:
     }
     rounds = [number or None for number in users["round"].tolist()]
     rows = list(zip(rounds, *(users[name].tolist() for name in columns), strict=True))
-    return Table("Every user", [Column("Round"), *columns.values()], rows, detail=len(rows) > _LISTED, export="users")
+    listed = any(rounds) and len(rows) <= _LISTED
+    return Table("Every user", [Column("Round"), *columns.values()], rows, detail=not listed, export="users")

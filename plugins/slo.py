@@ -23,7 +23,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     if not _has_limits(data.settings):
         return {}
     good, missed = _judge(data.requests, data.settings)
-    judged = int(good.sum() + missed.sum())
+    judged = int(good.sum() + missed.sum() + _judge(data.starved, data.settings)[1].sum())
     served = float(data.served @ _judge(data.overlapping, data.settings)[0])
     return {
         "slo_attainment": good.sum() / judged if judged else None,
@@ -47,7 +47,7 @@ def analyse_cell(cell: CellData) -> Section | None:
         " is otherwise left out."
     )
     columns = [Column("Workload"), Column("Limit"), Column("Missed", "requests"), Column("Missed", "share")]
-    return Section("SLO", [Table("What missed the SLO", columns, rows, note)])
+    return Section("SLO", [Table("What missed the SLO", columns, rows, note, detail=not any(row[2] for row in rows))])
 
 
 def _has_limits(settings: Mapping[str, Any]) -> bool:

@@ -129,24 +129,34 @@ def _drift(windows: Sequence[Slice]) -> Iterator[Finding]:
 
 def drifts(values: NDArray[np.float64], worse: int, least: float = 0) -> bool:
     """Whether a figure, window by window, gets worse by enough to matter and by more than noise would make it."""
-    count = len(values)
-    if count < _LEAST_WINDOWS:
+    if len(values) < _LEAST_WINDOWS:
         return False
     better, worst = _ends(values)[::worse]
-    if worst < better * _DRIFT or worst - better <= least:
-        return False
-    # A line through the ranks, which one wild window can't tilt.
-    ordered = np.sort(values)
+    matters = worst >= better * _DRIFT and worst - better > least
+    return matters and (_climbs(values * worse) or _steps_up(values * worse))
+
+
+def _climbs(values: NDArray[np.float64]) -> bool:
+    """A t-test on a line through the ranks, which one wild window can't tilt."""
+    count, ordered = len(values), np.sort(values)
     ranks = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") - count) / 2
     time = np.arange(count) - (count - 1) / 2
     slope = time @ ranks / (time @ time)
     rest = ranks - slope * time
-    if rest @ rest < 1e-9:
-        return bool(worse * slope > 0)
     # Slow spells outlast a window, so windows are worth less than independent ones. A short series understates that.
-    alike = np.clip(rest[1:] @ rest[:-1] / (rest @ rest) + 4 / count, 0, 0.9)
+    alike = np.clip(rest[1:] @ rest[:-1] / (rest @ rest or 1) + 4 / count, 0, 0.9)
     error = np.sqrt(rest @ rest / (count - 2) / (time @ time) * (1 + alike) / (1 - alike))
-    return bool(worse * slope / error > 3.5 + 12 / count)
+    return bool(slope > error * (3.5 + 12 / count))
+
+
+def _steps_up(values: NDArray[np.float64]) -> bool:
+    """It moves at some point to a level well clear of all that came before, and stays there."""
+    count = len(values)
+    for split in np.unique(np.linspace(max(3, count // 5), count - max(3, count // 5), 50).astype(int)):
+        before, after = values[:split], values[split:]
+        if after.min() - before.max() > (before.std() + after.std()) * (1 + 16 / count):
+            return True
+    return False
 
 
 def _ends(values: NDArray[np.float64]) -> tuple[float, float]:

@@ -51,13 +51,14 @@ def declare() -> Declaration:
 
 @hookimpl
 def measure(data: Slice) -> Mapping[str, float | None]:
-    requests, gaps = data.requests, _truest_gaps(data)
+    requests, starved, gaps = data.requests, data.starved, _truest_gaps(data)
     cut, ok = (requests.where(requests["status"] == status) for status in ("cut", "ok"))
     tpot_s, answer_s = _tpot_s(ok), ok["answer_s"][np.isfinite(ok["ttft_s"])]
 
     def with_waits(name: str) -> dict[str, float | None]:
         known = np.concatenate([ok[name], cut[name]])
-        return distribution(name, known, at_least=cut["elapsed_s"][np.isnan(cut[name])])
+        waits = [cut["elapsed_s"][np.isnan(cut[name])], np.fmin(starved[name], starved["elapsed_s"])]
+        return distribution(name, known, at_least=np.concatenate(waits))
 
     return {
         **with_waits("ttft_s"),
@@ -90,7 +91,9 @@ def analyse_cell(cell: CellData) -> Section | None:
     figures, measured = cell.measured.metrics, cell.measured
     reasons = bool(figures["unanswered_share"]) or figures["answer_s.mean"] != figures["ttft_s.mean"]
     shown = [m for m in _DISTRIBUTIONS if figures[f"{m.name}.mean"] is not None and (m.name != "answer_s" or reasons)]
-    rows = [[m.label, *(quantity(figures[f"{m.name}.{stat}"], m.unit) for stat in STATS)] for m in shown]
+    rows = [[m.label, *(quantity(figures[f"{m.name}.{stat}"], "s") for stat in STATS)] for m in shown if m.unit == "s"]
+    if figures["decode_tok_s.mean"] is not None:
+        rows.append(["Decode, tok/s", *(quantity(figures[f"decode_tok_s.{stat}"]) for stat in STATS)])
     note = ""
     if _truest_gaps(measured) is not measured.gaps:
         merged = quantity(measured.gaps.merged_share, "share")
@@ -135,21 +138,26 @@ def _timelines(cell: CellData) -> Iterator[Chart]:
         series = [Series(name, middles, list(values)) for name, values in lines.items()]
         return Chart(title, "line", Column("Time", "s"), y, series, timeline=True)
 
-    def mean_of(rates: NDArray[Any]) -> NDArray[np.float64]:
-        """In each step, of the sum of rates that each hold for one row's span."""
-        moments = np.concatenate([starts_s, ends_s])
-        order = np.argsort(moments)
-        level = np.concatenate([rates, -rates])[order].cumsum()
-        area = np.concatenate([[0], np.cumsum(level[:-1] * np.diff(moments[order]))])
-        means: NDArray[np.float64] = np.diff(np.interp(edges, moments[order], area)) / np.diff(edges)
-        return means.round(2).clip(0)
-
-    tok_s = traffic["tokens"] / np.maximum(traffic["span_s"], 1e-6)
-    yield chart("Output throughput at the client", Column("Received", "tok/s"), {"Received": mean_of(tok_s)})
-    yield chart("Requests in flight", Column("In flight", "requests"), {"In flight": mean_of(traffic["in_flight"])})
+    received = _mean_sum(edges, starts_s, ends_s, traffic["tokens"] / np.maximum(traffic["span_s"], 1e-6))
+    yield chart("Output throughput at the client", Column("Received", "tok/s"), {"Received": received})
+    if traffic["in_flight"][ends_s == ends_s.max()].any():  # some have no record yet
+        in_flight = _mean_sum(edges, starts_s, ends_s, traffic["in_flight"])
+    else:
+        sent_s = requests["start_s"]
+        in_flight = _mean_sum(edges, sent_s, sent_s + requests["elapsed_s"], np.ones(len(requests)))
+    yield chart("Requests in flight", Column("In flight", "requests"), {"In flight": in_flight})
     timed = np.isfinite(requests["ttft_s"])
     steps = np.split(requests["ttft_s"][timed], np.searchsorted(requests["start_s"][timed], edges[1:-1]))
     p50, p99 = np.transpose([np.percentile(step, (50, 99)) if len(step) else (np.nan, np.nan) for step in steps])
     waits_s = np.full(len(middles), np.nan)
     np.fmax.at(waits_s, np.searchsorted(edges[1:-1], ends_s), traffic["longest_wait_s"])
     yield chart("TTFT by time of sending", Column("TTFT", "s"), {"p50": p50, "p99": p99, "Longest wait": waits_s})
+
+
+def _mean_sum(edges: NDArray[Any], starts_s: NDArray[Any], ends_s: NDArray[Any], levels: NDArray[Any]) -> list[float]:
+    """Between each two edges, the mean of the sum of levels that each hold from a start to an end."""
+    moments = np.concatenate([edges[:1], starts_s, ends_s])
+    order = np.argsort(moments, kind="stable")
+    total = np.concatenate([[0], levels, -levels])[order].cumsum()
+    area = np.concatenate([[0], np.cumsum(total[:-1] * np.diff(moments[order]))])
+    return list((np.diff(np.interp(edges, moments[order], area)) / np.diff(edges)).round(2).clip(0))

@@ -23,8 +23,8 @@ from llmload.hooks import (
 )
 
 _METRICS = (
-    Metric("input_tokens", "tokens", None, "Input length", STATS),
-    Metric("output_tokens", "tokens", None, "Output length", STATS),
+    Metric("input_tokens", "tokens", None, "Input tokens", STATS),
+    Metric("output_tokens", "tokens", None, "Output tokens", STATS),
     Metric("reasoning_s", "s", "lower", "Reasoning", STATS),
     Metric("answering_s", "s", "lower", "Answering", STATS),
     Metric("task_s", "s", "lower", "Whole task", STATS, headline=("task_s.p50",)),
@@ -73,8 +73,9 @@ def _reasoning_s(ok: Columns) -> NDArray[np.float64]:
 
 def _tasks_s(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """From a task's first send to its last token, tools included; and the time so far of tasks that did not end."""
-    turns = requests.where(requests.codes("tags.task")[1] >= 0)
-    key = turns.codes("conversation")[1] * len(turns) + turns.codes("tags.task")[1]
+    numbers = requests.codes("tags.task")[1]
+    turns = requests.where(numbers >= 0)
+    key = turns.codes("conversation")[1] * len(turns) + numbers[numbers >= 0]
     tasks, task = np.unique(key, return_inverse=True)
     start_s, end_s = np.full(len(tasks), np.inf), np.zeros(len(tasks))
     np.minimum.at(start_s, task, turns["start_s"])
@@ -92,7 +93,10 @@ def _tasks_s(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.float64
 def analyse_cell(cell: CellData) -> Section | None:
     figures, requests = cell.measured.metrics, cell.measured.requests
     rows = [
-        [metric.label, *(quantity(figures[f"{metric.name}.{stat}"], metric.unit) for stat in STATS)]
+        [
+            metric.label,
+            *(quantity(figures[f"{metric.name}.{stat}"], "s" if metric.unit == "s" else "") for stat in STATS),
+        ]
         for metric in _METRICS
         if figures[f"{metric.name}.mean"] is not None
     ]

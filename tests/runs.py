@@ -96,8 +96,8 @@ class Cell:
             rows.Sample(t_s=t_s, phase=phase, round=round, edge=edge, values=values, **self.key)
         )
 
-    def event(self, kind, t_s, **fields):
-        self.events.append(kind(t_s=t_s, **self.key, **fields))
+    def event(self, row_type, t_s, **fields):
+        self.events.append(row_type(t_s=t_s, **self.key, **fields))
 
     @property
     def end_s(self):

@@ -119,7 +119,9 @@ class _Watch(_Run):
     def finished(self, info: RunInfo) -> dict[int, CellReport]:
         self.timeline.update()
         ended = [log for log in self.timeline.cells.values() if log.ended]
-        if new := [log for log in ended if log.key not in self._finished]:
+        if keys := {log.key for log in ended} - self._finished.keys():
+            # Read again, since the running cell's log forgets its early rounds.
+            new = [log for log in Timeline(self.folder).cells.values() if log.key in keys]
             cells = self.analyse(info, new, min(log.started.t_s for log in new))
             self._finished |= {log.key: cell for log, cell in zip(new, cells, strict=True)}
         return {log.started.cell: self._finished[log.key] for log in ended}
@@ -131,7 +133,8 @@ class _Watch(_Run):
                 now_s = self.now_s()
                 since_s = _live_start_s(log, now_s, live_s)
                 cells += self.analyse(info, [log], since_s, live=True)
-                covered_s = now_s - since_s if log.stages and since_s > log.stages[0].start_s else None
+                covered_s = now_s - since_s if since_s > log.started.t_s else None
+                log.stages = [stage for stage in log.stages if not stage.round or (stage.end_s or now_s) >= since_s]
         report = self.conclude(info, cells, running=self.timeline.ended is None)
         report.live_window_s = covered_s
         return report
@@ -151,4 +154,4 @@ def _live_start_s(log: CellLog, now_s: float, live_s: float) -> float:
         recent = [stage for stage in whole if (stage.end_s or now_s) > since_s]
         first = min(recent[:1] + whole[-_LIVE_STAGES:], key=lambda stage: stage.start_s)
         since_s = min(since_s, first.start_s)
-    return max(since_s, log.started.t_s)
+    return since_s if log.stages and since_s > log.stages[0].start_s else log.started.t_s

@@ -33,7 +33,7 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
 
     kept_metrics, sections = stored.of_cell(started)
     metrics = _by_path(slices, panel.declared) | kept_metrics
-    own = list(overview.findings(log, slicer.requests, slices[""].requests))
+    own = list(overview.findings(log, slicer.requests, slices[""]))
     for plugin in panel.members:
         if plugin.has("analyse_cell") and plugin.name not in panel.failures:
             data = CellData(

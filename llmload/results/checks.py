@@ -26,7 +26,7 @@ def of_cell(
 ) -> Iterator[Check]:
     reason = f": {log.ended.reason}" if log.ended and log.ended.reason else ""
     if cell.outcome == "failed":
-        yield Check("the cell finishes", "void", f"The cell failed{reason}")
+        yield _failure("cell", reason)
     elif cell.outcome == "aborted":
         yield Check("the cell finishes", "fail", f"The cell was aborted{reason}")
     elif cell.outcome == "finished" and not cell.requests.ok + cell.requests.error:
@@ -64,8 +64,8 @@ def of_run(
     reason = f": {ended.reason}" if ended and ended.reason else ""
     if ended is None:
         yield Check("the run finishes", "void", "The run was killed, or is still going; requests in flight are missing")
-    elif ended.outcome == "failed":
-        yield Check("the run finishes", "void", f"The run failed{reason}")
+    elif ended.outcome == "failed" and not (cells and cells[-1].checks[:1] == [_failure("cell", reason)]):
+        yield _failure("run", reason)
     elif ended.outcome == "aborted":
         yield Check("the run finishes", "fail", f"The run was aborted{reason}")
     for name, lines in damaged.items():
@@ -86,6 +86,10 @@ def exit_code(run: Sequence[Check], cells: Sequence[CellReport], signal: int | N
     if signal:
         return 128 + signal
     return (Exit.FAILED if "fail" in of_run or ("fail" in of_cells and not searching) else Exit.OK).value
+
+
+def _failure(what: str, reason: str) -> Check:
+    return Check(f"the {what} finishes", "void", f"The {what} failed{reason}")
 
 
 def _threshold(rule: str, threshold: thresholds.Threshold, cell: CellReport, catalogue: Catalogue) -> Check:

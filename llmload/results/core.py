@@ -15,4 +15,4 @@ METRICS = (
     Metric("release_spread_s", "s", "lower", "Release spread"),
 )
 
-FINDINGS = ("errors", "cut_requests", "short_replies", "estimated_tokens", "worker_lost", "plugin_failed")
+FINDINGS = ("errors", "cut_requests", "starved", "short_replies", "estimated_tokens", "worker_lost", "plugin_failed")

@@ -14,10 +14,24 @@ from llmload.results.gaps import GapHistogram
 from llmload.results.rows import RunInfo
 
 
+@dataclass(frozen=True)
+class Texts:
+    """A column of texts that holds each one once."""
+
+    values: NDArray[np.object_]
+    codes: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> NDArray[np.object_]:
+        return self.values[self.codes[rows]]
+
+
 class Columns:
     """Rows as named arrays. A missing number is NaN, a missing text None; a column that no row has is all NaN."""
 
-    def __init__(self, arrays: Mapping[str, NDArray[Any]], rows: NDArray[np.intp] | None = None) -> None:
+    def __init__(self, arrays: Mapping[str, NDArray[Any] | Texts], rows: NDArray[np.intp] | None = None) -> None:
         self._arrays = arrays
         # A selection shares the arrays and gathers a column when asked, since a cell has dozens of selections.
         self._rows = np.arange(len(next(iter(arrays.values()), ()))) if rows is None else rows
@@ -38,11 +52,17 @@ class Columns:
 
     def codes(self, name: str) -> tuple[list[Any], NDArray[np.intp]]:
         """A column's values in order, and each row's place among them; -1 for a row that has none."""
+        stored = self._arrays.get(name)
+        if isinstance(stored, Texts):
+            codes = stored.codes[self._rows]
+            used = np.flatnonzero(np.bincount(codes))
+            values, places = _in_order(stored.values[used])
+            place_of = np.zeros(codes.max(initial=0) + 1, np.intp)
+            place_of[used] = places
+            return values, place_of[codes]
         column = self[name]
-        if column.dtype == object:
-            values = sorted(set(column) - {None}, key=lambda value: (isinstance(value, str), value))
-            places = {None: -1} | {value: place for place, value in enumerate(values)}
-            return values, np.fromiter(map(places.__getitem__, column), np.intp, len(column))
+        if column.dtype.kind in "OT":
+            return _in_order(column)
         missing = np.isnan(column)
         numbers = np.unique(column[~missing])
         values = [int(value) if value % 1 == 0 else value for value in numbers.tolist()]
@@ -55,6 +75,14 @@ class Columns:
         starts = np.searchsorted(codes[order], np.arange(len(values) + 1))
         for value, start, end in zip(values, starts, starts[1:], strict=False):
             yield value, self.where(order[start:end])
+
+
+def _in_order(column: NDArray[np.object_]) -> tuple[list[Any], NDArray[np.intp]]:
+    distinct = [value for value in dict.fromkeys(column) if value is not None]
+    texts = [value for value in distinct if isinstance(value, str)]
+    values = sorted(value for value in distinct if not isinstance(value, str)) + sorted(texts)
+    places = dict(zip([None, *values], range(-1, len(values)), strict=True))
+    return values, np.fromiter(map(places.__getitem__, column), np.intp, len(column))
 
 
 NO_ROWS = Columns({})
@@ -104,6 +132,15 @@ class Slice:
     @property
     def window_s(self) -> float:
         return sum(span.end_s - span.start_s for span in self.spans)
+
+    @property
+    def starved(self) -> Columns:
+        """Warm-up requests that got no token in all of the measured window: their users sent nothing in it."""
+        rows = self.overlapping
+        if not self.spans or self.scope.startswith("window."):
+            return rows.where(slice(0))
+        rows = rows.where(rows["start_s"] + np.fmin(rows["ttft_s"], rows["elapsed_s"]) >= self.spans[-1].end_s)
+        return rows.where(rows["phase"] == "warmup")
 
     @property
     def closed_loop(self) -> bool:

@@ -1,6 +1,7 @@
 """Reads a run folder's files, whole or from some point on, while they grow or after a kill."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
@@ -11,9 +12,10 @@ from llmload.results.rows import FORMAT, Event, RunInfo
 
 Row = TypeVar("Row")
 
-LINE_LIMIT_BYTES = 64 * 1024**2
-_BLOCK_BYTES = 4 * 1024**2
+LINE_LIMIT_BYTES = 6256 * 1024  # its rows stay in the processor's cache
+_BLOCK_BYTES = 256 * 1024  # its rows stay in the processor's cache
 _SEEK_BYTES = 16 * 1024
+_TOO_LONG = b"(stands for a line past the limit)"
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -54,20 +56,11 @@ class Tail(Generic[Row]):
         return [row for block in self.blocks() for row in block]
 
     def blocks(self) -> Iterator[list[Row]]:
-        """The same, a few megabytes at a time."""
+        """The same, a block at a time."""
         for file in self._opened():
             file.seek(self._offset)
-            lines: list[bytes] = []
-            start = file.tell()
-            while (line := _whole_line(file)) is not None:
-                lines.append(line)
-                self._offset += len(line)
-                if line is _TOO_LONG:
-                    self._offset = file.tell()
-                if self._offset - start > _BLOCK_BYTES:
-                    yield self._decode(lines)
-                    lines, start = [], self._offset
-            yield self._decode(lines)
+            while block := self._next_block(file):
+                yield self._decode(block)
 
     def skip(self, is_old: Callable[[Row], bool]) -> None:
         """Move on, by bisection, to a little before the end of the old rows with which the file starts."""
@@ -84,12 +77,22 @@ class Tail(Generic[Row]):
 
     def _opened(self) -> Iterator[IO[bytes]]:
         try:
-            with self.path.open("rb", buffering=64 * 1024) as file:
+            with self.path.open("rb") as file:
                 yield file
         except FileNotFoundError:
             return
         except OSError as error:
             raise UsageError(f"{self.path} can't be read: {error.strerror}") from error
+
+    def _next_block(self, file: IO[bytes]) -> bytes | None:
+        block: bytes | None = file.read(_BLOCK_BYTES)
+        if block and (end := block.rfind(b"\n") + 1):
+            self._offset = file.seek(self._offset + end)
+            return block[:end]
+        file.seek(self._offset)
+        if block := _whole_line(file):
+            self._offset = file.tell()
+        return block
 
     def _row(self, line: bytes) -> Row | None:
         try:
@@ -97,14 +100,13 @@ class Tail(Generic[Row]):
         except UNREADABLE:
             return None
 
-    def _decode(self, lines: list[bytes]) -> list[Row]:
-        decoded = [self._row(line) for line in lines if not line.isspace()]
+    def _decode(self, block: bytes) -> list[Row]:
+        with suppress(*UNREADABLE):
+            return self._decoder.decode_lines(block)
+        decoded = [self._row(line) for line in block.split(b"\n") if line.strip()]
         rows = [row for row in decoded if row is not None]
         self.damaged += len(decoded) - len(rows)
         return rows
-
-
-_TOO_LONG = b"?"
 
 
 def _whole_line(file: IO[bytes]) -> bytes | None:

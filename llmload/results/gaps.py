@@ -1,6 +1,7 @@
 """A histogram of token gaps whose bins are 1% wide, so that it merges across seconds and workers."""
 
 import math
+from array import array
 from collections.abc import Iterable
 
 import numpy as np
@@ -39,8 +40,9 @@ class GapHistogram:
     def add(self, gaps: Gaps | None) -> None:
         """Raises ValueError, IndexError or OverflowError if they are not a histogram."""
         if gaps:
-            size = len(gaps.bins)
-            np.add.at(self.counts, np.fromiter(gaps.bins, np.uint16, size), np.fromiter(gaps.counts, np.uint32, size))
+            # `array` reads a list faster than numpy does, and refuses negative numbers.
+            bins, counts = np.array(array("I", gaps.bins), np.intp), np.array(array("I", gaps.counts), np.int64)
+            np.add.at(self.counts, bins, counts)
             self.merged += gaps.merged
 
     @property

@@ -27,7 +27,8 @@ def failures(requests: Columns) -> Columns:
     return errors.where(errors["phase"] != "drain")
 
 
-def findings(log: CellLog, requests: Columns, measured: Columns) -> Iterator[Finding]:
+def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
+    measured = data.requests
     yield from dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in log.notes)
     for lost in log.lost:
         text = (
@@ -48,6 +49,9 @@ def findings(log: CellLog, requests: Columns, measured: Columns) -> Iterator[Fin
         if len(waits_s):
             text += f", and {len(waits_s):,} had no token yet after up to {quantity(float(waits_s.max()), 's')}"
         yield Finding("cut_requests", "warning", f"{text}. Their times so far count as lower bounds; see load.drain.")
+    if starved := len(data.starved):
+        text = f"{counted(starved, 'request')} from the warm-up got no token in the whole measured window."
+        yield Finding("starved", "warning", f"{text} Those waits count as lower bounds.")
     short = measured.where((status == "ok") & (measured["output_tokens"] < _SHORT * measured["asked_output_tokens"]))
     if len(short):
         got, asked = short["output_tokens"].mean(), short["asked_output_tokens"].mean()

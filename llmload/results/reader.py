@@ -1,8 +1,10 @@
 """Loads the rows of some cells, in one pass over each file."""
 
+import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +19,18 @@ from llmload.results.timeline import CellLog
 Row = TypeVar("Row", Record, Traffic, Health, Sample)
 
 _DISORDER_S = 10.0  # workers send batches, so a file is only roughly in the order of time
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Rows hold no cycles, and looking for some takes a quarter of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def last_stored_s(folder: Path) -> float:
@@ -57,6 +71,7 @@ class Reader:
             slicer.attach(traffic[cell], workers[cell], {plugin: rows[cell] for plugin, rows in samples.items()})
             yield slicer
 
+    @_without_gc()
     def _load(self, name: str, row_type: type[Row], visit: Callable[[Row], None] | None = None) -> dict[int, Columns]:
         tail, builder = Tail[Row](self._folder / name, row_type), ColumnBuilder(row_type)
         tail.skip(lambda row: _written_s(row) < self._since_s - _DISORDER_S)

@@ -11,13 +11,14 @@ from llmload.results.wording import counted
 
 
 def verdict(report: Report, *, running: bool) -> str:
+    server = "The simulated server" if report.run.simulated else "The server"
     search = [check.text for check in report.checks if check.rule == SEARCH]
     sentences = ["The run is going on"] if running else list(_outcome(report, bool(search)))
-    sentences += search or _figures(report.cells[-1:] if running else report.cells, Catalogue(report.declared))
+    sentences += search or _figures(report.cells[-1:] if running else report.cells, Catalogue(report.declared), server)
+    if report.run.simulated and not any(server in sentence for sentence in sentences):
+        sentences.append("The server was simulated")
     voiding = {finding.kind: finding for cell in report.cells for finding in cell.findings if finding.voids}
     sentences += [f"Some figures are void: see the {kind} finding" for kind in voiding]
-    if report.run.simulated:
-        sentences.append("These figures are simulated, not measured")
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)
 
 
@@ -44,7 +45,7 @@ def _outcome(report: Report, searching: bool) -> Iterator[str]:
         yield "Every threshold held" if limits else "No request failed"
 
 
-def _figures(cells: Sequence[CellReport], catalogue: Catalogue) -> Iterator[str]:
+def _figures(cells: Sequence[CellReport], catalogue: Catalogue, server: str) -> Iterator[str]:
     def value(cell: CellReport, path: str) -> float | None:
         return None if catalogue.void(path, [cell]) else cell.metrics.get(path)
 
@@ -59,7 +60,7 @@ def _figures(cells: Sequence[CellReport], catalogue: Catalogue) -> Iterator[str]
 
     if known := having("output_tok_s"):
         best = max(known, key=lambda cell: value(cell, "output_tok_s") or 0)
-        text = f"The server gave {'at most ' * (len(cells) > 1)}{said(best, 'output_tok_s')}{at(best)}"
+        text = f"{server} gave {'at most ' * (len(cells) > 1)}{said(best, 'output_tok_s')}{at(best)}"
         if best in having("ttft_s.p99"):
             text += f", with a median TTFT of {said(best, 'ttft_s.p50')} (p99 {said(best, 'ttft_s.p99')})"
         yield text

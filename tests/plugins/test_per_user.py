@@ -1,0 +1,59 @@
+import pytest
+from pytest import approx
+from runs import Run
+
+
+def at_speeds(folder, *rounds, **settings):
+    run = Run(folder)
+    cell = run.cell(**settings)
+    for number, users in enumerate(rounds, 1):
+        each = [user if isinstance(user, dict) else {"output_tokens": 128, "elapsed_s": 128 / user} for user in users]
+        cell.round(number, number * 100, each)
+    return run.analyse().cells[0]
+
+
+@pytest.mark.parametrize(
+    ("speeds", "text"),
+    [
+        ([39, 22, 23, 40, 44, 22.5, 41, 43], "3 users got 22 to 23 tok/s and 5 users got 39 to 44 tok/s"),
+        ([20, 21, 22, 23, 30, 33, 37, 41, 45], "4 users got 20 to 23 tok/s and 5 users got 30 to 45 tok/s"),
+        ([41.8, 42, 45, 46], None),
+        ([10, 40, 41, 42, 43], None),
+        ([10, 12, 14.4, 17.3, 20.7, 24.9], None),
+        ([10, 40, 41], None),
+        ([{"status": "error"}, {"status": "error"}, 40, 41], None),
+    ],
+)
+def test_two_groups(tmp_path, speeds, text):
+    found = [finding.text for finding in at_speeds(tmp_path, speeds).findings if finding.kind == "two_groups"]
+    assert [text in each for each in found] == [True] * bool(text)
+
+
+def test_speeds_pool_over_rounds_and_the_least_fair_round_is_the_cells(tmp_path):
+    cell = at_speeds(tmp_path, [40, 40], [30, 10])
+    paths = ("user_tok_s.min", "user_tok_s.mean", "fairness", "round.1.fairness")
+    assert [cell.metrics[path] for path in paths] == approx([10, 30, 40**2 / (2 * 1000), 1])
+    summary, users = cell.sections["per_user"].tables
+    assert summary.rows[1][:6] == ["Round 2", 2, approx(10), "user 1", approx(30), "user 0"]
+    assert (users.export, users.rows[2][:6]) == ("users", [2, 1, "fixed", approx(10), 0.1, approx(12.7)])
+
+
+def test_workloads_are_not_set_against_each_other(tmp_path):
+    cell = at_speeds(tmp_path, [{"workload": "rag", "ttft_s": 9}] * 2 + [{"workload": "chat"}] * 2)
+    assert (cell.metrics["fairness"], cell.findings) == (approx(1), [])
+
+
+def test_failed_and_cut_requests_take_a_users_time(tmp_path):
+    run = Run(tmp_path)
+    cell = run.cell()
+    cell.phase("measure", 0, 20)
+    cell.request(0, output_tokens=100, elapsed_s=2)
+    cell.request(2, status="error", elapsed_s=3)
+    cell.request(5, status="cut", ttft_s=None, elapsed_s=5)
+    assert run.analyse().cells[0].metrics["user_tok_s.max"] == 10
+
+
+def test_a_lane_shows_each_users_wait_and_decode(tmp_path):
+    wait, decode = at_speeds(tmp_path, [{}, {"ttft_s": 3}]).sections["per_user"].charts[1].series
+    assert (wait.x, wait.start, wait.y) == (["user 1", "user 0"], [0, 0], [3, 0.1])
+    assert (decode.start, decode.y) == ([3, 0.1], approx([4, 1.1]))

@@ -1,0 +1,35 @@
+from pytest import approx
+from runs import Run
+
+
+def test_figures_by_turn(tmp_path):
+    run = Run(tmp_path)
+    cell = run.cell()
+    cell.phase("measure", 0, 20)
+    for user in (0, 1):
+        cell.request(0, user=user, turn=1, input_tokens=100, ttft_s=1, answer_s=1.25)
+        cell.request(5, user=user, turn=2, input_tokens=400, cached_tokens=200 * user, ttft_s=0.5, answer_s=None)
+    [result] = run.analyse().cells
+    first, second = result.sections["turns"].tables[1].rows
+    assert first[1:] == ["1", 2, 100, 0, 1, 1, 0.25, 2]
+    assert second[1:] == ["2", 2, 400, 0.25, 0.5, 0.5, 1, 1.5]
+    assert (result.metrics["reasoning_s.mean"], result.metrics["answering_s.mean"]) == approx((0.625, 0.75))
+
+
+def test_a_task_runs_from_its_first_send_to_its_last_token(tmp_path):
+    run = Run(tmp_path)
+    cell = run.cell()
+    cell.phase("measure", 0, 99)
+    turns = [
+        (0, 0, {"task": 1, "step": 4, "task_end": 1}),  # begun before the window
+        (0, 10, {"task": 2, "step": 1}),
+        (0, 14, {"task": 2, "step": 2, "task_end": 1}),
+        (1, 10, {"task": 2, "step": 1, "task_end": 1}),
+        (1, 20, {"task": 3, "step": 1}),  # never ends
+        (1, 50, {"task": 3, "step": 2}),
+    ]
+    for user, at, tags in turns:
+        cell.request(at, user=user, tags=tags, elapsed_s=1)
+    metrics = run.analyse().cells[0].metrics
+    assert [metrics[f"task_s.{stat}"] for stat in ("min", "p50", "max")] == [1, 5, 31]
+    assert metrics["reasoning_s.mean"] is None
