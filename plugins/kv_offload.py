@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from llmload.hooks import (
     CellData,
@@ -18,6 +19,7 @@ from llmload.hooks import (
     Slice,
     Table,
     hookimpl,
+    quantity,
 )
 
 Figures = Mapping[str, float | None]
@@ -140,10 +142,11 @@ def analyse_cell(cell: CellData) -> Section | None:
         for name, part in zip(figures, parts.values(), strict=True)
         if part.scope.startswith("round.") and (wait := _longest_wait(part.requests, figures[name]))
     }
-    tables = [_tiers(figures, sources), *_traffic(figures), *_waits(waits)]
-    shown = dict(list(figures.items())[:: -(-len(figures) // 50)])
+    tables = [*_tiers(figures, sources), *_traffic(figures), *_waits(waits)]
+    if "measured" in parts and not cell.metrics.get("kv.cached_share"):
+        tables = [replace(table, detail=True) for table in tables]  # with no cache hit, they are of little interest
     series = [
-        Series(_SOURCES[source], list(shown), [one.get(f"kv.{source}_share") for one in shown.values()])
+        Series(_SOURCES[source], list(figures), [one[f"kv.{source}_share"] for one in figures.values()])
         for source in sources
     ]
     chart = Chart("Where prompt tokens came from", "stacked", Column("Phase"), Column("Prompt tokens", "share"), series)
@@ -170,19 +173,21 @@ def _sources(figures: list[Figures]) -> list[str]:
     return ["gpu", "external", "recomputed"]
 
 
-def _tiers(figures: Mapping[str, Figures], sources: list[str]) -> Table:
-    columns = [Column("Phase"), Column("Prompt", "tokens")]
-    paths = ["kv.prompt_tokens"]
-    for source in sources:
-        columns += [Column(_SOURCES[source], "tokens"), Column(_SOURCES[source], "share")]
-        paths += [f"kv.{source}_tokens", f"kv.{source}_share"]
+def _tiers(figures: Mapping[str, Figures], sources: list[str]) -> Iterator[Table]:
     note = ""
     if "cached" in sources:
         note = "From the replies' own cached_tokens, which do not name the tier: that takes vLLM's /metrics."
     elif "external" in sources:
         note = "This server does not tell RAM from disk; vLLM's own offloading does, from 0.32 on."
-    rows = [[name, *(one[path] for path in paths)] for name, one in figures.items()]
-    return Table("Where prompt tokens came from", columns, rows, note)
+    shares = {f"kv.{source}_share": Column(_SOURCES[source], "share") for source in sources}
+    yield _table("Where prompt tokens came from", figures, shares, note)
+    counts = {f"kv.{source}_tokens": Column(_SOURCES[source]) for source in sources}
+    yield _table("Prompt tokens by tier", figures, counts | {"kv.prompt_tokens": Column("All")})
+
+
+def _table(title: str, figures: Mapping[str, Figures], columns: Mapping[str, Column], note: str = "") -> Table:
+    rows = [[name, *(one[path] for path in columns)] for name, one in figures.items()]
+    return Table(title, [Column("Phase"), *columns.values()], rows, note)
 
 
 def _traffic(figures: Mapping[str, Figures]) -> Iterator[Table]:
@@ -194,11 +199,10 @@ def _traffic(figures: Mapping[str, Figures]) -> Iterator[Table]:
         "kv.stored_bytes": Column("Stored", "bytes"),
         "kv.disk_read_bytes": Column("Read from disk", "bytes"),
     }
-    paths = [path for path in columns if any(one[path] is not None for one in figures.values())]
-    if len(paths) > 1:
-        rows = [[name, *(one[path] for path in paths)] for name, one in figures.items()]
+    known = {path: column for path, column in columns.items() if any(x[path] is not None for x in figures.values())}
+    if len(known) > 1:
         note = "A prefix that conversations share counts once for each of them."
-        yield Table("History and offload traffic", [Column("Phase"), *map(columns.__getitem__, paths)], rows, note)
+        yield _table("History and offload traffic", figures, known, note)
 
 
 class _Wait(NamedTuple):
@@ -247,13 +251,13 @@ def _explain(waits: Mapping[str, _Wait]) -> Iterator[Finding]:
     if uneven:
         name, wait = max(uneven.items(), key=lambda item: item[1].longest_s)
         if wait.transfer_s is None:
-            evidence = "The server does not time its transfers."
+            evidence = "the server does not time its transfers."
         elif wait.transfer_s:
-            evidence = f"All of the round's transfers together took {wait.transfer_s:.2g} s."
+            evidence = f"all of the round's transfers together took {quantity(wait.transfer_s, 's')}."
         else:
-            evidence = "Nothing was transferred."
+            evidence = "nothing was transferred."
         text = (
-            f"In {name.lower()} the last user waited {wait.longest_s:.3g} s for a token and the first"
-            f" {wait.shortest_s:.3g} s; the last waited mostly for {wait.cause}. {evidence}"
+            f"In {name.lower()} the last user waited {quantity(wait.longest_s, 's')} for a token and the first"
+            f" {quantity(wait.shortest_s, 's')}. The last waited mostly for {wait.cause}; {evidence}"
         )
         yield Finding("longest_wait", "info", text)

@@ -33,10 +33,12 @@ def measure(data: Slice, settings: DiagnosisSettings) -> Mapping[str, float | No
 def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section | None:
     data = cell.measured
     cap = settings.max_num_seqs or limits.declared_cap(data.settings)
+    # With other traffic, the server's cache figures are not about our users' histories.
+    shared = any(finding.kind == "foreign_traffic" for finding in cell.findings)
     found = [
         limits.sequence_cap(cell.metrics, cap),
         limits.kv_full(cell.metrics, cap),
-        spill.cache_spill(cell.metrics, cell.requests, data.server),
+        None if shared else spill.cache_spill(cell.metrics, cell.requests, data.server),
         None if data.closed_loop else overload.overloaded(cell.requests),
     ]
     findings = [finding for finding in found if finding]

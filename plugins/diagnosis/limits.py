@@ -27,21 +27,20 @@ def sequence_cap(metrics: Metrics, cap: int | None) -> Finding | None:
     if queue.get("samples", 0) < 3 or queue["share"] < 0.1 or not queue["running"]:
         return None
     if _at_cap(queue, cap):
-        limit = f"its cap of {counted(cap or 0, 'request')}"
+        running, advice = f"its cap of {counted(cap or 0, 'request')}", "Raise"
     elif queue["running"] > (cap or 0) and _looks_capped(queue, metrics):
-        limit = f"a flat {counted(queue['running'], 'request')}, which points to its sequence cap,"
+        running, advice = f"a flat {counted(queue['running'], 'request')}", "That points to its sequence cap: raise"
     else:
         return None
-    kv_use = queue.get("kv_use")
     text = (
-        f"The server ran {limit} while {quantity(queue['waiting'])} more waited, for"
-        f" {quantity(queue['share'], 'share')} of the time"
+        f"For {quantity(queue['share'], 'share')} of the time the server ran {running}"
+        f" while about {queue['waiting']:,.0f} more waited"
     )
-    if kv_use is None:
-        text += ". Raise --max-num-seqs (in llama.cpp, --parallel)."
-    else:
-        text += f", with {quantity(kv_use, 'share')} of the KV cache in use. Raise --max-num-seqs"
+    if "kv_use" in queue:
+        text += f", with {quantity(queue['kv_use'], 'share')} of the KV cache in use. {advice} --max-num-seqs"
         text += ", and the KV cache with it." if queue["no_room_share"] >= 0.5 else "."
+    else:
+        text += f". {advice} --max-num-seqs (in llama.cpp, --parallel)."
     return Finding("sequence_cap", "warning", text)
 
 
@@ -56,7 +55,7 @@ def kv_full(metrics: Metrics, cap: int | None) -> Finding | None:
     effects = []
     if blocked:
         effects.append(
-            f"{quantity(queue['waiting'])} waited while {counted(queue['running'], 'request')} ran,"
+            f"about {queue['waiting']:,.0f} waited while {counted(queue['running'], 'request')} ran,"
             f" for {quantity(queue['share'] * full, 'share')} of the time"
         )
     if preemptions:

@@ -39,6 +39,8 @@ def cache_spill(metrics: Mapping[str, float | None], requests: Columns, server: 
         text += f"; live history was {quantity(live, 'tokens')} and the GPU cache holds {quantity(capacity)}"
     if cache.get("enable_prefix_caching") == "False":
         advice = "Turn on --enable-prefix-caching."
+    elif (metrics.get("kv.disk_share") or 0) >= _NOTICEABLE_SHARE:
+        advice = "Enlarge the RAM tier (--kv-offloading-size), or try --kv-cache-dtype fp8."
     elif lost < _NOTICEABLE_SHARE:
         advice = "Try --kv-cache-dtype fp8 or a higher --gpu-memory-utilization."
     elif crowded:

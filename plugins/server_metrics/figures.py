@@ -18,9 +18,9 @@ _BOTH = ("mean", "max")
 _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
 LEVELS = (
-    Metric("server.running", "requests", None, "Running", _BOTH),
-    Metric("server.waiting", "requests", "lower", "Waiting", _BOTH),
-    Metric("server.deferred", "requests", "lower", "Waiting, deferred", _BOTH),
+    Metric("server.running", "", None, "Requests running", _BOTH),
+    Metric("server.waiting", "", "lower", "Requests waiting", _BOTH),
+    Metric("server.deferred", "", "lower", "Of those, deferred", _BOTH),
     Metric("server.kv_use", "share", None, "KV cache in use", _BOTH),
 )
 RATES = (
@@ -45,8 +45,8 @@ METRICS = (
     Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size"),
     Metric("server.queued.samples", "", None, "Samples with a queue"),
     Metric("server.queued.share", "share", "lower", "Time with a queue"),
-    Metric("server.queued.waiting", "requests", "lower", "Waiting, when any are"),
-    Metric("server.queued.running", "requests", None, "Running, while others wait"),
+    Metric("server.queued.waiting", "", "lower", "Waiting, when any are"),
+    Metric("server.queued.running", "", None, "Running, while others wait"),
     Metric("server.queued.kv_use", "share", None, "KV cache in use, while requests wait"),
     Metric("server.queued.flat_share", "share", None, "Queue time with running at its highest"),
     Metric("server.queued.no_room_share", "share", "lower", "Queue time with no KV room"),
@@ -65,45 +65,52 @@ _RATIOS = {
 
 
 def measure(data: Slice) -> Figures:
-    spans = [samples for samples in data.samples if len(samples)]
-    if not spans or any(BALANCER in losses(samples) for samples in spans):
+    samples = _join(data.samples)
+    if not len(samples) or BALANCER in losses(samples):
         return {}
+    lengths = np.array([len(part) for part in data.samples])
+    span = np.repeat(np.arange(len(lengths)), lengths)
+    good = np.isfinite(samples["span_s"])
     # A span's first good sample is its baseline: what that one counted came before the span.
-    gains = _join([_good(samples).where(np.arange(1, len(_good(samples)))) for samples in spans])
-    inside = _join(
-        [
-            _good(samples).where(_is_inside(_good(samples), *span, data.idle_edges))
-            for samples, span in zip(data.samples, data.spans, strict=True)
-        ]
-    )
-    everything = _join(spans)
-    whole = len(spans) == len(data.spans) and all(_is_whole(samples) for samples in spans)
-    figures = _levels(inside) | _queue(inside) | {"kv_capacity_tokens": _highest(everything["kv_capacity"])}
-    for name in COUNTERS:
-        known = whole and not np.isnan(everything[name]).all()
-        figures[f"counted.{name}"] = float(np.nansum(gains[name])) if known else None
-    figures["preemptions"] = figures["counted.preemptions"]
+    gains = samples.where(np.flatnonzero(good)[1:][np.diff(span[good]) == 0])
+    # A failed reading in mid-span loses nothing, since the next one counts from the last good one.
+    ends = lengths.cumsum()
+    whole = lengths.min() > 1 and good[ends - lengths].all() and good[ends - 1].all() and RESET not in losses(samples)
+    start_s, end_s = np.array(data.spans)[span].T
+    during = good & (samples["t_s"] >= start_s) & (samples["t_s"] <= end_s)
+    if data.idle_edges:
+        during &= ~np.isin(samples["edge"].astype(object), ("start", "end"))  # there, the gauges are 0 by design
 
-    ends_s = gains["span_s"].cumsum()
-    # The last step takes the remainder, so that none is too short.
-    steps = np.clip((ends_s - gains["span_s"]) // STEP_S, 0, max(0, ends_s.max(initial=0) // STEP_S - 1)).astype(
-        np.intp
-    )
-    for name in (*_RATIOS, *HISTOGRAMS):
-        if np.isnan(everything[_RATIOS[name][0][0] if name in _RATIOS else name]).all():
-            continue
-        above, below = _fraction(gains, name)
-        # Idle boundaries are sampled a little outside the window, and nothing is counted in that margin.
-        exact = name.endswith("_s") and name in _RATIOS and whole and data.idle_edges
-        if divisor := data.window_s if exact else below.sum():
-            mean = figures[f"{name}.mean"] = float(above.sum() / divisor)
-            highest = max(mean, _highest(by_step(gains, name, steps)) or 0)
-            figures |= {f"{name}.max": highest} if name in _RATIOS else {f"{name}.peak": highest} | _bounds(gains, name)
+    known = {name for name in (*COUNTERS, *HISTOGRAMS) if not np.isnan(samples[name]).all()}
+    figures = _levels(samples.where(during)) | _queue(samples.where(during))
+    figures["kv_capacity_tokens"] = _highest(samples["kv_capacity"])
+    if whole:
+        figures |= {f"counted.{name}": float(np.nansum(gains[name])) for name in COUNTERS if name in known}
+        figures["preemptions"] = figures.get("counted.preemptions")
+    # Idle boundaries are sampled a little outside the window, and nothing is counted in that margin.
+    figures |= _rates(gains, known, data.window_s if whole and data.idle_edges else None)
     return {f"server.{name}": value for name, value in figures.items()}
 
 
+def _rates(gains: Columns, known: set[str], window_s: float | None) -> Figures:
+    ends_s = gains["span_s"].cumsum()
+    # The last step takes the remainder, so that none is too short.
+    last_step = max(0, ends_s.max(initial=0) // STEP_S - 1)
+    steps = np.clip((ends_s - gains["span_s"]) // STEP_S, 0, last_step).astype(np.intp)
+    figures: Figures = {}
+    for name in (*_RATIOS, *HISTOGRAMS):
+        counters, per = _RATIOS.get(name, ([name], "count"))
+        above, below = (part.sum() for part in _fraction(gains, name))
+        below = window_s if window_s and per == "span_s" else below
+        if below and known.issuperset(counters):
+            mean = figures[f"{name}.mean"] = float(above / below)
+            highest = max(mean, _highest(by_step(gains, name, steps)) or 0)
+            figures |= {f"{name}.max": highest} if name in _RATIOS else {f"{name}.peak": highest} | _bounds(gains, name)
+    return figures
+
+
 def losses(samples: Columns) -> list[str]:
-    return [cause for cause in samples["lost"] if isinstance(cause, str)]
+    return [cause for cause in samples["lost"][np.isnan(samples["span_s"])] if isinstance(cause, str)]
 
 
 def by_step(samples: Columns, name: str, steps: NDArray[np.intp]) -> Floats:
@@ -168,25 +175,10 @@ def _queue(samples: Columns) -> Figures:
     return {f"queued.{name}": value for name, value in figures.items()}
 
 
-def _is_inside(samples: Columns, start_s: float, end_s: float, idle_edges: bool) -> NDArray[np.bool_]:
-    """An idle boundary's gauges are zero by design, and say nothing about the span."""
-    inside = (samples["t_s"] >= start_s) & (samples["t_s"] <= end_s)
-    return inside & ~np.isin(samples["edge"], ["start", "end"]) if idle_edges else inside
-
-
-def _is_whole(samples: Columns) -> bool:
-    """A failed reading in mid-span loses nothing, since the next one counts from the last good one."""
-    good = np.isfinite(samples["span_s"])
-    return bool(len(samples) > 1 and good[0] and good[-1] and RESET not in losses(samples))
-
-
-def _good(samples: Columns) -> Columns:
-    return samples.where(np.isfinite(samples["span_s"]))
-
-
 def _join(parts: Sequence[Columns]) -> Columns:
-    names = dict.fromkeys(name for part in parts for name in part.names)
-    return Columns({name: np.concatenate([part[name] for part in parts]) for name in names})
+    if len(parts) < 2:
+        return parts[0] if parts else Columns({})
+    return Columns({name: np.concatenate([part[name] for part in parts]) for name in parts[0].names})
 
 
 def _highest(values: Floats) -> float | None:

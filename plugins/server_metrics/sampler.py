@@ -21,18 +21,19 @@ class ServerSampler:
         self._cell: int | None = None
         self._source: Source | None = None
         self._history = History()
+        self._settled = False
 
     def sample(self, moment: Moment) -> dict[str, float | str] | None:
         prometheus, timeout_s = self._settings.prometheus, self._settings.timeout
-        first = moment.cell != self._cell
-        if first or self._source is None:
+        if moment.cell != self._cell or self._source is None:
             # Each cell may have a server of its own.
             self.close()
             target = moment.target
             self._source = Prometheus(prometheus, target, timeout_s) if prometheus else Direct(target, timeout_s)
-            self._cell, self._history = moment.cell, History()
+            self._cell, self._history, self._settled = moment.cell, History(), False
         # Before the first start, the last cell's or pre-flight's requests may have only just ended.
-        settle = moment.idle and moment.edge is not None and (first or moment.edge == "end")
+        settle = moment.idle and moment.edge is not None and (moment.edge == "end" or not self._settled)
+        self._settled |= settle
         try:
             snapshot = self._source.read_settled() if settle else self._source.read()
         except OSError as error:
@@ -62,7 +63,7 @@ class History:
             return None
         continues = now.continues(before)
         # A restart takes a server off the air; behind a balancer, processes take turns with no failed reading between.
-        self._jumps.append(not continues and not self._failed)
+        self._jumps.append(not continues and not self._failed and now.engines.keys() == before.engines.keys())
         self._balanced |= sum(self._jumps) >= 2
         self._last, self._failed = now, False
         if self._balanced:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from llmload.hooks import CellData, Chart, Column, Columns, Finding, Section, Series, Slice, Table
+from llmload.hooks import CellData, Chart, Column, Columns, Finding, Section, Series, Slice, Table, quantity
 
 from .figures import LATENCIES, LEVELS, RATES, STEP_S, by_step, losses
 from .sampler import BALANCER, RESET
@@ -36,33 +36,28 @@ def build(cell: CellData, prometheus: PrometheusSettings | None) -> Section | No
 
 
 def _tables(cell: CellData, prometheus: PrometheusSettings | None) -> Iterator[Table]:
-    note = "KV use is the fullest engine's." if "busiest_kv_use" in cell.samples.names else ""
+    note = f"A rate's maximum is over {STEP_S:g} s. With several engines, KV use is the fullest one's."
     if prometheus:
         note += (
             f" Read through Prometheus, which scrapes every {prometheus.interval:g} s: shorter peaks are missed, and"
             " totals at a boundary under load can be off by that much traffic."
         )
-    shown = [metric for metric in (*LEVELS, *RATES) if cell.metrics.get(f"{metric.name}.mean") is not None]
-    if shown:
-        columns = [Column(""), *(Column(metric.label, metric.unit) for metric in shown if _matters(cell, metric.name))]
-        rows = [
-            [title, *(cell.metrics[f"{metric.name}.{stat}"] for metric in shown if _matters(cell, metric.name))]
-            for title, stat in (("Mean", "mean"), ("Maximum", "max"))
-        ]
-        yield Table("The server's own figures", columns, rows, note.strip())
+    rows = [
+        [metric.label, *(quantity(cell.metrics[f"{metric.name}.{stat}"], metric.unit) for stat in metric.stats)]
+        for metric in (*LEVELS, *RATES)
+        if cell.metrics.get(f"{metric.name}.mean") is not None
+    ]
+    if rows:
+        yield Table("The server's own figures", [Column("Figure"), Column("Mean"), Column("Maximum")], rows, note)
     if shown := [metric for metric in LATENCIES if cell.metrics.get(f"{metric.name}.mean") is not None]:
         titles = ("Mean", f"Highest {STEP_S:g} s mean", "p50 at most", "p90 at most", "p99 at most")
         yield Table(
             "The server's own latencies",
-            [Column(""), *(Column(title, "s") for title in titles)],
+            [Column("Figure"), *(Column(title, "s") for title in titles)],
             [[one.label, *(cell.metrics.get(f"{one.name}.{stat}") for stat in one.stats)] for one in shown],
             "Means are exact. A percentile is the upper bound of the server's coarse bucket.",
             detail=True,
         )
-
-
-def _matters(cell: CellData, name: str) -> bool:
-    return name not in ("server.deferred", "server.preemptions_per_s") or bool(cell.metrics[f"{name}.max"])
 
 
 def _timelines(samples: Columns) -> Iterator[Chart]:
@@ -109,22 +104,24 @@ def _losses(samples: Columns) -> Iterator[Finding]:
 
 
 def _traffic(data: Slice, metrics: Mapping[str, float | None], interval_s: float) -> Iterator[Finding]:
-    """Output tokens are compared, since every server counts them alike."""
-    requests, rate, our_rate = data.requests, metrics.get("server.output_tok_s.mean"), metrics.get("output_tok_s")
-    if rate is None or not our_rate or metrics.get("server.counted.output_tokens") is None:
+    requests = data.requests
+    if not len(requests) or requests["tokens_estimated"].any() or metrics.get("server.counted.output_tokens") is None:
         return
-    if not len(requests) or requests["tokens_estimated"].any():
-        return
-    if data.idle_edges and (requests["status"] == "ok").all():
-        slack = 0.02
-    else:
-        # Some servers count a reply only at its end, and readings at a busy boundary are not on time.
-        slack = 0.1 + (requests["elapsed_s"].mean() + interval_s + 1) / data.window_s
-    counted = f"The server counted {rate * data.window_s:,.0f} output tokens while llmload received"
-    counted += f" {our_rate * data.window_s:,.0f}"
-    if rate > our_rate * (1 + slack):
-        text = f"{counted}: it had other traffic, which is in its figures and may have slowed ours."
-        yield Finding("foreign_traffic", "warning", text)
-    elif rate < our_rate * (1 - slack):
-        text = f"{counted}, so its figures cover only part of the test. List every replica in target.metrics_urls."
-        yield Finding("missing_traffic", "warning", text)
+    exact = data.idle_edges and (requests["status"] == "ok").all()
+    # Some servers count a reply only at its end, and readings at a busy boundary are not on time.
+    slack = 0.02 if exact else 0.1 + (requests["elapsed_s"].mean() + interval_s + 1) / data.window_s
+    for kind, our_path in [("output", "output_tok_s"), ("prompt", "input_tok_s")][: 2 if exact else 1]:
+        rate, our_rate = metrics.get(f"server.{kind}_tok_s.mean"), metrics.get(our_path)
+        if rate is None or not our_rate:
+            continue
+        counted = f"The server counted {rate * data.window_s:,.0f} {kind} tokens"
+        counted += f" and our requests had {our_rate * data.window_s:,.0f}"
+        if rate > our_rate * (1 + slack):
+            text = f"{counted}: it had other traffic, which is in its figures and cache tiers and may have slowed ours."
+            yield Finding("foreign_traffic", "warning", text)
+            return
+        # llama.cpp leaves cached prompt tokens out, so fewer of those prove nothing.
+        if kind == "output" and rate < our_rate * (1 - slack):
+            text = f"{counted}, so its figures cover only part of the test. List every replica in target.metrics_urls."
+            yield Finding("missing_traffic", "warning", text)
+            return

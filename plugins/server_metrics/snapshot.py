@@ -27,12 +27,15 @@ class Snapshot:
     started: dict[str, float] = field(default_factory=dict)
 
     def gauges(self) -> dict[str, float]:
-        engines = list(self.engines.values())
+        # Older servers give their cache's size with no `engine` label, which is no engine of its own.
+        engines = [engine for engine in self.engines.values() if "running" in engine]
         merged = {
             name: (max if name == "kv_use" else sum)(engine[name] for engine in engines)
-            for name in (*GAUGES, "kv_capacity")
-            if all(name in engine for engine in engines)
+            for name in GAUGES
+            if engines and all(name in engine for engine in engines)
         }
+        if capacity := sum(engine.get("kv_capacity", 0) for engine in self.engines.values()):
+            merged["kv_capacity"] = capacity
         if len(engines) > 1 and merged.get("waiting"):
             # A cap and a cache belong to one engine, so sums can't say why requests wait.
             busiest = max(engines, key=lambda engine: engine["waiting"])

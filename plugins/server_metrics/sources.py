@@ -144,7 +144,7 @@ class Prometheus(Source):
         running = " or ".join(f"timestamp({name.metric}{{{self._selector}}})" for name in GAUGES["running"])
         oldest = self._client.custom_query(f"min({running})")
         if not oldest:
-            raise OSError(f"no vLLM or llama.cpp series match {{{self._selector}}}")
+            raise OSError(f"no vLLM or llama.cpp server that is up matches {{{self._selector}}}")
         # Both times are Prometheus's own, so its clock may differ from ours.
         now, scraped = oldest[0]["value"]
         rows = self._client.custom_query(f'{{__name__=~"{"|".join(sorted(WANTED))}",{self._selector}}}', {"time": now})

@@ -1,0 +1,78 @@
+"""Scrapes, recorded or made up, and ways to feed them to the server_metrics plugin."""
+
+import contextlib
+import gzip
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from llmload_plugins.server_metrics.sampler import History
+from llmload_plugins.server_metrics.snapshot import parse, reduce
+
+
+def recorded(name, without=()):
+    """`without` drops the metrics that start so, which gives what an older server exposes."""
+    text = gzip.decompress((Path(__file__).parent / "telemetry" / "recorded" / f"{name}.txt.gz").read_bytes()).decode()
+    return "".join(line for line in text.splitlines(keepends=True) if not line.startswith(tuple(without)))
+
+
+def vllm(running=0, waiting=0, kv_use=0, output=0, prompt=0, preemptions=0, deferred=0, engine=0, started=1):
+    values = {
+        "num_requests_running": running,
+        "num_requests_waiting": waiting,
+        "kv_cache_usage_perc": kv_use,
+        "generation_tokens_total": output,
+        "prompt_tokens_total": prompt,
+        "num_preemptions_total": preemptions,
+    }
+    lines = [f'vllm:{name}{{engine="{engine}",model_name="m"}} {value}\n' for name, value in values.items()]
+    lines.append(f'vllm:num_requests_waiting_by_reason{{engine="{engine}",reason="deferred"}} {deferred}\n')
+    return "".join(lines) + f"process_start_time_seconds {started}\n"
+
+
+def watch(cell, scrapes, *, start_s=0, step_s=1, idle=True, phase="measure", round=None):
+    """A span whose first and last scrapes are its boundaries. A scrape is a text, a list of replicas' or None."""
+    history = History()
+    for index, scrape in enumerate(scrapes):
+        t_s = start_s + index * step_s
+        edge = {0: "start", len(scrapes) - 1: "end"}.get(index)
+        if scrape is None:
+            values = history.fail("/metrics: Connection refused")
+        else:
+            texts = [scrape] if isinstance(scrape, str) else scrape
+            points = [point for replica, text in enumerate(texts) for point in parse(str(replica), text)]
+            values = history.add(reduce(points, t_s), boundary=edge is not None)
+        cell.sample("server_metrics", t_s, values, phase=phase, round=round, edge=edge)
+    cell.phase(phase, start_s, t_s, idle=(idle, idle), round=round)
+
+
+def kinds(report):
+    return {finding.kind for finding in report.findings}
+
+
+def finding(report, kind):
+    (text,) = [finding.text for finding in report.findings if finding.kind == kind]
+    return text
+
+
+@contextlib.contextmanager
+def endpoint(answer):
+    """Yields the URL of a server whose /metrics is `answer()`: a text, or a status."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            reply = answer()
+            with contextlib.suppress(ConnectionError):
+                self.send_response(reply if isinstance(reply, int) else 200)
+                self.end_headers()
+                self.wfile.write(str(reply).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

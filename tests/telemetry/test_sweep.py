@@ -1,0 +1,140 @@
+"""The knee, the peak, the best load and its cost. Throughputs are those of published sweeps."""
+
+import pytest
+from llmload_plugins import cost
+from llmload_plugins.diagnosis import sweep
+from runs import Run
+from scrapes import finding, kinds
+
+from llmload.hooks import CellReport, Finding, RunData, UsageError
+from llmload.registry import registry
+
+SHORT = {100: 3305, 200: 7968, 400: 8869, 800: 9354, 1600: 8994, 3200: 8206, 6400: 5067}
+FULL_KV = {50: 4089, 100: 5992, 200: 7620, 400: 7878, 800: 8153, 1600: 7228}
+HALF_KV = {50: 4505, 100: 6108, 200: 7773, 400: 8197, 800: 8362, 1600: 7663}
+
+
+def cell(axes, output_tok_s, *, outcome="finished", findings=(), **metrics):
+    name = " ".join(f"{key.rpartition('.')[2]}={value}" for key, value in axes.items())
+    metrics = {"output_tok_s": output_tok_s, **{path.replace("__", "."): value for path, value in metrics.items()}}
+    return CellReport(index=0, name=name, axes=axes, settings={}, outcome=outcome, metrics=metrics, findings=findings)
+
+
+def by_users(rates, **axes):
+    return [cell({"load.users": users, **axes}, rate) for users, rate in rates.items()]
+
+
+def chart(section, title):
+    return next(chart for chart in section.charts if chart.title.startswith(title))
+
+
+def test_the_knee_and_the_peak():
+    section = sweep.build(by_users(SHORT))
+    assert finding(section, "knee") == (
+        "The knee is at 400 users, with 8,869 tok/s; throughput peaks at 9,354 tok/s at 800 users."
+    )
+    assert [mark.x for mark in chart(section, "Output throughput").marks] == [400]
+
+
+def test_each_other_axis_is_a_line_but_a_cap_that_follows_the_users_is_not():
+    cells = [
+        cell({"load.users": users, "server.flags.max-num-seqs": users, "server.flags.kv": size}, rate)
+        for size, rates in (("full", FULL_KV), ("half", HALF_KV))
+        for users, rate in rates.items()
+    ]
+    section = sweep.build(cells)
+    assert section.tables[0].rows == [
+        ["kv=full", "200 users", 7620, "800 users", 8153],
+        ["kv=half", "200 users", 7773, "800 users", 8362],
+    ]
+    assert [series.y for series in chart(section, "Output").series] == [[*FULL_KV.values()], [*HALF_KV.values()]]
+
+
+def test_shapes_are_never_joined_into_one_curve():
+    sizes = [(4, 32768), (8, 16384), (16, 8192)]
+    section = sweep.build([cell({"load.users": n, "workload.history_tokens": size}, 100) for n, size in sizes])
+    assert section is None
+
+
+@pytest.mark.parametrize(
+    ("rates", "expected"),
+    [
+        pytest.param({1: 50, 2: 99, 4: 190}, {"peak"}, id="still rising"),
+        pytest.param({10: 500, 11: 550, 12: 600}, {"peak"}, id="close loads, as in a search"),
+        pytest.param({1: 50, 64: 51}, set(), id="two loads"),
+    ],
+)
+def test_no_knee_without_evidence(rates, expected):
+    assert kinds(sweep.build(by_users(rates))) == expected
+
+
+def test_repeats_are_averaged_and_unfinished_or_void_cells_left_out():
+    void = Finding("client_bound", "invalid", "", ("output_tok_s",))
+    cells = by_users({1: 10, 2: 20}) + by_users({1: 12, 2: 30})
+    cells += [cell({"load.users": 4}, 1, outcome="stopped"), cell({"load.users": 8}, 1, findings=[void])]
+    (series,) = chart(sweep.build(cells), "Output").series
+    assert (series.x, series.y) == ([1, 2, 8], [11, 25, None])
+
+
+def test_all_at_once_can_be_the_peak_but_is_not_drawn():
+    section = sweep.build([cell({"load.rate": rate}, n) for rate, n in {1: 256, 4: 950, 8: 990, "inf": 1004}.items()])
+    assert section.tables[0].rows == [["all cells", "4 arrivals/s", 950, "all at once", 1004]]
+    assert chart(section, "Output").series[0].x == [1, 4, 8]
+
+
+def test_a_sweep_over_context_is_charted_against_it():
+    section = sweep.build([cell({"workload.input_tokens": n}, 100, ttft_s__p50=n / 8000) for n in (1000, 8000, 64000)])
+    ttft = chart(section, "Median TTFT")
+    assert (ttft.x.unit, ttft.log_x, ttft.series[0].y) == ("tokens", True, [0.125, 1, 8])
+    assert not section.findings
+
+
+def test_throughput_against_user_speed():
+    section = sweep.build(
+        [cell({"load.users": n}, n * speed, user_tok_s__p50=speed) for n, speed in [(1, 50), (8, 30)]]
+    )
+    (series,) = chart(section, "Throughput against user speed").series
+    assert (series.x, series.y) == ([50, 30], [50, 240])
+
+
+def with_slo(rate, attainment, findings=()):
+    figures = {"slo_attainment": attainment, "slo_met": float(attainment >= 0.99), "goodput_per_s": rate * attainment}
+    costs = {"cost_per_million_output": 8 / rate, "cost_per_million_total": 2 / rate, "cost_per_thousand_requests": 1}
+    return cell({"load.rate": rate}, 100 * rate, findings=findings, **figures, **costs)
+
+
+def test_the_best_load_meets_the_slo_with_a_queue_that_settles():
+    cells = [
+        with_slo(1, 1),
+        with_slo(2, 0.995),
+        with_slo(4, 1, [Finding("overloaded", "warning", "")]),
+        with_slo(8, 0.4),
+    ]
+    assert "is 2 arrivals/s: 200 tok/s, with 99.5%" in finding(sweep.build(cells), "best_load")
+    section = cost.analyse_run(RunData(info=None, cells=cells), cost.CostSettings(per_hour=1))
+    assert "(rate=2), a million output tokens cost $4," in finding(section, "best_cost")
+
+
+def test_no_load_meets_the_slo():
+    section = sweep.build([with_slo(1, 0.8), with_slo(2, 0.5)])
+    assert finding(section, "best_load").startswith("No load meets the SLO; the nearest is 1 arrivals/s, with 80%")
+
+
+def test_ten_dollars_an_hour_at_1004_tokens_a_second(tmp_path):
+    run = Run(tmp_path)
+    played = run.cell(plugins={"cost": {"per_hour": 10}}, slo={"ttft_s": 1})
+    played.phase("measure", 0, 1)
+    for user in range(4):
+        played.request(0, user=user, elapsed_s=1, input_tokens=1004, output_tokens=251, workload="ab"[user % 2])
+    report = run.analyse()
+    metrics = report.cells[0].metrics
+    assert metrics["cost_per_million_output"] == pytest.approx(2.77, abs=0.005)
+    assert metrics["cost_per_million_total"] == pytest.approx(2.77 / 5, abs=0.001)
+    assert metrics["cost_per_thousand_requests"] == pytest.approx(10 / 3600 / 4 * 1000)
+    assert metrics.get("workload.a.cost_per_million_output") is None
+    assert "$2.77" in finding(report, "best_cost")
+
+
+def test_cost_needs_a_price():
+    with pytest.raises(UsageError, match="per_hour"):
+        registry().enabled({"cost": True})
