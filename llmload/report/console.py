@@ -1,7 +1,9 @@
 """The report in a terminal or a log. It ends on the answer, where the eye is when the run stops."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import Path
+from textwrap import wrap
 from typing import TextIO
 
 from rich import box
@@ -10,13 +12,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from llmload.report.digest import SIMULATED, Digest, abridged, digest
+from llmload.report.digest import Digest, abridged, digest
 from llmload.report.grid import Grid, grid
 from llmload.report.model import Report
 from llmload.report.text import printable
 
 _MOST_ROWS = 24
-_TEXT_WIDTH = 36
+_NAME_WIDTH, _TEXT_WIDTH = 34, 20
 _GAP = 2
 _STYLES = {"passed": "green", "info": "cyan", "warning": "yellow", "stopped": "yellow", "compared": "cyan"}
 
@@ -28,9 +30,11 @@ def show(report: Report, folder: Path, file: TextIO | None = None) -> None:
 def draw(page: Digest, pointer: str, file: TextIO | None = None) -> None:
     console = Console(file=file, markup=False, emoji=False, highlight=False)
     console.width = min(max(console.width, 80), 160)
+    label = " (simulated)" if page.simulated else ""
     with console.capture() as captured:
         console.print()
-        console.print(Text(printable(page.title), "bold") + Text(printable(f"  {', '.join(page.facts)}"), "dim"))
+        console.print(printable(page.title) + label, style="bold")
+        console.print(printable(", ".join(page.facts)), style="dim")
         for table in (*page.tables, *page.headline):
             _print_grid(console, grid(table, _MOST_ROWS))
         if page.remarks:
@@ -45,32 +49,26 @@ def draw(page: Digest, pointer: str, file: TextIO | None = None) -> None:
         console.print()
         if pointer:
             console.print(printable(pointer), soft_wrap=True)
-        if page.simulated:
-            console.print(SIMULATED, style="yellow")
-        word = page.status.upper() + (" (simulated)" if page.simulated else "")
-        answer = Text.assemble((f"{word}: ", _STYLES.get(page.status, "red")), printable(page.verdict), style="bold")
-        console.print(answer)
+        word = Text(f"{page.status.upper()}{label}: ", _STYLES.get(page.status, "red"))
+        console.print(Text.assemble(word, printable(page.verdict), style="bold"))
     text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
     console.file.write(text.encode(console.encoding, "replace").decode(console.encoding))
     console.file.flush()
 
 
 def _print_grid(console: Console, table: Grid) -> None:
-    widths = [_width(table, n) for n in range(len(table.heads))]
+    least, better, best = ([_width(table, n, lines) for n in range(len(table.heads))] for lines in (9, 2, 1))
     console.print()
     console.print(table.title, style="bold")
-    for block in _blocks(widths, console.width):
+    for block in _blocks(least, console.width):
+        widths = {n: least[n] for n in block}
+        for wanted in (better, best):
+            for n in block:
+                widths[n] = min(wanted[n], widths[n] + max(0, console.width + _GAP - _span(widths.values())))
         drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="")
-        spare = console.width - sum(widths[n] + _GAP for n in block) + _GAP
-        for n in block:
-            wanted = max(cell_len(text) for text in (table.heads[n], *(row[n] for row in table.rows)))
-            extra = max(0, min(spare, wanted - widths[n]))
-            spare -= extra
+        for n, width in widths.items():
             drawn.add_column(
-                table.heads[n],
-                width=widths[n] + extra,
-                justify="right" if table.numeric[n] else "left",
-                overflow="fold",
+                table.heads[n], width=width, justify="right" if table.numeric[n] else "left", overflow="fold"
             )
         for row in table.rows:
             drawn.add_row(*(row[n] for n in block))
@@ -79,18 +77,23 @@ def _print_grid(console: Console, table: Grid) -> None:
         console.print(table.note, style="dim")
 
 
-def _width(table: Grid, column: int) -> int:
-    """The least that shows every figure whole. Heads, and long names, may wrap."""
-    body = max((cell_len(row[column]) for row in table.rows), default=1)
-    head = max(map(cell_len, table.heads[column].split()), default=1)
-    return min(max(body, head), _TEXT_WIDTH)
+def _width(table: Grid, column: int, lines: int) -> int:
+    """What shows every figure whole, and the head in about that many lines. Long names may wrap too."""
+    head, body = table.heads[column], max(cell_len(row[column]) for row in table.rows)
+    narrowest = max(map(cell_len, head.split()), default=1)
+    width = next(w for w in count(narrowest) if len(wrap(head, w, break_on_hyphens=False)) <= lines)
+    return max(width, body) if lines == 1 else min(max(width, body), _TEXT_WIDTH if column else _NAME_WIDTH)
+
+
+def _span(widths: Iterable[int]) -> int:
+    return sum(width + _GAP for width in widths)
 
 
 def _blocks(widths: list[int], room: int) -> Iterator[list[int]]:
     """A table that is too wide goes on below, with its first column again."""
     block = [0]
     for n in range(1, len(widths)):
-        if len(block) > 1 and sum(widths[k] + _GAP for k in block) + widths[n] > room:
+        if len(block) > 1 and _span(widths[k] for k in block) + widths[n] > room:
             yield block
             block = [0]
         block.append(n)

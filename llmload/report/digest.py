@@ -36,26 +36,34 @@ class Digest(Struct, kw_only=True):
     remarks: list[list[Remark]]  # a list for each kind, gravest first
     headline: list[Table]
     tables: list[Table] = []  # the others that are worth a place in the console and in Markdown
+    checks: Table | None = None  # those that passed too
 
 
 def digest(report: Report) -> Digest:
     server = report.run.server or next((cell.server for cell in report.cells if cell.server), None)
-    facts = [server.model, f"server {server.version}" if server.version else ""] if server else []
+    facts = [f"model {server.model}", f"server {server.version}" if server.version else ""] if server else []
     facts += [counted(len(report.cells), "cell"), report.run.started[:16].replace("T", " ") + " UTC"]
     found = [(None, report.findings, report.checks), *((cell, cell.findings, cell.checks) for cell in report.cells)]
     tables = _essential(report.sections.values())
     if len(report.cells) <= _FEW_CELLS:
         for cell in report.cells:
             tables += _essential(cell.sections.values(), f" [{cell_title(cell, report)}]" if report.cells[1:] else "")
+    checks = [
+        [cell_title(cell, report) if cell and report.cells[1:] else None, check.rule, check.outcome, check.text]
+        for cell, _, made in found
+        for check in made
+    ]
+    checks.sort(key=lambda row: row[2] == "pass")
     return Digest(
         title=report.run.name,
         facts=[fact for fact in facts if fact],
         simulated=report.run.simulated,
-        status=status(report.exit_code),
+        status="stopped" if report.exit_code == Exit.OK and not report.complete else status(report.exit_code),
         verdict=report.verdict,
         remarks=remarks(report, found),
-        headline=[_headline(report)] if report.cells else [],
+        headline=[table for table in [_headline(report)] if table.rows],
         tables=tables,
+        checks=Table("Every check", list(map(Column, ("Cell", "Rule", "Result", "Found"))), checks) if checks else None,
     )
 
 
@@ -75,13 +83,15 @@ def remarks(
     """What several cells say in the same words is said once."""
     places: dict[Remark, list[CellReport]] = {}
     for cell, findings, checks in found:
-        said = [Remark(check.outcome, check.rule, check.text) for check in checks if check.outcome != "pass"]
-        for remark in dict.fromkeys(said + [remark_of(finding) for finding in findings]):
+        broken = [check for check in checks if check.outcome != "pass"]
+        said = [Remark(check.outcome, check.rule, f"{check.text} (wanted: {check.rule})") for check in broken]
+        said += [_remark(finding) for finding in findings if all(finding.text != check.text for check in broken)]
+        for remark in dict.fromkeys(said):
             places.setdefault(remark, []).extend([cell] if cell else [])
     return by_kind(remark._replace(where=_where(cells, report)) for remark, cells in places.items())
 
 
-def remark_of(finding: Finding) -> Remark:
+def _remark(finding: Finding) -> Remark:
     unsaid = ", ".join(name for name in finding.voids if name not in finding.text)
     return Remark(finding.severity, finding.kind, f"{finding.text} Void: {unsaid}." if unsaid else finding.text)
 

@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from llmload.report.model import CellReport
@@ -17,6 +18,7 @@ _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross")
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _INK, _RULE, _FAINT = "#57606a", "#c4cad1", "#e6e9ed"
+_TINTS = ("rgba(213,94,0,.11)", "rgba(0,114,178,.07)")
 _MOST_MARKS = 120
 _LABEL_ROOM = 75  # about how many characters fit along the narrowest chart
 
@@ -45,11 +47,17 @@ def figure(chart: Chart, cells: Sequence[CellReport], *, simulated: bool) -> Jso
     """`cells` are those that a timeline covers."""
     y = _axis(chart.y, (value for series in chart.series for value in series.y))
     layout: Json = {
-        "height": 320,
+        "height": 250 if chart.timeline else 310,
         "margin": {"l": 56, "r": 12, "t": 24, "b": 44},
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": _INK},
         "showlegend": len(chart.series) > 1,
-        "legend": {"orientation": "h", "traceorder": "normal", "x": 0, "y": 1.08, "yanchor": "bottom"},
+        "legend": {
+            "orientation": "h",
+            "traceorder": "normal",
+            "x": 0,
+            "y": 1.12 if chart.timeline else 1.08,
+            "yanchor": "bottom",
+        },
         "hoverlabel": {"namelength": -1},
         "yaxis": y.layout() | {"rangemode": "tozero"},
         "shapes": [],
@@ -71,7 +79,7 @@ def _by_number(chart: Chart, y: _Axis, layout: Json, cells: Sequence[CellReport]
         divisor, unit = (3600, "h") if values[-1] > 3 * 3600 else (60, "min") if values[-1] > 600 else (1, "s")
         x = _Axis(chart.x.title, divisor, unit)
     layout["xaxis"] = x.layout() | {"type": "log" if log else "linear"}
-    if len(values) <= 12 and not chart.timeline and chart.kind == "line":
+    if not chart.timeline and _make_good_ticks(values, log=log):
         layout["xaxis"]["tickvals"] = [x.at(value) for value in values]
     elif log:
         layout["xaxis"]["dtick"] = "D2"
@@ -87,6 +95,13 @@ def _by_number(chart: Chart, y: _Axis, layout: Json, cells: Sequence[CellReport]
     ]
 
 
+def _make_good_ticks(values: Sequence[float], *, log: bool) -> bool:
+    """A sweep's own few levels do, if they are round and not crowded."""
+    places = [math.log(value) if log else value for value in values]
+    apart = all(after - before >= (places[-1] - places[0]) / 14 for before, after in pairwise(places))
+    return apart and all(value == round(value, 2) for value in values)
+
+
 def _by_name(chart: Chart, y: _Axis, layout: Json) -> list[Json]:
     """Names stand at 0, 1, 2 on a linear axis: on a category axis, plotly would confuse the name "2" with place 2."""
     places = {name: n for n, name in enumerate(dict.fromkeys(x for series in chart.series for x in series.x))}
@@ -97,7 +112,8 @@ def _by_name(chart: Chart, y: _Axis, layout: Json) -> list[Json]:
         "ticktext": [_text(label, 28) for label in labels[::step]],
         "showgrid": False,
     }
-    layout |= {"xaxis": names, "barmode": "group" if chart.kind == "bars" else "stack", "bargap": 0.25}
+    gap = 0.25 if len(labels) > 2 else 0.65
+    layout |= {"xaxis": names, "barmode": "group" if chart.kind == "bars" else "stack", "bargap": gap}
 
     def trace(n: int, series: Series) -> Json:
         drawn = _trace(chart, n, f"%{{customdata}}<br>{y.hover('y')}")
@@ -115,7 +131,7 @@ def _by_name(chart: Chart, y: _Axis, layout: Json) -> list[Json]:
 
     if chart.kind == "lanes":
         layout |= {"xaxis": layout["yaxis"], "yaxis": names | {"autorange": "reversed"}, "barmode": "overlay"}
-        layout["height"] = max(320, 110 + 14 * len(labels))
+        layout["height"] = max(310, 110 + 14 * len(labels))
         _mark(layout, chart.marks, y, log=False)
     else:
         _mark(layout, chart.marks, _Axis("", 1, ""), log=False, widen=0.5)
@@ -128,9 +144,13 @@ def _trace(chart: Chart, n: int, hover: str) -> Json:
     if chart.kind not in ("line", "points"):
         return trace | {"type": "bar", "marker": {"color": colour}}
     sparse = len(series.x) <= 40
+    # A value between two gaps has no line, and without a marker it would not show.
+    known = "".join("." if y is None or y != y else "x" for y in series.y)
+    dotted = sparse or ".x." in f".{known}."
     return trace | {
         "type": "scatter",
-        "mode": "markers" if chart.kind == "points" else "lines+markers" if sparse else "lines",
+        "cliponaxis": False,
+        "mode": "markers" if chart.kind == "points" else "lines+markers" if dotted else "lines",
         "line": {"color": colour, "width": 2 if sparse else 1.4, "dash": _DASHES[n // len(_COLOURS) % len(_DASHES)]},
         "marker": {
             "color": colour,
@@ -141,7 +161,7 @@ def _trace(chart: Chart, n: int, hover: str) -> Json:
 
 
 def _mark(layout: Json, marks: Sequence[Mark], x: _Axis, *, log: bool, widen: float = 0) -> None:
-    for n, mark in enumerate(marks[:_MOST_MARKS]):
+    for mark in marks[:_MOST_MARKS]:
         start, end = x.at(mark.x), x.at(mark.end)
         if start is None or (log and start <= 0):
             continue
@@ -149,11 +169,13 @@ def _mark(layout: Json, marks: Sequence[Mark], x: _Axis, *, log: bool, widen: fl
             layout["shapes"].append(_shape("line", start, start, line={"color": _INK, "width": 1, "dash": "dot"}))
         else:
             start, end = start - widen * 0.9, end + widen * 0.9
-            layout["shapes"].append(_shape("rect", start, end, fillcolor="rgba(230,159,0,.13)"))
+            layout["shapes"].append(_shape("rect", start, end, fillcolor=_TINTS[mark.label != marks[0].label]))
         if len(marks) <= 8:
+            middle = (start + (start if end is None else end)) / 2
             # On a log axis plotly places shapes by value, but annotations by its logarithm.
-            place = {"x": math.log10(start) if log else start, "yref": "paper", "y": 1, "yshift": -14 * (n % 3)}
-            layout["annotations"].append(_annotation(mark.label, place | {"xanchor": "left", "yanchor": "top"}))
+            place = {"x": math.log10(middle) if log else middle, "yref": "paper", "y": 1, "yanchor": "bottom"}
+            place |= {"yanchor": "top"} if "hovermode" in layout else {}  # above a timeline stand its phases
+            layout["annotations"].append(_annotation(mark.label, place))
 
 
 def _mark_time(layout: Json, x: _Axis, cells: Sequence[CellReport]) -> None:

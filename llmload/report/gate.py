@@ -82,6 +82,9 @@ def gaps(matches: Sequence[Match], labels: Sequence[str]) -> Iterator[tuple[str,
                 yield "unmatched", f"{label} has no cell with this workload and load.", match.name
             for outcome in dict.fromkeys(cell.outcome for cell in side if cell.outcome != "finished"):
                 yield "incomplete", f"The cell did not finish in {label} ({outcome}).", match.name
+            for finding in (finding for cell in side for finding in cell.findings):
+                if finding.severity == "invalid" and not finding.voids:  # it casts doubt on every figure
+                    yield finding.kind, f"In {label}: {finding.text}", match.name
 
 
 def exit_code(remarks: Sequence[Remark]) -> Exit:

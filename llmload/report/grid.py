@@ -26,12 +26,13 @@ def grid(table: Table, most_rows: int) -> Grid:
         kept = kept[:half] + kept[-half:]
         whole = f"{table.export}.csv" if table.export else "report.json"
         note = f"The first and last {half} of {len(table.rows):,} rows; {whole} has them all. {note}"
-    units = [column.unit if column.unit in SCALED else "" for column in table.columns]
-    rows = [[printable(quantity(value, unit)) for value, unit in zip(row, units, strict=True)] for row in kept]
-    numeric = [n > 0 and all(_FIGURE.match(row[n]) for row in rows if row[n]) for n in range(len(units))]
+    # A column of labels that no row has says nothing. One of figures says that they were not measured.
+    shown = {n: c for n, c in enumerate(table.columns) if c.unit or any(row[n] is not None for row in kept)}
+    rows = [[printable(quantity(row[n], c.unit * (c.unit in SCALED))) for n, c in shown.items()] for row in kept]
+    numeric = [n > 0 and all(_FIGURE.match(row[n]) for row in rows if row[n]) for n in range(len(shown))]
     if cut:
-        rows.insert(half, ["..."] * len(units))
-    return Grid(printable(table.title), [_head(c) for c in table.columns], rows, numeric, printable(note).strip())
+        rows.insert(half, ["..."] * len(shown))
+    return Grid(printable(table.title), [_head(c) for c in shown.values()], rows, numeric, printable(note).strip())
 
 
 def _head(column: Column) -> str:

@@ -115,7 +115,9 @@ def _template() -> jinja2.Template:
     )
     environment.filters["printable"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    return environment.get_template("page.html", globals={"library": _packed_library, "grid": grid, "SIMULATED": SIMULATED})
+    return environment.get_template(
+        "page.html", globals={"library": _packed_library, "grid": grid, "SIMULATED": SIMULATED}
+    )
 
 
 def _narrowed(report: Report, plugins: Collection[str]) -> Report:

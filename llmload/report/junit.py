@@ -18,11 +18,8 @@ def render(report: Report) -> str:
     # A search fails some cells on purpose. They must not turn red a build that the exit code leaves green.
     probing = bool(report.run.scenario.get("search")) and report.exit_code == Exit.OK
     for cell in report.cells:
-        ended = Check(
-            "the cell finished", "pass" if cell.outcome == "finished" else "void", f"Outcome: {cell.outcome}."
-        )
         title = f"{name}: {cell_title(cell, report)}"
-        suite = _suite(root, title, [*cell.checks, ended], cell.findings, probing=probing)
+        suite = _suite(root, title, cell.checks, cell.findings, probing=probing)
         suite.set("time", f"{cell.end_s - cell.start_s:.3f}")
     whole = Check(
         "the run passed",

@@ -25,7 +25,7 @@ def render(page: Digest) -> str:
     ]
     for table in (grid(table, _MOST_ROWS) for table in page.headline):
         blocks.append(f"### {_escape(table.title)}\n\n{_table(table)}")
-    for table in (grid(table, _MOST_ROWS) for table in page.tables):
+    for table in (grid(table, _MOST_ROWS) for table in (page.checks, *page.tables) if table):
         blocks.append(f"<details><summary>{html.escape(table.title)}</summary>\n\n{_table(table)}\n\n</details>")
     blocks.append(f"<sub>{_escape(', '.join(page.facts))}</sub>")
     text = ""

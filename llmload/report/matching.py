@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -120,8 +119,8 @@ def _settings(cell: CellReport) -> Flat:
 
 def _described(cell: CellReport, report: Report) -> Flat:
     server = msgspec.to_builtins(cell.server or report.run.server)
-    around = {"reported": server, "command": shlex.join(cell.command) or None, "versions": report.run.versions}
-    return _settings(cell) | dict(_flat("", around | {"clock": report.run.clock}))
+    around = {"reported": server, "versions": report.run.versions, "clock": report.run.clock}
+    return _settings(cell) | dict(_flat("", around))
 
 
 def _flat(path: str, value: Any) -> Iterator[tuple[str, str]]:

@@ -14,12 +14,13 @@ async function loadPlotly() {
 }
 
 // A sweep has hundreds of charts: those of a cell are drawn when it is opened.
-function drawCharts() {
+async function drawCharts() {
   for (const chart of document.querySelectorAll(".chart")) {
-    if (chart.closest("details:not([open])") || chart.drawn === chart.dataset.figure) continue;
+    if (!chart.isConnected || chart.closest("details:not([open])") || chart.drawn === chart.dataset.figure) continue;
     chart.drawn = chart.dataset.figure;
     const { data, layout } = JSON.parse(chart.drawn);
     Plotly.react(chart, data, layout, CONFIG);
+    await new Promise((resume) => setTimeout(resume)); // lets the page scroll meanwhile
   }
 }
 

@@ -33,7 +33,7 @@ def test_every_kind_of_chart_draws_offline_and_markup_stays_text(page, tmp_path)
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator(".chart.js-plotly-plot")).to_have_count(11)
     assert set(page.locator(".legendtext").all_text_contents()) == {text, "b"}
-    assert page.locator("main a[href]").count() == 0
+    assert page.locator(".chart a[href], .chart text a").count() == 0
     page.locator("#cell-0 .chart .point").first.hover(force=True)
     expect(page.locator(".hovertext .nums")).to_have_text(f"{text}1 s")
     assert [url for url in requests if not url.startswith("blob:")] == [page.url]
@@ -49,7 +49,9 @@ def test_a_live_page_refreshes_and_keeps_the_readers_place(page):
 
         def do_GET(self):
             self.send_response(200)
-            self.send_header("Content-Type", f"text/{'javascript' if self.path == '/plotly.js' else 'html'}; charset=utf-8")
+            self.send_header(
+                "Content-Type", f"text/{'javascript' if self.path == '/plotly.js' else 'html'}; charset=utf-8"
+            )
             self.end_headers()
             self.wfile.write(html.library_path().read_bytes() if self.path == "/plotly.js" else self.body.encode())
 

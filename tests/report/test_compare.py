@@ -7,17 +7,22 @@ from llmload.report import markdown
 from llmload.report.comparison import compare
 from llmload.report.contrast import contrast
 from llmload.report.matching import match
+from llmload.report.model import Check
 from llmload.report.sections import Finding
 
-# A published comparison of a TPU with two A100s: each shape's best output rate, in tok/s.
-SHAPES = {(1024, 256): (1004, 740), (4096, 512): (403, 430), (8000, 1000): (263, 380)}
+# A published comparison of a TPU with two A100s: each shape's best output rate in tok/s, and its median TPOT in ms.
+SHAPES = {
+    (1024, 256): (1004, 740, 44.7, 114.8),
+    (4096, 512): (403, 430, 29.7, 153.1),
+    (8000, 1000): (263, 380, 22.3, 129.4),
+}
 
 
 def platform(side, dtype):
     cells = [
         cell(
             f"input={tokens_in} rate={rate}",
-            {"output_tok_s": best[side] * share},
+            {"output_tok_s": best[side] * share, "tpot_s.p50": best[side + 2] / 1000 * share},
             workload={"input_tokens": tokens_in, "output_tokens": tokens_out, "model": dtype},
             load={"rate": rate, "requests": 1000},
             more={"target": {"host": f"http://{dtype}"}, "plugins": {"cost": {"per_hour": 10 + side}}},
@@ -30,13 +35,14 @@ def platform(side, dtype):
 
 def test_two_platforms_over_three_shapes():
     result = compare({"tpu": platform(0, "fp8"), "a100": platform(1, "auto")})
-    saturation, differed = result.digest.headline
+    saturation, there, differed = result.digest.headline
     assert saturation.rows == [
         ["input=1024", 1004, 740, "tpu", "1.36x", "no interval"],
         ["input=4096", 403, 430, "a100", "1.07x", "no interval"],
         ["input=8000", 263, 380, "a100", "1.44x", "no interval"],
     ]
     assert "tpu leads by 1.36x on input=1024; a100 leads by 1.07x on input=4096 and by 1.44x" in result.digest.verdict
+    assert there.rows[0] == ["TPOT p50, input=1024", "44.7 ms", "115 ms", "2.57x", "no interval"]
     assert differed.rows[0] == ["reported.cache.cache_dtype", "fp8", "auto"]
     assert ["plugins.cost.per_hour", "10", "11"] in differed.rows
     text = markdown.render(result.digest)
@@ -125,9 +131,11 @@ def test_the_gate(gate, before, after, code):
         report(cell(outcome="stopped")),
         report(cell(), complete=False),
         report(cell(findings=[Finding("client_bound", "invalid", "Late.", ("ttft_s",))])),
+        report(cell(findings=[Finding("worker_lost", "invalid", "Gone.")])),
+        report(cell(), checks=[Check("requests.jsonl is intact", "void", "It has 3 damaged lines")]),
         report(),
     ],
-    ids=["unmatched outranks a regression", "stopped", "incomplete", "void", "empty"],
+    ids=["unmatched outranks a regression", "stopped", "incomplete", "void", "invalid", "damaged", "empty"],
 )
 def test_what_the_gate_cannot_trust(after):
     runs = {"a": report(cell()), "b": after}

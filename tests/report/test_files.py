@@ -118,7 +118,7 @@ def test_junit_has_a_case_for_each_threshold_and_cell():
         *("system-out", "failure"),
         *("error", "system-out"),
     ]
-    assert (root.get("tests"), root.get("failures"), root.get("errors")) == ("7", "1", "2")
+    assert (root.get("tests"), root.get("failures"), root.get("errors")) == ("5", "1", "2")
 
 
 @pytest.mark.parametrize(("exit_code", "red"), [(0, False), (1, True), (3, True), (130, True)])
