@@ -16,7 +16,7 @@ import yaml
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 SESSIONS = ROOT / "locustfiles" / "sessions.py"
-PATIENCE_S = 60
+PATIENCE_S = 120
 
 
 def wait_for(condition, timeout_s=PATIENCE_S):
@@ -80,9 +80,9 @@ class Process:
     def output(self):
         return self._log.read_text()
 
-    def ends_with(self, code):
+    def ends_with(self, code, patience_s=PATIENCE_S):
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.popen.wait(PATIENCE_S)
+            self.popen.wait(patience_s)
         assert self.popen.returncode == code, self.output[-3000:]
         assert "Traceback" not in self.output, self.output[-3000:]
         return self

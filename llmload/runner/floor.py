@@ -23,6 +23,7 @@ from llmload.scenario import loader
 
 LEAD_S = 0.25  # a request is connected and encoded this long before it is due
 _LONGEST_BACKOFF_S = 2.0
+_HARMLESS = ("scaled_down", "scripted_calls")  # of the kinds of note that workloads make
 
 
 @dataclass(eq=False)
@@ -188,7 +189,7 @@ class Floor:
     def _note(self, kind: str, text: str) -> None:
         if (kind, text) not in self._noted:
             self._noted.add((kind, text))
-            self.report(Remark(kind, "warning", text))
+            self.report(Remark(kind, "info" if kind in _HARMLESS else "warning", text))
 
     def _tally(self, kind: str, text: str) -> None:
         self._tallies[kind, text] += 1

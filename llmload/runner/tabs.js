@@ -13,15 +13,12 @@ class LlmloadTab extends HTMLElement {
   connectedCallback() {
     this.tab = new URLSearchParams(location.search).get("tab");
     this.head = make("div");
-    this.replaceChildren(this.head);
-    if (this.tab !== "llmload-cells") {
-      this.frame = make("iframe", {
-        src: `./llmload/live?tab=${encodeURIComponent(this.tab)}`,
-        title: "llmload results",
-        style: "width: 100%; height: calc(100vh - 210px); min-height: 480px; border: 0; background: white",
-      });
-      this.append(this.frame);
-    }
+    const frame = make("iframe", {
+      src: `./llmload/live?tab=${encodeURIComponent(this.tab)}`,
+      title: "llmload results",
+      style: "width: 100%; height: calc(100vh - 210px); min-height: 480px; border: 0; background: white",
+    });
+    this.replaceChildren(this.head, frame);
     this.timer = setInterval(() => this.refresh(), 1000);
     this.refresh();
   }
@@ -46,7 +43,7 @@ class LlmloadTab extends HTMLElement {
       link("./llmload/live", "Full page"),
       ...(status.downloads ?? []).map((name) => link(`./llmload/download/${name}`, name)),
     );
-    this.head.replaceChildren(line, ...(this.frame ? [] : this.cells(status)));
+    this.head.replaceChildren(line, ...(this.tab === "llmload-cells" ? this.cells(status) : []));
   }
 
   cells(status) {

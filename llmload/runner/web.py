@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from flask import Blueprint, Response, abort, jsonify, request, send_file
 from gevent.lock import Semaphore
@@ -13,6 +13,7 @@ from locust.web import WebUI
 
 from llmload.errors import UsageError
 from llmload.registry import registry
+from llmload.results import core
 from llmload.runner import aside, form, progress
 from llmload.runner.director import Director
 from llmload.runner.sidecar import SidecarError
@@ -29,8 +30,8 @@ def mount(environment: Environment, director: Director) -> None:
     for plugin in registry().plugins.values():
         if plugin.declaration.tab:
             tabs.setdefault(plugin.declaration.tab, []).append(plugin.name)
-    keys = {f"llmload-{number}": title for number, title in enumerate(tabs)}
-    keys = {"llmload-report": "Report", **keys, "llmload-cells": "Cells"}
+    tabs["Cells"] = [core.SECTION, *tabs.pop("Cells", [])]
+    keys = {f"llmload-{quote(title.lower(), safe='')}": title for title in ("Report", *tabs)}
     # Locust draws a tab only as a table, unless it is given a component; a string makes React use our custom element.
     ours = [{"key": key, "title": title, "component": "llmload-tab"} for key, title in keys.items()]
     ui.template_args["extended_tabs"] = [*ui.template_args.get("extended_tabs", []), *ours]
@@ -90,9 +91,11 @@ def _pages(ui: WebUI, director: Director, plugins_by_tab: dict[str, list[str] | 
         return send_file(path.resolve(), as_attachment=True)
 
     def script(name: str) -> Response:
-        from llmload.report.html import library_path
-
-        path = library_path() if name == "plotly" else files("llmload.runner") / "tabs.js"
+        path = (
+            files("plotly") / "package_data" / "plotly.min.js"
+            if name == "plotly"
+            else files("llmload.runner") / "tabs.js"
+        )
         return send_file(str(path), mimetype="text/javascript")
 
     routes: dict[str, Any] = {

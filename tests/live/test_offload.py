@@ -1,0 +1,33 @@
+"""The signature test, against `tests/vllm-cpu/serve --offload`."""
+
+import itertools
+import os
+
+import pytest
+from product import SESSIONS
+
+HOST = os.environ.get("LLMLOAD_TEST_OFFLOAD_HOST")
+
+pytestmark = [pytest.mark.live, pytest.mark.skipif(not HOST, reason="LLMLOAD_TEST_OFFLOAD_HOST is not set")]
+
+
+def test_histories_come_back_from_ram_or_disk(product):
+    workload = {"kind": "followup", "history_tokens": 600, "output_tokens": 16, "rounds": 2}
+    flags = "--scenario", product.scenario(workload=workload, load={"users": 6}), "--host", HOST
+    product.locust("-f", SESSIONS, "--headless", "--results", product.folder.path, *flags).ends_with(0, patience_s=600)
+
+    builds = product.folder.records(phase="build")
+    assert [record["input_tokens"] for record in builds] == [pytest.approx(600, rel=0.01)] * 6
+    for before, after in itertools.pairwise(builds):
+        assert before["start_s"] + before["e2e_s"] < after["start_s"]
+    metrics = product.folder.metrics
+    parts = [(builds, metrics["build"])] + [(product.folder.records(round=n), metrics["round"][str(n)]) for n in (1, 2)]
+    for records, part in parts:
+        kv = part["kv"]
+        cached = kv["gpu_tokens"] + kv["ram_tokens"] + kv["disk_tokens"]
+        assert len(records) == 6
+        assert cached == sum(record["cached_tokens"] for record in records)
+        assert cached + kv["recomputed_tokens"] == sum(record["input_tokens"] for record in records)
+    assert metrics["kv"]["ram_share"] + metrics["kv"]["disk_share"] > 0
+    assert metrics["kv"]["loaded_bytes"] > 0
+    assert product.folder.summary["simulated"] is False
