@@ -50,7 +50,7 @@ def load(scenario: Scenario) -> Faults:
             yield "workload", f"{traced.label} brings its own arrivals, so it can't be in a mix; run it alone"
         for key in ("users", "rate", "ramp"):
             if getattr(load, key):
-                yield f"load.{key}", f"{traced.label} brings its own arrivals; remove this (--set load.{key}=null)"
+                yield f"load.{key}", f"{traced.label} brings its own arrivals; remove this, and give no -u"
     elif any(workload.round_count() is not None for workload in workloads):
         yield from _rounds(scenario)
     else:

@@ -23,6 +23,7 @@ from llmload.scenario.validate import Validator, plain
 from llmload.secrets import redact_settings
 
 MAX_CELLS = 1000
+_MAX_SWEPT_KEYS = 64
 _MAX_SWEPT_MIB = 4  # cells times the size of the scenario, which bounds the time that checking them takes
 
 
@@ -83,9 +84,12 @@ class Planner:
         count = math.prod(map(len, axes.values()))
         if count > MAX_CELLS:
             raise UsageError(f"{origin}: sweep: this makes more than {MAX_CELLS:,} cells; shorten it, or use a search")
-        if count * len(str(self.written.tree)) > _MAX_SWEPT_MIB * 1024**2:
-            raise UsageError(f"{origin}: sweep: its cells' settings come to more than {_MAX_SWEPT_MIB} MiB; split it")
         keys = sweep.keys_of(*axes.values())
+        if len(keys) > _MAX_SWEPT_KEYS:
+            raise UsageError(f"{origin}: sweep: this varies more than {_MAX_SWEPT_KEYS} settings; split it")
+        size = len(str(self.written.tree)) + sum(len(str(steps)) / len(steps) for steps in axes.values())
+        if count * size > _MAX_SWEPT_MIB * 1024**2:
+            raise UsageError(f"{origin}: sweep: its cells' settings come to more than {_MAX_SWEPT_MIB} MiB; split it")
         distinct: dict[bytes, Cell] = {}
         for point in product(*axes.values()):
             cell = self._cell(point, keys)
@@ -134,11 +138,12 @@ class Planner:
             self._cell_at(search.setting, search.low),
             replace(self._cell_at(search.setting, search.high), index=1),
         ]
-        types = {type(cell.axes[search.setting]) for cell in cells}
-        step = search.step or default_step(search, whole=types == {int})
-        if not types <= {int, float} and not self.errors:
-            raise ValueError(f"{search.setting} is not a number; use one such as load.users or load.rate")
-        if types == {int} and step % 1:
+        ends = [cell.axes[search.setting] for cell in cells]
+        if ends != [search.low, search.high] and not self.errors:
+            raise ValueError(f"{search.setting} is not a number that can be varied here; use one such as load.users")
+        whole = all(isinstance(end, int) for end in ends)
+        step = search.step or default_step(search, whole=whole)
+        if whole and step % 1:
             raise ValueError(f"{search.setting} is a whole number, so `step` must be one too")
         if (search.high - search.low) / step > MAX_VALUES:
             raise ValueError(f"that is more than {MAX_VALUES:,} values; set a larger `step`")

@@ -53,6 +53,7 @@ class Distribution(Struct, frozen=True):
 
 
 _LARGEST = 1e15  # whole numbers up to here are exact as floats
+_LONGEST = 50  # characters
 _AMOUNT = r"(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?"
 _MULTIPLES = {"": 1, "k": 1024, "m": 1024**2}
 _BYTES = {"": 1, "b": 1} | {
@@ -86,11 +87,13 @@ def excerpt(value: object) -> str:
 def parse_amount(value: object, units: Mapping[str, float], wanted: str, *, zero: bool = True) -> float:
     """A number times one of `units`. Spellings that readers take in different ways are refused."""
     text = str(value).strip().lower()
+    if len(text) > _LONGEST:
+        raise ValueError(f"{excerpt(value)} is not {wanted}")
     if re.fullmatch(r"\d+(,\d+)+\s*\D*", text):
         raise ValueError(f"the comma in {excerpt(value)} is ambiguous; write thousands as 1000 and fractions as 1.5")
     if re.fullmatch(r"0\d+", text):
         raise ValueError(f"{excerpt(value)} has a leading zero (octal, or the end of 1,000?); write it without")
-    match = re.fullmatch(rf"\+?({_AMOUNT})\s*(\S*)", text) if len(text) < 50 else None
+    match = re.fullmatch(rf"\+?({_AMOUNT})\s*(\S*)", text)
     if not match or match[2] not in units:
         raise ValueError(f"{excerpt(value)} is not {wanted}")
     amount = float(Decimal(repr(float(match[1]))) * Decimal(repr(units[match[2]])))  # so that 9ms is 0.009 exactly
@@ -113,7 +116,7 @@ def parse_seconds(value: object, *, zero: bool = True) -> float:
     wanted = "a duration; write 90, 90s, 1m30s or 500ms"
     text = str(value).strip().lower()
     part = r"\d+(?:\.\d+)?\s*[a-z]+\s*"
-    if len(text) < 50 and re.fullmatch(f"(?:{part}){{2,}}", text) and not re.match(r"[\d.]+e\d", text):
+    if len(text) <= _LONGEST and re.fullmatch(f"(?:{part}){{2,}}", text) and not re.match(r"[\d.]+e\d", text):
         return parse_seconds(sum(parse_amount(p, _SECONDS, wanted) for p in re.findall(part, text)), zero=zero)
     return parse_amount(value, {"": 1} | _SECONDS, wanted, zero=zero)
 

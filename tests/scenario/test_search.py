@@ -103,6 +103,7 @@ def test_the_answer_owns_up_to_noise_and_to_an_early_stop(plan):
         (["search.to=900K"], "set a larger `step`"),
         (["search.setting=load.usres"], "did you mean users?"),
         (["search.setting=target.model"], "not a number"),
+        (["search.setting=workload.rounds", "workload.followup.rounds=3"], "not a number that can be varied"),
         (["search.to=null"], "search.to: is missing"),
     ],
 )

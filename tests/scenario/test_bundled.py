@@ -1,0 +1,99 @@
+"""The bundled scenarios have the studies' cells, and each runs scaled down as docs/studies.md says."""
+
+import re
+import shlex
+
+import pytest
+from product import ROOT
+
+from llmload.errors import UsageError
+from llmload.scenario import bundled, loader
+
+K = 1024
+
+
+def cells(name, *keys):
+    return [tuple(cell.axes[key] for key in keys) for cell in loader.load(name, require_host=False).cells]
+
+
+@pytest.mark.parametrize("name", bundled.names())
+def test_each_loads_and_reaches_a_worker_unchanged(name):
+    plan = loader.load(name, host="sim")
+    assert plan.name == name and not bundled.describe(name).startswith("name:")
+    assert all(loader.from_plain(loader.to_plain(cell.scenario)) == cell.scenario for cell in plan.cells)
+
+
+def test_study_1():
+    sizes = [(4, 32 * K), (8, 16 * K), (8, 32 * K), (16, 16 * K), (12, 64 * K), (12, 64 * K)]
+    assert cells("kv-offload", "load.users", "workload.history_tokens") == sizes
+    *_, control, ssd = (cell.scenario.server.flags for cell in loader.load("kv-offload").cells)
+    assert control == {flag: value for flag, value in ssd.items() if flag != "kv-transfer-config"} != ssd
+
+
+def test_study_2():
+    short = [(users, 256, 128) for users in (100, 200, 400, 800, 1600, 3200, 6400)]
+    long = [(users, 2048, 512) for users in (50, 100, 200, 400, 800, 1600)]
+    assert (
+        cells("concurrency-knee", "load.users", "workload.input_tokens", "workload.output_tokens") == short + 2 * long
+    )
+    for cell in loader.load("concurrency-knee").cells:
+        flags = cell.scenario.server.flags
+        assert flags["max-num-seqs"] == cell.scenario.load.users
+        assert ("kv-cache-memory-bytes" in flags) == (cell.index >= 13)
+
+
+def test_study_3():
+    shapes, rates = [(1024, 256), (4096, 512), (8000, 1000)], [1, 2, 4, 8, 16, 32, "inf"]
+    expected = [(*shape, rate) for shape in shapes for rate in rates]
+    assert cells("rate-sweep", "workload.input_tokens", "workload.output_tokens", "load.rate") == expected
+
+
+def test_study_4():
+    assert cells("conversations", "load.users") == [(12,), (16,), (20,), (24,)]
+
+
+def test_ci_cannot_pass_on_the_simulator_by_accident():
+    with pytest.raises(UsageError, match="there is no host"):
+        loader.load("ci-smoke")
+
+
+def rehearse(product, name, *flags):
+    product.llmload("run", name, "--results", product.folder.path, *flags).ends_with(0)
+    summary = product.folder.summary
+    assert summary["simulated"] and summary["complete"]
+    assert all(cell["requests"]["ok"] and not cell["requests"]["error"] for cell in summary["cells"])
+    return summary
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "count", "findings", "shown"),
+    [
+        ("kv-offload", 6, ["cache_spill"], ["Every user", "Where prompt tokens came from", "Read from disk"]),
+        ("concurrency-knee", 9, [], ["Saturation", "Fair share against users", "Most KV cache in use against users"]),
+        ("rate-sweep", 9, [], ["Saturation", "Median TPOT against arrival rate", "1M output tokens"]),
+        ("conversations", 4, ["sequence_cap"], ["Server throughput", "Requests in the server", "By turn"]),
+        ("single-stream", 6, [], ["Median TPOT against", "Median TTFT against"]),
+    ],
+)
+def test_a_studys_rehearsal(product, name, count, findings, shown):
+    page = (ROOT / "docs/studies.md").read_text().replace("\\\n", "")
+    command = re.search(rf"^llmload run {name} (--host sim .*)", page, re.MULTILINE)
+    assert len(rehearse(product, name, *shlex.split(command[1], comments=True))["cells"]) == count
+    assert set(findings) <= set(product.folder.findings)
+    report = (product.folder.path / "report.html").read_text()
+    assert [title for title in shown if title not in report] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("ci-smoke", ""),
+        ("soak", "-u 4 -t 4 --set workload.think_time=0.1 --set fail_on=[outage] --set thresholds=[error_rate==0]"),
+        ("mixed", "-u 10 -t 4 --set load.warmup=0 --set workload.think_time=0.1"),
+        ("capacity", "--set search.to=4 --set workload.history_tokens=1K"),
+    ],
+)
+def test_the_others_run(product, name, flags):
+    rehearse(product, name, "--host", "sim", "--set", "simulator.preset=fast", *flags.split())
