@@ -92,6 +92,8 @@ class Director:
         chores = [gevent.spawn(progress.show, run), gevent.spawn(self._trim)]
         try:
             self.exit_code, self._report = run.play(colour=sys.stdout.isatty())
+            if run.signal and self.exit_code != Exit.UNTRUSTED:  # it may have come after the last cell
+                self.exit_code = 128 + run.signal
             if self._options.csv_prefix or self._options.html_file:
                 self._report += f"Locust's own files round their figures. The exact ones are in {run.folder}.\n"
         except UsageError as error:

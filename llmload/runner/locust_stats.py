@@ -10,10 +10,10 @@ REQUEST_TYPE = "LLM"
 _HISTORY_POINTS = 2000
 
 
-def log_request(environment: Environment, record: Record) -> None:
+def log_request(environment: Environment, record: Record, simulated: bool) -> None:
     if record.status == "cut":
         return
-    name = f"{record.workload} {record.phase}"
+    name = f"{record.workload} {record.phase}" + " (simulated)" * simulated
     environment.events.request.fire(
         request_type=REQUEST_TYPE,
         name=name,

@@ -98,7 +98,7 @@ class Recorder:
             flight.phase = flight.opening.phase_at(timing.sent)
         record = self._record(flight)
         self._add("requests.jsonl", record)
-        log_request(self._environment, record)
+        log_request(self._environment, record, self._setup.preflight.server.simulated)
         second = self._seconds[flight.group]
         second.tokens += reply.output_tokens - flight.counted_tokens
         if reply.status != "error":

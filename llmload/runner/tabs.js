@@ -61,3 +61,13 @@ customElements.define("llmload-tab", LlmloadTab);
 
 // Open on the report rather than on Locust's statistics. This script runs before Locust's, which is a module.
 if (!new URLSearchParams(location.search).has("tab")) history.replaceState(null, "", "?tab=llmload-report");
+
+// Locust folds custom fields away, but the scenario is the first thing to choose.
+const unfolded = new WeakSet();
+new MutationObserver(() => {
+  const fold = document.querySelector("[name=scenario]")?.closest(".MuiAccordion-root")?.querySelector("[aria-expanded]");
+  if (fold && !unfolded.has(fold)) {
+    unfolded.add(fold);
+    fold.click();
+  }
+}).observe(document.body, { childList: true, subtree: true });

@@ -128,7 +128,6 @@ def test_a_run_in_the_browser_from_start_to_report(product):
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.goto(url)
-        page.get_by_text("Custom parameters").click()
         page.locator("[name=changes]").fill("workload.round=3")
         page.get_by_role("button", name="Start").click()
         expect(page.get_by_role("alert")).to_contain_text("rounds")
@@ -136,7 +135,7 @@ def test_a_run_in_the_browser_from_start_to_report(product):
         page.get_by_role("button", name="Start").click()
 
         frame = page.frame_locator("llmload-tab iframe")
-        for tab, text in [("Tokens", "TTFT"), ("Users", "user 7"), ("Server", "Recomputed"), ("Report", "two groups")]:
+        for tab, text in [("Tokens", "TTFT"), ("Users", "user 7"), ("Server", "Where prompt tokens came from"), ("Report", "two groups")]:
             page.get_by_role("tab", name=tab, exact=True).click()
             expect(frame.locator("main")).to_contain_text(text, ignore_case=True)
             frame.locator(".chart").first.scroll_into_view_if_needed()
