@@ -114,10 +114,8 @@ class History:
             if len(data) <= _KEPT_BYTES:
                 break
             if not self.doubt:  # it was counted, so the bytes of a token are known
-                excess = (
-                    _KEPT_BYTES
-                    + excess * sum(len(message["content"].encode()) for message in self.messages) // self.tokens
-                )
+                size = sum(len(message["content"].encode()) for message in self.messages)
+                excess = excess * size // self.tokens + _KEPT_BYTES
             cut = min(excess, len(data) - _KEPT_BYTES)
             longest["content"] = data[:-cut].decode(errors="ignore")
             if self.doubt:

@@ -84,6 +84,12 @@ def test_openai_messages_keep_their_tools_and_calls(chat):
     assert second.turn.output_tokens == 4
 
 
+def test_a_result_that_comes_after_the_user_has_spoken_is_user_text(chat):
+    user, late = {"role": "user", "content": "a"}, {"role": "tool", "content": "rain", "tool_call_id": "c1"}
+    rows = chat({"messages": [user, {"role": "assistant", "tool_calls": [CALL]}, user, late]})
+    assert StrictServer().play(rows)[1].turn.messages[2:] == [{"role": "user", "content": "a\n\nrain"}]
+
+
 def test_prompt_lists(chat):
     rows = chat({"prompt": "00123", "output_tokens": 7}, {"turns": ["a", "b"]})
     (prompt,), turns = (StrictServer().play(rows, n) for n in (0, 1))

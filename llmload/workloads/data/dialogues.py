@@ -110,9 +110,13 @@ def _prompt(dialogue: Dialogue) -> list[Message]:
 
 
 def _open_call(dialogue: Dialogue, call_id: Any) -> str | None:
-    """The id, if the assistant's latest message made that call."""
-    reply = next((exchange.reply for exchange in dialogue.exchanges[:-3:-1] if exchange.reply), {})
-    return next((call["id"] for call in reply.get("tool_calls", ()) if call["id"] == call_id), None)
+    """The id, if the assistant made that call and only results have come since."""
+    for exchange in reversed(dialogue.exchanges):
+        if exchange.reply:
+            return next((call["id"] for call in exchange.reply.get("tool_calls", ()) if call["id"] == call_id), None)
+        if exchange.prompt[-1]["role"] == "user":
+            break
+    return None
 
 
 def _join(first: str, second: str) -> str:
