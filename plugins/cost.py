@@ -17,7 +17,6 @@ from llmload.hooks import (
     Slice,
     Table,
     hookimpl,
-    quantity,
 )
 
 # Each is the price of a second, over a rate, for so many units.
@@ -62,7 +61,8 @@ def analyse_run(run: RunData, settings: CostSettings) -> Section | None:
         return None
     columns = [Column("Cell"), *(Column(label, settings.currency) for _, _, label in _COSTS.values())]
     rows = [[name, *(_mean(cells, path) for path in _COSTS)] for name, cells in repeats.items()]
-    table = Table("Cost", columns, rows, "If the servers ran at this load for every hour that is paid for.")
+    note = f"At {_money(settings.per_hour, settings.currency)} an hour, if every hour paid for ran at this load."
+    table = Table("Cost", columns, rows, note, detail=len(rows) > 1)
     return Section("Cost", [table], findings=list(_best(list(repeats.values()), settings.currency)))
 
 
@@ -74,12 +74,19 @@ def _best(loads: Sequence[Sequence[CellReport]], currency: str) -> Iterator[Find
             meeting[repr(cells[0].settings.get("workload"))].append(cells)
     for candidates in meeting.values():
         cells = min(candidates, key=lambda cells: _mean(cells, "cost_per_million_output") or 0)
-        output, total, requests = (f"{currency}{quantity(_mean(cells, path))}" for path in _COSTS)
+        output, total, requests = (_money(_mean(cells, path), currency) for path in _COSTS)
         text = (
             f"At the best load that meets the SLO ({cells[0].name}), a million output tokens cost {output},"
             f" a million in and out {total}, and a thousand requests {requests}."
         )
         yield Finding("best_cost", "info", text)
+
+
+def _money(amount: float | None, currency: str) -> str:
+    if amount is None:
+        return "an unknown amount"
+    digits = f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.2g}"
+    return f"{digits} {currency}" if currency.isalpha() else currency + digits
 
 
 def _meets_slo(cell: CellReport) -> bool:

@@ -143,8 +143,8 @@ def analyse_cell(cell: CellData) -> Section | None:
         if part.scope.startswith("round.") and (wait := _longest_wait(part.requests, figures[name]))
     }
     tables = [*_tiers(figures, sources), *_traffic(figures), *_waits(waits)]
-    if "measured" in parts and not cell.metrics.get("kv.cached_share"):
-        tables = [replace(table, detail=True) for table in tables]  # with no cache hit, they are of little interest
+    if "measured" in parts and not cell.metrics.get("kv.external_tokens"):
+        tables = [replace(table, detail=True) for table in tables]  # nothing spilled, so they are of less interest
     series = [
         Series(_SOURCES[source], list(figures), [one[f"kv.{source}_share"] for one in figures.values()])
         for source in sources
@@ -236,7 +236,7 @@ def _longest_wait(requests: Columns, figures: Figures) -> _Wait | None:
 
 def _waits(waits: Mapping[str, _Wait]) -> Iterator[Table]:
     if waits:
-        titles = ("Shortest TTFT", "Longest TTFT", "Of it, before prefill", "All transfers")
+        titles = ("Shortest TTFT", "Longest TTFT", "Before prefill", "All transfers")
         yield Table(
             "What the last user waited for",
             [Column("Phase"), *(Column(title, "s") for title in titles), Column("Mostly for")],

@@ -22,6 +22,10 @@ class Point(NamedTuple):
             return None
         return fmean(value or 0 for value in values)
 
+    @property
+    def output_tok_s(self) -> float:
+        return self.mean("output_tok_s") or 0
+
     def has(self, kind: str) -> bool:
         return any(finding.kind == kind for cell in self.repeats for finding in cell.findings)
 
@@ -52,6 +56,29 @@ def along(cells: Sequence[CellReport], axis: str) -> Curves:
     curves = {key: [Point(x, points[x]) for x in sorted(points)] for key, points in grouped.items() if len(points) > 1}
     named = {_shared_words(points): points for points in curves.values()}
     return named if splitting and len(named) == len(curves) and all(named) else curves
+
+
+def peak(points: Sequence[Point]) -> Point | None:
+    return max((point for point in points if point.output_tok_s), key=lambda point: point.output_tok_s, default=None)
+
+
+def knee(points: Sequence[Point]) -> Point | None:
+    """The smallest load with 90% of the peak, once a clearly larger load has shown that the curve flattens."""
+    points = [point for point in points if point.output_tok_s]
+    if len(points) < 3 or not (top := peak(points)):
+        return None
+    found = next(point for point in points if point.output_tok_s >= 0.9 * top.output_tok_s)
+    return found if math.isfinite(found.x) and points[-1].x >= 1.25 * found.x else None
+
+
+def best_load(points: Sequence[Point]) -> Point | None:
+    """The one with the most goodput, of those where every repeat met the SLO with a queue that settled."""
+    meeting = [
+        point
+        for point in points
+        if point.mean("slo_met") == 1 and point.mean("slo_attainment") is not None and not point.has("overloaded")
+    ]
+    return max(meeting, key=lambda point: point.mean("goodput_per_s") or 0, default=None)
 
 
 def _shared_words(points: Sequence[Point]) -> str:

@@ -156,17 +156,18 @@ def _queue(samples: Columns) -> Figures:
     """The state of the engine with the longest queue, at the moments when it had one."""
     if np.isnan(samples["waiting"]).all():
         return {}
-    queued = samples.where(samples["waiting"] > 0)
-    figures: Figures = {"samples": len(queued), "share": len(queued) / len(samples)}
-    if len(queued):
+    queued = samples["waiting"] > 0
+    figures: Figures = {"samples": int(queued.sum()), "share": float(queued.mean())}
+    if queued.any():
         running, kv_use = (
-            np.where(np.isnan(queued[f"busiest_{name}"]), queued[name], queued[f"busiest_{name}"])
+            np.where(np.isnan(samples[f"busiest_{name}"]), samples[name], samples[f"busiest_{name}"])
             for name in ("running", "kv_use")
         )
+        most, running, kv_use = running.max(), running[queued], kv_use[queued]
         figures |= {
-            "waiting": float(queued["waiting"].mean()),
+            "waiting": float(samples["waiting"][queued].mean()),
             "running": float(np.quantile(running, 0.5, method="higher")),
-            "flat_share": float(np.mean(running >= 0.95 * running.max())),
+            "flat_share": float(np.mean(running >= 0.95 * most)),
         }
         if not np.isnan(kv_use).any():
             # With a few long requests, the cache is full well below 90%: one more of their size would not fit.

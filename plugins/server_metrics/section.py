@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from llmload.hooks import CellData, Chart, Column, Columns, Finding, Section, Series, Slice, Table, quantity
+from llmload.hooks import CellData, Chart, Column, Columns, Finding, Metric, Section, Series, Slice, Table, quantity
 
 from .figures import LATENCIES, LEVELS, RATES, STEP_S, by_step, losses
 from .sampler import BALANCER, RESET
@@ -15,9 +15,11 @@ FINDINGS = ("no_server_metrics", "server_reset", "metrics_balancer", "foreign_tr
 
 _POINTS = 300
 _TIMELINES = {
-    "Server throughput": (Column("Throughput", "tok/s"), ["prompt_tok_s", "output_tok_s"]),
+    "Server's output throughput": (Column("Throughput", "tok/s"), ["output_tok_s"]),
+    "Server's prompt throughput": (Column("Throughput", "tok/s"), ["prompt_tok_s"]),
     "Requests in the server": (Column("Requests"), ["running", "waiting", "deferred"]),
-    "KV cache and speculation": (Column("Share", "share"), ["kv_use", "prefix_hit_rate", "spec_acceptance"]),
+    "KV cache": (Column("Share", "share"), ["kv_use", "prefix_hit_rate"]),
+    "Speculation": (Column("Share", "share"), ["spec_acceptance"]),
     "Preemptions": (Column("Preemptions", "/s"), ["preemptions_per_s"]),
     "Server's time to the first token": (Column("Mean", "s"), ["ttft_s", "queue_s", "prefill_s"]),
     "Server's time a request": (Column("Mean", "s"), ["e2e_s", "decode_s"]),
@@ -54,14 +56,19 @@ def _tables(cell: CellData, prometheus: PrometheusSettings | None) -> Iterator[T
         yield Table(
             "The server's own latencies",
             [Column("Figure"), *(Column(title, "s") for title in titles)],
-            [[one.label, *(cell.metrics.get(f"{one.name}.{stat}") for stat in one.stats)] for one in shown],
+            [[_label(one), *(cell.metrics.get(f"{one.name}.{stat}") for stat in one.stats)] for one in shown],
             "Means are exact. A percentile is the upper bound of the server's coarse bucket.",
             detail=True,
         )
 
 
+def _label(metric: Metric) -> str:
+    label = metric.label.removeprefix("Server's ")
+    return label[0].upper() + label[1:]
+
+
 def _timelines(samples: Columns) -> Iterator[Chart]:
-    labels = {one.name.removeprefix("server."): one.label for one in (*LEVELS, *RATES, *LATENCIES)}
+    labels = {one.name.removeprefix("server."): _label(one) for one in (*LEVELS, *RATES, *LATENCIES)}
     times = samples["t_s"]
     step_s = max(1.0, np.ptp(times) / _POINTS)
     occupied, steps = np.unique((times - times.min()) // step_s, return_inverse=True)
@@ -107,7 +114,10 @@ def _traffic(data: Slice, metrics: Mapping[str, float | None], interval_s: float
     requests = data.requests
     if not len(requests) or requests["tokens_estimated"].any() or metrics.get("server.counted.output_tokens") is None:
         return
-    exact = data.idle_edges and (requests["status"] == "ok").all()
+    ended = all(samples["edge"][-1] == "end" for samples in data.samples)
+    exact = ended and data.idle_edges and (requests["status"] == "ok").all()
+    if not exact and data.window_s < 10:
+        return
     # Some servers count a reply only at its end, and readings at a busy boundary are not on time.
     slack = 0.02 if exact else 0.1 + (requests["elapsed_s"].mean() + interval_s + 1) / data.window_s
     for kind, our_path in [("output", "output_tok_s"), ("prompt", "input_tok_s")][: 2 if exact else 1]:

@@ -36,9 +36,9 @@ class Snapshot:
         }
         if capacity := sum(engine.get("kv_capacity", 0) for engine in self.engines.values()):
             merged["kv_capacity"] = capacity
-        if len(engines) > 1 and merged.get("waiting"):
+        if len(engines) > 1:
             # A cap and a cache belong to one engine, so sums can't say why requests wait.
-            busiest = max(engines, key=lambda engine: engine["waiting"])
+            busiest = max(engines, key=lambda engine: (engine.get("waiting", 0), engine["running"]))
             merged |= {f"busiest_{name}": busiest[name] for name in ("running", "kv_use") if name in busiest}
         return merged
 

@@ -4,6 +4,7 @@ import socket
 import msgspec
 import pytest
 from llmload_plugins.exporter import Exporter, ExporterSettings
+from product import free_port
 from runs import Run
 from simulated_server import scrape
 
@@ -13,8 +14,7 @@ from llmload.registry import registry
 
 @pytest.fixture
 def exported(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
 
     def look(t_s):
         when = {"t_s": t_s, "cell": 3, "phase": "measure", "round": None, "edge": None, "idle": False}
@@ -70,3 +70,17 @@ def test_a_taken_port_is_named():
         port = taken.getsockname()[1]
         with pytest.raises(UsageError, match=f"127.0.0.1:{port}"):
             Exporter(ExporterSettings(port=port))
+
+
+@pytest.mark.slow
+def test_a_real_run_is_exported_while_it_lasts(product):
+    port, workloads = free_port(), [{"kind": "fixed", "name": name, "output_tokens": 64} for name in "ab"]
+    settings = {"workload": workloads, "load": {"users": 4, "duration": 100}, "plugins": {"exporter": {"port": port}}}
+
+    def shows_everything():
+        with contextlib.suppress(OSError):
+            figures = scrape(f"http://127.0.0.1:{port}")
+            ended = [figures.get(f"llmload_requests_total/measure/ok/{name}") for name in "ab"]
+            return all(ended) and figures["llmload_in_flight"] == figures["llmload_users"] == 4
+
+    product.run("--host", "sim", **settings).until(shows_everything)

@@ -37,6 +37,7 @@ CASES = {
     "a full cache that holds everyone": (steady(10, 0, 0.97), None, set()),
     "waiting for transfers": (steady(4, 6, 0.2, deferred=6), None, set()),
     "every step is full of prefill": (steady(32, 20, 0.3, prompt=6400), None, set()),
+    "a newcomer waits for a step of prefill": ([vllm(4 - t % 2, t % 2, 0.02) for t in range(20)], None, set()),
     "running still climbs": ([vllm(t, 20 - t, t / 100) for t in range(1, 20)], None, set()),
     "a queue for two seconds": (steady(2, 2, 0.1, seconds=2), 2, set()),
     "the second engine is capped": (

@@ -163,9 +163,22 @@ def test_busy_boundaries_get_some_slack(tmp_path, rate, foreign):
     assert ("foreign_traffic" in kinds(run.analyse().cells[0])) == foreign
 
 
+def test_tokens_that_are_not_yet_stored_are_not_foreign(tmp_path):
+    run = Run(tmp_path)
+    cell = run.cell()
+    run.outcome = cell.outcome = None
+    cell.phase("measure", 0, None)
+    cell.request(0, output_tokens=50)
+    cell.sample("server_metrics", 0, {"span_s": 0, "output_tokens": 0}, edge="start")
+    cell.sample("server_metrics", 1, {"span_s": 1, "output_tokens": 900})
+    report = run.analyse().cells[0]
+    assert report.metrics["server.counted.output_tokens"] == 900
+    assert "foreign_traffic" not in kinds(report)
+
+
 def test_a_long_cell_has_a_short_timeline(tmp_path):
     report = analysed(tmp_path, [vllm(4, output=50 * t) for t in range(1000)])
-    (series,) = next(c for c in report.sections["server_metrics"].charts if c.title == "Server throughput").series
+    (series,) = report.sections["server_metrics"].charts[0].series
     assert 250 < len(series.x) < 310
     assert set(series.y) == {50}
 

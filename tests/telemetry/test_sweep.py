@@ -47,6 +47,8 @@ def test_each_other_axis_is_a_line_but_a_cap_that_follows_the_users_is_not():
         ["kv=full", "200 users", 7620, "800 users", 8153],
         ["kv=half", "200 users", 7773, "800 users", 8362],
     ]
+    assert section.tables[1].rows[6] == ["kv=half", "50 users", 4505]
+    assert [mark.label for mark in chart(section, "Output").marks] == ["knee"]
     assert [series.y for series in chart(section, "Output").series] == [[*FULL_KV.values()], [*HALF_KV.values()]]
 
 
@@ -76,16 +78,18 @@ def test_repeats_are_averaged_and_unfinished_or_void_cells_left_out():
     assert (series.x, series.y) == ([1, 2, 8], [11, 25, None])
 
 
-def test_all_at_once_can_be_the_peak_but_is_not_drawn():
+def test_all_at_once_is_the_largest_load():
     section = sweep.build([cell({"load.rate": rate}, n) for rate, n in {1: 256, 4: 950, 8: 990, "inf": 1004}.items()])
-    assert section.tables[0].rows == [["all cells", "4 arrivals/s", 950, "all at once", 1004]]
-    assert chart(section, "Output").series[0].x == [1, 4, 8]
+    assert section.tables[0].rows == [[None, "4 arrivals/s", 950, "all at once", 1004]]
+    assert chart(section, "Output").series[0].x == ["1", "4", "8", "all at once"]
+    assert chart(section, "Output").marks[0].x == 1
+    assert finding(section, "knee").endswith("peaks at 1,004 tok/s with all requests at once.")
 
 
 def test_a_sweep_over_context_is_charted_against_it():
     section = sweep.build([cell({"workload.input_tokens": n}, 100, ttft_s__p50=n / 8000) for n in (1000, 8000, 64000)])
     ttft = chart(section, "Median TTFT")
-    assert (ttft.x.unit, ttft.log_x, ttft.series[0].y) == ("tokens", True, [0.125, 1, 8])
+    assert (ttft.x.title, ttft.log_x, ttft.series[0].y) == ("Input tokens", True, [0.125, 1, 8])
     assert not section.findings
 
 
@@ -112,7 +116,7 @@ def test_the_best_load_meets_the_slo_with_a_queue_that_settles():
     ]
     assert "is 2 arrivals/s: 200 tok/s, with 99.5%" in finding(sweep.build(cells), "best_load")
     section = cost.analyse_run(RunData(info=None, cells=cells), cost.CostSettings(per_hour=1))
-    assert "(rate=2), a million output tokens cost $4," in finding(section, "best_cost")
+    assert "(rate=2), a million output tokens cost $4.00," in finding(section, "best_cost")
 
 
 def test_no_load_meets_the_slo():

@@ -1,0 +1,67 @@
+"""A sweep's curves, drawn."""
+
+import math
+from collections.abc import Iterator
+
+from llmload.hooks import Chart, Column, Mark, Series
+
+from .curves import LOADS, Curves, knee
+
+_THROUGHPUT = Column("Output throughput", "tok/s")
+_AXES = {"load.users": Column("Users"), "load.rate": Column("Arrival rate", "/s")}
+_LATENCIES = {
+    "ttft_s.p50": Column("Median TTFT", "s"),
+    "ttft_s.p99": Column("p99 TTFT", "s"),
+    "tpot_s.p50": Column("Median TPOT", "s"),
+    "server.kv_use.max": Column("Most KV cache in use", "share"),
+}
+_AGAINST_LOAD = {
+    "output_tok_s": _THROUGHPUT,
+    "fair_share_tok_s": Column("Fair share", "tok/s"),
+    "goodput_per_s": Column("Goodput", "req/s"),
+    **_LATENCIES,
+}
+_AGAINST_OTHERS = {
+    "output_tok_s": _THROUGHPUT,
+    "decode_tok_s.p50": Column("Median decode speed", "tok/s"),
+    **_LATENCIES,
+}
+
+
+def against(axis: str, curves: Curves) -> Iterator[Chart]:
+    x = _AXES.get(axis) or Column(axis.rpartition(".")[2].replace("_", " ").capitalize())
+    places = sorted({point.x for points in curves.values() for point in points})
+    # All at once has no place on a scale, so with it the loads become names.
+    names = {at: f"{at:g}" if at < math.inf else "all at once" for at in places} if math.inf in places else {}
+    log_x = not names and 0 < 8 * places[0] <= places[-1]
+    marks = [Mark(label, places.index(at) if names else at) for at, label in _knees(curves).items() if axis in LOADS]
+    repeated = any(len(point.repeats) > 1 for points in curves.values() for point in points)
+    for path, y in (_AGAINST_LOAD if axis in LOADS else _AGAINST_OTHERS).items():
+        series = [
+            Series(label or y.title, [names.get(one.x, one.x) for one in points], [one.mean(path) for one in points])
+            for label, points in curves.items()
+            if any(point.mean(path) is not None for point in points)
+        ]
+        if series:
+            title = f"{y.title} against {x.title.lower()}"
+            yield Chart(title, "line", x, y, series, marks, log_x, note="Repeats are averaged." if repeated else "")
+
+
+def trade_off(axis: str, curves: Curves) -> Iterator[Chart]:
+    path, title = ("user_tok_s.p50", "user") if axis == "load.users" else ("decode_tok_s.p50", "decode")
+    series = []
+    for label, points in curves.items():
+        if known := [point for point in points if point.mean(path) and point.output_tok_s]:
+            speeds = [point.mean(path) or 0 for point in known]
+            series.append(Series(label or "Loads", speeds, [point.output_tok_s for point in known]))
+    if series:
+        x = Column(f"Median {title} speed", "tok/s")
+        yield Chart(f"Throughput against {title} speed", "line", x, _THROUGHPUT, series, note="Each point is a load.")
+
+
+def _knees(curves: Curves) -> dict[float, str]:
+    owners: dict[float, list[str]] = {}
+    for label, points in curves.items():
+        if bend := knee(points):
+            owners.setdefault(bend.x, []).append(label)
+    return {at: "knee" if len(own) == len(curves) else f"knee, {'; '.join(own)}" for at, own in owners.items()}
