@@ -127,7 +127,7 @@ ROUTES = {
 class ScriptedServer:
     """`script` answers the load, and `trial` pre-flight's requests. `routes` adds to ROUTES; None takes one away."""
 
-    def __init__(self, script=None, *, trial=None, routes=None, prefix="", tls=None, host="127.0.0.1"):
+    def __init__(self, script=None, *, trial=None, routes=None, prefix="", tls=None, host="127.0.0.1", port=0):
         self.script = script or stream()
         self.trial = trial or stream()
         self.routes = ROUTES | (routes or {})
@@ -136,7 +136,7 @@ class ScriptedServer:
         self._prefix, self._tls = prefix, tls
         self._stopping = threading.Event()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._listener = socket.create_server((host, 0), family=family, backlog=1024)
+        self._listener = socket.create_server((host, port), family=family, backlog=1024)
         self.port = self._listener.getsockname()[1]
         self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{self.port}{prefix}"
         threading.Thread(target=self._accept, daemon=True).start()
