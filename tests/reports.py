@@ -45,10 +45,12 @@ def timeline(x, y, title="Running"):
 
 def every_kind_of_chart(text="a"):
     x, y = Column(text, text), Column(text, "s")
-    named = [Series(name, [text, "2", "1"], [1.0, None, 3.0], [0.0, 0.0, 1.0]) for name in (text, "b")]
+    named = [Series(name, [text, "2", "1"], [1.0, None, 3.0]) for name in (text, "b")]
+    lanes = [Series(each.name, each.x, each.y, [0.0, 0.0, 1.0]) for each in named]
     numbered = [Series(name, [1, 10, 100], [0.1, float("nan"), 0.3]) for name in (text, "b")]
     marks = [Mark(text, 1), Mark(text, 1, 2)]
-    charts = [Chart(text, kind, x, y, named, marks, note=text) for kind in ("bars", "stacked", "lanes")]
+    charts = [Chart(text, kind, x, y, named, marks, note=text) for kind in ("bars", "stacked")]
+    charts += [Chart(text, "lanes", x, y, lanes, marks)]
     charts += [Chart(text, kind, x, y, numbered, marks, log_x=True) for kind in ("line", "points")]
     return Section(text, charts=[*charts, timeline([0, 50, 90], [1, 2, 1], text)])
 

@@ -1,5 +1,6 @@
 """A report's metrics by path: what each is called, and whether a finding has voided it."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from llmload.report.model import CellReport
@@ -30,4 +31,4 @@ class Catalogue:
 
 def measured(path: str, cells: Sequence[CellReport]) -> list[float]:
     """The metric in each of the cells that has it."""
-    return [value for cell in cells if (value := cell.metrics.get(path)) is not None and value == value]
+    return [value for cell in cells if (value := cell.metrics.get(path)) is not None and math.isfinite(value)]

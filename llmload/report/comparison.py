@@ -56,7 +56,7 @@ def compare(runs: dict[str, Report], fail_on: Sequence[str] = (), *, allow_simul
         verdict=f"{_ruling(fail_on, remarks, code)} {_winners(sheet)}".strip(),
         remarks=by_kind(remarks),
         headline=[table for table in (*sheet.saturation(), differed) if table.rows],
-        tables=brief,
+        tables=[table for table in brief if table.rows],
     )
     return Comparison(digest, sheet.charts() | {"figures": Section("Side by side", [*brief, *rest])}, code)
 

@@ -18,6 +18,7 @@ from llmload.report.model import Report
 from llmload.report.text import printable
 
 _MOST_ROWS = 24
+_MOST_LINES = 50  # of one table, in all its blocks
 _NAME_WIDTH, _TEXT_WIDTH = 34, 20
 _GAP = 2
 _STYLES = {"passed": "green", "info": "cyan", "warning": "yellow", "stopped": "yellow", "compared": "cyan"}
@@ -47,8 +48,7 @@ def draw(page: Digest, pointer: str, file: TextIO | None = None) -> None:
             console.print()
             console.print(lines)
         console.print()
-        if pointer:
-            console.print(printable(pointer), soft_wrap=True)
+        console.print(printable(pointer), soft_wrap=True)
         word = Text(f"{page.status.upper()}{label}: ", _STYLES.get(page.status, "red"))
         console.print(Text.assemble(word, printable(page.verdict), style="bold"))
     text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
@@ -60,7 +60,9 @@ def _print_grid(console: Console, table: Grid) -> None:
     least, better, best = ([_width(table, n, lines) for n in range(len(table.heads))] for lines in (9, 2, 1))
     console.print()
     console.print(table.title, style="bold")
-    for block in _blocks(least, console.width):
+    blocks = list(_blocks(least, console.width))
+    fitting = _MOST_LINES // len(table.rows)
+    for block in blocks[:fitting]:
         widths = {n: least[n] for n in block}
         for wanted in (better, best):
             for n in block:
@@ -73,8 +75,9 @@ def _print_grid(console: Console, table: Grid) -> None:
         for row in table.rows:
             drawn.add_row(*(row[n] for n in block))
         console.print(drawn)
-    if table.note:
-        console.print(table.note, style="dim")
+    left_out = ", ".join(table.heads[n] for block in blocks[fitting:] for n in block[1:])
+    if note := f"{table.note} {f'The HTML report also has: {left_out}.' if left_out else ''}".strip():
+        console.print(note, style="dim")
 
 
 def _width(table: Grid, column: int, lines: int) -> int:

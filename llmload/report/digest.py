@@ -54,11 +54,12 @@ def digest(report: Report) -> Digest:
         for check in made
     ]
     checks.sort(key=lambda row: row[2] == "pass")
+    cut_short = report.exit_code == Exit.OK and not report.complete
     return Digest(
         title=report.run.name,
         facts=[fact for fact in facts if fact],
         simulated=report.run.simulated,
-        status="stopped" if report.exit_code == Exit.OK and not report.complete else status(report.exit_code),
+        status="running" if report.running else "stopped" if cut_short else status(report.exit_code),
         verdict=report.verdict,
         remarks=remarks(report, found),
         headline=[table for table in [_headline(report)] if table.rows],
@@ -147,14 +148,16 @@ def _headline(report: Report) -> Table:
         [name, *(figure(path, cells, c.unit if c.unit in SCALED else "") for path, c in columns.items())]
         for name, cells in repeats.items()
     ]
-    results = [result(cells) for cells in repeats.values()]
+    results = [result(cells, report) for cells in repeats.values()]
     if set(results) == {"pass"}:
         return Table("Headline", [Column("Cell"), *columns.values()], rows, note)
     rows = [[row[0], result, *row[1:]] for row, result in zip(rows, results, strict=True)]
     return Table("Headline", [Column("Cell"), Column("Result"), *columns.values()], rows, note)
 
 
-def result(cells: Sequence[CellReport]) -> str:
+def result(cells: Sequence[CellReport], report: Report) -> str:
     ended = next((cell.outcome for cell in cells if cell.outcome != "finished"), None)
+    if ended == "unfinished" and report.running:
+        return "running"
     void = any(check.outcome == "void" for cell in cells for check in cell.checks)
     return ended or ("void" if void else "pass" if all(cell.passed for cell in cells) else "fail")

@@ -47,9 +47,8 @@ def render(report: Report, *, live: bool = False, only: Collection[str] | None =
         found = [(None, report.sections), *((cell, cell.sections) for cell in report.cells)]
         said = [(cell, section.findings, ()) for cell, sections in found for section in sections.values()]
         summary = msgspec.structs.replace(summary, remarks=remarks(report, said), headline=[])
-    if live and not report.complete and report.exit_code not in (130, 143):
-        summary = msgspec.structs.replace(summary, status="live")
-    report = timelines.arranged(report)
+    else:
+        report = timelines.arranged(report)
     cells = [_cell(cell, report, setup=only is None) for cell in report.cells]
     if live or only is not None:
         cells.reverse()
@@ -139,7 +138,7 @@ def _cell(cell: CellReport, report: Report, *, setup: bool) -> Part:
         "Server": _yaml(cell.server) if cell.server != report.run.server else "",
     }
     title = f"#{cell.index} {cell_title(cell, report)}" if report.cells[1:] else cell.name
-    return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell]), own if setup else {})
+    return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell], report), own if setup else {})
 
 
 def _setup(report: Report) -> dict[str, str]:

@@ -70,4 +70,7 @@ loadPlotly().then(() => {
   document.addEventListener("toggle", drawCharts, true);
   if ("live" in document.body.dataset) setTimeout(refresh, 2000);
 });
-addEventListener("beforeprint", () => document.querySelectorAll("main > .setup").forEach((setup) => (setup.open = true)));
+addEventListener("beforeprint", () => {
+  document.body.style.setProperty("--width", document.querySelector("main").offsetWidth);
+  for (const setup of document.querySelectorAll("main > .setup")) setup.open = true;
+});

@@ -43,6 +43,10 @@ class Table(Struct, frozen=True):
     detail: bool = False  # left out of the console and report.md
     export: str | None = None  # also written in full, over all cells, to <export>.csv
 
+    def __post_init__(self) -> None:
+        if any(len(row) != len(self.columns) for row in self.rows):
+            raise ValueError(f"table {self.title!r}: each row needs {len(self.columns)} values, one for each column")
+
 
 class Series(Struct, frozen=True):
     name: str
@@ -71,6 +75,12 @@ class Chart(Struct, frozen=True):
     log_x: bool = False
     timeline: bool = False  # x is seconds since the run began; the cells and phases are marked for you
     note: str = ""
+
+    def __post_init__(self) -> None:
+        for series in self.series:
+            starts = len(series.x) if self.kind == "lanes" else 0
+            if len(series.y) != len(series.x) or len(series.start) != starts:
+                raise ValueError(f"chart {self.title!r}: {series.name!r} needs a y for each x; only lanes need a start")
 
 
 class Section(Struct, frozen=True):

@@ -2,13 +2,14 @@ import json
 import re
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from reports import cell, report, timeline, users_table
 
 from llmload.report import html, timelines
 from llmload.report.figures import figure
-from llmload.report.sections import Chart, Column, Finding, Section, Series
+from llmload.report.sections import Chart, Column, Finding, Section, Series, Table
 from llmload.report.thinning import thin
 
 
@@ -26,6 +27,15 @@ def test_thinning_keeps_the_extremes_the_ends_and_a_gap(y):
     assert series.x == sorted(series.x)
     assert (series.x[0], series.x[-1]) == (0, len(y) - 1)
     assert len(series.x) <= 26
+
+
+def test_a_ragged_table_or_chart_fails_in_the_plugin_that_makes_it():
+    with pytest.raises(ValueError, match="each row needs 1 values"):
+        Table("T", [Column("A")], [[1, 2]])
+    with pytest.raises(ValueError, match="a y for each x"):
+        timeline([1, 2], [1])
+    with pytest.raises(ValueError, match="lanes need a start"):
+        Chart("T", "lanes", Column("A"), Column("B"), [Series("a", ["u"], [1])])
 
 
 def test_thinned_bars_keep_the_outlier_and_say_so():
@@ -77,6 +87,12 @@ def test_a_large_sweep_is_under_5_mb():
     page = html.render(report(*(cell(f"c{n}", sections={"p": section}) for n in range(60))))
     assert len(page.encode()) < 5_000_000
     assert page.count('class="cell"') == 60
+
+
+def test_a_running_test_has_not_passed_yet():
+    page = html.render(report(cell(outcome="unfinished"), cell("b"), complete=False, running=True), live=True)
+    assert set(re.findall(r'class="badge (\w+)"', page)) == {"running", "pass"}
+    assert len(page) < 50_000
 
 
 def test_a_tab_has_only_its_plugins_with_the_latest_cell_first():

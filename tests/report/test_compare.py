@@ -3,7 +3,7 @@ import pytest
 from reports import cell, report
 
 from llmload.errors import UsageError
-from llmload.report import markdown
+from llmload.report import console, html, markdown
 from llmload.report.comparison import compare
 from llmload.report.contrast import contrast
 from llmload.report.matching import match
@@ -140,6 +140,17 @@ def test_the_gate(gate, before, after, code):
 def test_what_the_gate_cannot_trust(after):
     runs = {"a": report(cell()), "b": after}
     assert (compare(runs, ["ttft_s.p99:10%"]).exit_code, compare(runs).exit_code) == (3, 0)
+
+
+@pytest.mark.parametrize("users", [4, 5], ids=["matched", "unmatched"])
+def test_runs_with_no_figures_can_be_shown(users, capsys):
+    cells = cell(outcome="failed"), cell(outcome="failed", load={"users": users})
+    for each in cells:
+        each.metrics = {"output_tok_s": None, "ttft_s.p99": float("inf")}
+    result = compare({"a": report(cells[0]), "b": report(cells[1])}, ["ttft_s.p99:5%"])
+    console.draw(result.digest, "")
+    assert "UNTRUSTED: The gate can't be trusted" in capsys.readouterr().out
+    assert "did not finish" in html.page(result.digest, html.Part("a", result.sections), [])
 
 
 def test_voiding_a_metric_spares_its_namesake():

@@ -38,6 +38,13 @@ def test_a_wide_table_crops_no_figure_at_80_columns():
     assert all(f"{figure:,}" in text for figure in figures)
 
 
+def test_a_table_both_wide_and_long_names_the_columns_that_it_leaves_out():
+    table = Table("Big", [Column(f"c{n}") for n in range(30)], [[1_000_000] * 30] * 21)
+    text = shown(report(cell(sections={"p": Section("P", [table])})))
+    assert len(text.splitlines()) < 70
+    assert all(f"c{n}" in text for n in range(30))
+
+
 def test_6400_users_are_cut_to_both_ends():
     text = shown(report(cell(sections={"p": Section("P", [users_table(6400)])})))
     assert len(text.splitlines()) < 50
