@@ -17,6 +17,7 @@ from llmload.hooks import (
     Finding,
     Mark,
     Metric,
+    RunData,
     Section,
     Series,
     Slice,
@@ -117,6 +118,23 @@ def analyse_cell(cell: CellData) -> Section | None:
     return Section("Users", tables, [speeds, *_lanes(groups[focus], named[focus])], findings)
 
 
+@hookimpl
+def analyse_run(run: RunData) -> Section | None:
+    """The rounds of all cells side by side."""
+    in_rounds = [cell for cell in run.cells if "round.1.fairness" in cell.metrics and "per_user" in cell.sections]
+    if len(in_rounds) < 2:
+        return None
+    tables = [cell.sections["per_user"].tables[0] for cell in in_rounds]
+    kept = [place for place, column in enumerate(tables[0].columns) if column.title != "Who"]
+    rows = [
+        [cell.name + f" (repeat {cell.repeat})" * (cell.repeat > 1), *(row[place] for place in kept)]
+        for cell, table in zip(in_rounds, tables, strict=True)
+        for row in table.rows
+    ]
+    columns = [Column("Cell"), *(tables[0].columns[place] for place in kept)]
+    return Section("Users", [Table("Speed per user, by cell and round", columns, rows, detail=len(in_rounds) == 2)])
+
+
 def _name(peers: Columns, mixed: bool) -> str:
     first = peers.where(slice(1))
     parts = [f"round {first['round'][0]}"] * bool(first["round"][0]) + [first["workload"][0]] * mixed
@@ -192,11 +210,12 @@ def _summary(groups: Mapping[str, Columns], note: str) -> Table:
     for name, peers in groups.items():
         speeds, (slowest, fastest) = peers["speed"], peers["user"][[0, -1]]
         jain = speeds.sum() ** 2 / (len(speeds) * speeds @ speeds)
+        sizes = f"{split.slow} slow, {len(split.peers) - split.slow} fast" if (split := _split(peers)) else None
         ends = [speeds[0], f"user {slowest}", speeds[-1], f"user {fastest}"]
-        rows.append([name.capitalize(), len(peers), *ends, speeds.mean(), np.median(speeds), jain])
+        rows.append([name.capitalize(), len(peers), *ends, speeds.mean(), np.median(speeds), jain, sizes])
     speed = [Column(title, "tok/s") for title in ("Slowest", "Fastest", "Mean", "Median")]
     columns = [Column("Group"), Column("Users"), speed[0], Column("Who"), speed[1], Column("Who"), *speed[2:]]
-    return Table("Speed per user", [*columns, Column("Fairness")], rows, note)
+    return Table("Speed per user", [*columns, Column("Fairness"), Column("Split")], rows, note)
 
 
 def _every_user(users: Columns) -> Table:

@@ -52,6 +52,7 @@ class Report(Struct, kw_only=True):
     complete: bool
     exit_code: int
     verdict: str  # the answer, in a sentence or two
+    running: bool = False  # a live view of a run that has not ended
     live_window_s: float | None = None  # set when the running cell's figures cover only its last seconds
     declared: list[Metric] = []
     cells: list[CellReport] = []

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from llmload.report.catalogue import Catalogue, measured
 from llmload.report.model import CellReport, Check
 from llmload.report.sections import Column, Table, Value
+from llmload.report.units import SCALED, quantity
 from llmload.results.checks import SEARCH
 from llmload.results.rows import RunInfo
 from llmload.results.stats import margin_95
@@ -21,18 +22,21 @@ def repeats(cells: Sequence[CellReport], catalogue: Catalogue) -> Iterator[Table
     paths = [path for path in catalogue.headline if any(measured(path, group) for group in repeated.values())]
     if not paths:
         return
-    columns = [Column("Cell"), Column("Repeats")]
-    for column in map(catalogue.column, paths):
-        columns += [column, Column(f"± {column.title}", column.unit)]
-    rows = []
+    columns = [catalogue.column(path) for path in paths]
+    shown: list[list[Value]] = []
+    exact: list[list[Value]] = []
     for name, group in repeated.items():
-        row: list[Value] = [name, len(group)]
-        for path in paths:
+        shown.append([name, len(group)])
+        for path, column in zip(paths, columns, strict=True):
             values = measured(path, [cell for cell in group if not catalogue.void(path, [cell])])
-            row += [sum(values) / len(values) if values else None, margin_95(values)]
-        rows.append(row)
+            mean, margin = sum(values) / len(values) if values else None, margin_95(values)
+            unit = column.unit if column.unit in SCALED else ""
+            shown[-1].append(quantity(mean, unit) + ("" if margin is None else f" ± {quantity(margin, unit)}"))
+            exact.append([name, path, len(values), mean, margin])
     note = "The mean over repeats, and half the width of its 95% confidence interval by Student's t."
-    yield Table("Repeats", columns, rows, note, export="repeats")
+    yield Table("Repeats", [Column("Cell"), Column("Repeats"), *columns], shown, note)
+    titles = ("Name", "Metric", "Repeats", "Mean", "Margin")
+    yield Table("Repeats, unrounded", [Column(title) for title in titles], exact, note, detail=True, export="repeats")
 
 
 def search(info: RunInfo, cells: Sequence[CellReport]) -> tuple[Check, Table]:

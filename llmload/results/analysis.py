@@ -99,13 +99,14 @@ class _Run:
             complete=bool(timeline.ended and timeline.ended.outcome == "finished" and whole),
             exit_code=checks.exit_code(found, cells, timeline.ended.signal if timeline.ended else None, searching),
             verdict="",
+            running=running,
             declared=declared,
             cells=cells,
             findings=findings,
             checks=found,
             sections=sections,
         )
-        report.verdict = verdict(report, running=running)
+        report.verdict = verdict(report)
         return report
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from llmload.results.data import Columns, Slice, Span, overlap_s
 
 _INSTANT_S = 1e-6  # stored times are rounded to this
+_TICK_S = 1.25  # Traffic rows are about a second apart
 
 
 class Flow(NamedTuple):
@@ -46,6 +47,10 @@ def of_traffic(data: Slice, traffic: Columns) -> Flow:
     if not len(traffic):
         return Flow(done.astype(np.float64), done, None, None)
     inside_s = overlap_s(data.spans, traffic["t_s"] - traffic["span_s"], traffic["t_s"])
+    # The last second has no row yet, and is taken to be like the rest.
+    unwritten_s = data.spans[-1].end_s - traffic["t_s"].max()
+    if 0 < unwritten_s < min(_TICK_S, data.window_s):
+        inside_s *= data.window_s / (data.window_s - unwritten_s)
     tokens = traffic["tokens"] @ (inside_s / np.maximum(traffic["span_s"], _INSTANT_S))
     return Flow(done.astype(np.float64), done, float(tokens), float(traffic["in_flight"] @ inside_s))
 

@@ -10,10 +10,14 @@ from llmload.results.checks import SEARCH
 from llmload.results.wording import counted
 
 
-def verdict(report: Report, *, running: bool) -> str:
+def verdict(report: Report) -> str:
+    running = report.running
     server = "The simulated server" if report.run.simulated else "The server"
     search = [check.text for check in report.checks if check.rule == SEARCH]
     sentences = ["The run is going on"] if running else list(_outcome(report, bool(search)))
+    knees = [finding.text for finding in report.findings if finding.kind == "knee"]
+    if len(knees) == 1 and not (search or running):
+        sentences += knees
     sentences += search or _figures(report.cells[-1:] if running else report.cells, Catalogue(report.declared), server)
     if report.run.simulated and not any(server in sentence for sentence in sentences):
         sentences.append("The server was simulated")

@@ -57,3 +57,13 @@ def test_a_lane_shows_each_users_wait_and_decode(tmp_path):
     wait, decode = at_speeds(tmp_path, [{}, {"ttft_s": 3}]).sections["per_user"].charts[1].series
     assert (wait.x, wait.start, wait.y) == (["user 1", "user 0"], [0, 0], [3, 0.1])
     assert (decode.start, decode.y) == ([3, 0.1], approx([4, 1.1]))
+
+
+def test_a_sweep_sets_every_cells_rounds_side_by_side(tmp_path):
+    run = Run(tmp_path)
+    run.cell("even").round(1, 0, [{"elapsed_s": 1}] * 2)
+    run.cell("split").round(1, 9, [{"elapsed_s": 1}] * 2 + [{"elapsed_s": 2}] * 2)
+    assert run.analyse().sections["per_user"].tables[0].rows == [
+        ["even", "Round 1", 2, 101, 101, 101, 101, 1, None],
+        ["split", "Round 1", 4, 50.5, 101, 75.75, 75.75, approx(0.9), "2 slow, 2 fast"],
+    ]

@@ -117,6 +117,6 @@ def test_repeats_get_students_interval(tmp_path):
     run = Run(tmp_path)
     for repeat, ttft_s in enumerate([1, 2, 3], 1):
         run.cell(repeat=repeat).round(1, repeat * 10, [{"ttft_s": ttft_s}])
-    [table] = run.analyse().sections["requests"].tables
-    row = dict(zip((column.title for column in table.columns), table.rows[0], strict=True))
-    assert (row["TTFT p50"], row["± TTFT p50"]) == approx((2, 4.303 / 3**0.5), rel=1e-3)
+    shown, exact = run.analyse().sections["requests"].tables
+    assert "2 s ± 2.48 s" in shown.rows[0]
+    assert ["cell", "ttft_s.p50", 3, 2, approx(4.303 / 3**0.5, rel=1e-3)] in exact.rows

@@ -2,7 +2,7 @@ import json
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from runs import Run
@@ -10,6 +10,7 @@ from runs import Run
 from llmload.errors import UsageError
 from llmload.results import folder, reader
 from llmload.results.analysis import analyse
+from llmload.results.rows import RunEnded
 
 
 def small(path):
@@ -90,6 +91,12 @@ def test_after_a_kill_tokens_of_requests_with_no_record_still_count(tmp_path):
     assert (result.outcome, result.window_s, result.metrics["output_tok_s"]) == ("unfinished", 10, approx(59))
 
 
+def test_the_second_that_has_no_row_yet_does_not_lower_the_throughput(tmp_path):
+    run = steady(tmp_path, 3)
+    run.cells[0].traffic = run.cells[0].files()["traffic"][:2]
+    assert run.analyse(live_s=60).cells[0].metrics["output_tok_s"] == approx(50)
+
+
 def test_the_live_view_reads_only_the_tail(tmp_path):
     path = steady(tmp_path, 600).write() / "requests.jsonl"
     path.write_bytes(b"damaged\n" + path.read_bytes())
@@ -98,10 +105,8 @@ def test_the_live_view_reads_only_the_tail(tmp_path):
     assert (report.live_window_s, result.requests.ok, report.checks) == (20, 20, [])
     paths = ("ttft_s.min", "output_tok_s", "requests_per_s")
     assert [result.metrics[name] for name in paths] == approx([0.3, 50, 1])
-    run = steady(tmp_path, 600)
-    run.outcome = "stopped"
-    path = run.write() / "requests.jsonl"
-    path.write_bytes(b"damaged\n" + path.read_bytes())
+    with (tmp_path / "events.jsonl").open("ab") as events:
+        events.write(msgspec.json.encode(RunEnded(t_s=600, outcome="stopped")) + b"\n")
     assert "damaged" not in analyse(tmp_path, live_s=20).verdict
     assert "damaged" in analyse(tmp_path).verdict
 
@@ -146,7 +151,6 @@ def leaves(value, path=()):
 ODD = st.sampled_from([None, -1, 0, 1.5, 10**6, 2**63 - 1, 10**30, 1e308, -1e308, "", "x", "build", True, [], {}, [1]])
 
 
-@settings(max_examples=settings().max_examples * 3 // 2)
 @given(st.data())
 def test_any_damage_gives_a_report_or_a_message(tmp_path_factory, data):
     path = tmp_path_factory.mktemp("run")

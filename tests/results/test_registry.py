@@ -28,7 +28,7 @@ WORDS = """
     def analyse_cell(cell, settings):
         if settings.crash:
             raise KeyError("oops")
-        spans = [samples["n"] for samples in cell.measured.samples]
+        spans = [[str(samples["n"].tolist())] for samples in cell.measured.samples]
         return Section("Words", [Table("Samples", [Column("n")], spans)])
 """
 DOUBLE = """
@@ -90,7 +90,7 @@ def test_each_span_gets_its_samples_from_edge_to_edge(install, tmp_path):
     ]
     for n, (t_s, number, edge) in enumerate(stored):
         cell.sample("words", t_s, {"n": n}, round=number, edge=edge)
-    assert run.analyse().cells[0].sections["words"].tables[0].rows == [[1, 2, 3], [4, 5]]
+    assert run.analyse().cells[0].sections["words"].tables[0].rows == [["[1.0, 2.0, 3.0]"], ["[4.0, 5.0]"]]
 
 
 @pytest.mark.parametrize("settings", [{"crash": True}, {"removed_since": 1}])
