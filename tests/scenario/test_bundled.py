@@ -69,11 +69,11 @@ def rehearse(product, name, *flags):
 @pytest.mark.parametrize(
     ("name", "count", "findings", "shown"),
     [
-        ("kv-offload", 6, ["cache_spill"], ["Every user", "Where prompt tokens came from", "Read from disk"]),
-        ("concurrency-knee", 9, [], ["Saturation", "Fair share against users", "Most KV cache in use against users"]),
+        ("kv-offload", 6, ["cache_spill"], ["by cell and round", "Where prompt tokens came from", "Read from disk"]),
+        ("concurrency-knee", 9, [], ["Saturation", "Figures by load", "Most KV cache in use against users"]),
         ("rate-sweep", 9, [], ["Saturation", "Median TPOT against arrival rate", "1M output tokens"]),
         ("conversations", 4, ["sequence_cap"], ["Server throughput", "Requests in the server", "By turn"]),
-        ("single-stream", 6, [], ["Median TPOT against", "Median TTFT against"]),
+        ("single-stream", 6, [], ["Median decode speed against input tokens"]),
     ],
 )
 def test_a_studys_rehearsal(product, name, count, findings, shown):
