@@ -194,7 +194,7 @@ def _asked(data: Slice) -> Table:
     if load.get("users"):
         rows.append(["Users", load["users"], len(np.unique(data.overlapping["user"]))])
     if isinstance(load.get("rate"), int | float):
-        begun_s = requests["start_s"][requests["turn"] == 1]
+        begun_s = requests["start_s"][(requests["turn"] == 1) & (requests["elapsed_s"] > 0)]
         length_s = (
             data.window_s if load.get("duration") or len(begun_s) < 2 else np.ptp(begun_s) / (1 - 1 / len(begun_s))
         )

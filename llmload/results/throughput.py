@@ -37,6 +37,11 @@ def of_records(data: Slice, measured: Sequence[Span] | None) -> Flow:
         here_s, all_s = (overlap_s(spans, first_s - _INSTANT_S, end_s) for spans in (data.spans, measured))
         tokens = tokens * here_s / np.maximum(all_s, _INSTANT_S / 10)
     served = ok * np.where(total > 0, tokens / np.maximum(total, 1), _within(data.spans, end_s))
+    if ok.any():
+        # The first edge gives a request only its share, so the last must give cut ones theirs, or long ones count short.
+        asked = rows["asked_output_tokens"]
+        whole = np.fmax(np.where(np.isnan(asked), total[ok].mean(), asked), total + 1)
+        served = np.where(rows["status"] == "cut", tokens / whole, served)
     return Flow(served, answered & _within(data.spans, first_s), float(tokens.sum()), in_flight_s)
 
 
@@ -64,14 +69,15 @@ def with_unrecorded(flow: Flow, traffic: Columns, stages: Sequence[tuple[str, in
 
 def metrics(data: Slice, flow: Flow, users: int | None) -> dict[str, float | None]:
     failed = data.requests["status"] == "error"
+    tried = failed | (data.requests["elapsed_s"] > 0)  # the others never got past max_in_flight
     # A time window in which everything failed served nothing, and must be able to be the worst one.
-    known = data.window_s > 0 and (data.scope.startswith("window.") or not (len(failed) and failed.all()))
+    known = data.window_s > 0 and (data.scope.startswith("window.") or not (failed.any() and failed[tried].all()))
 
     def rate(amount: float | None) -> float | None:
         return amount / data.window_s if known and amount is not None else None
 
     prompts = data.overlapping["input_tokens"]
-    uncounted = np.isnan(prompts[flow.served > 0]).any()
+    uncounted = np.isnan(prompts[(flow.served > 0) & (data.overlapping["status"] == "ok")]).any()
     output_tok_s = rate(flow.output_tokens)
     input_tok_s = rate(None if uncounted else float(np.nansum(prompts[flow.prefilled])))
     users = _users(data, users)
@@ -82,7 +88,7 @@ def metrics(data: Slice, flow: Flow, users: int | None) -> dict[str, float | Non
         "requests_per_s": rate(float(flow.served.sum())),
         "fair_share_tok_s": output_tok_s / users if users and output_tok_s is not None else None,
         "concurrency": rate(flow.in_flight_s),
-        "error_rate": float(failed.mean()) if len(failed) else None,
+        "error_rate": float(failed[tried].mean()) if tried.any() else None,
         "release_spread_s": _release_spread_s(data.requests.where(~failed)),
     }
 

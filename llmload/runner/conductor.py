@@ -77,8 +77,7 @@ class Conductor:
         self._settle_by(self._journal.now_s() + self.scenario.load.drain)
 
     def finish(self) -> None:
-        if held := int(sum(self._crew.ask(Finish()))):
-            self._journal.note("held_back", f"{held:,} requests were due but never sent: max_in_flight held them back.")
+        self._crew.ask(Finish())
         self._close()
 
     def _setup_for(self, worker: Worker) -> Setup:

@@ -16,7 +16,7 @@ from locust.exception import StopUser
 
 from llmload.errors import UsageError
 from llmload.runner.floor import LEAD_S, Floor, Seat
-from llmload.runner.gate import Slots
+from llmload.runner.gate import Opening, Slots
 from llmload.runner.messages import Broken, Stage
 from llmload.runner.user import LLMUser, next_number
 from llmload.scenario import arrivals, mix
@@ -210,9 +210,23 @@ class OpenLoop(Crowd):
                     lobby.places.acquire()
                 if opened.ready() and opened.get().shut:
                     return
-                self._start(arrival, lobby)
+                if lobby and opened.ready() and self._missed(arrival, opened.get()):
+                    lobby.leave()
+                else:
+                    self._start(arrival, lobby)
         except UsageError as error:
             self.floor.report(Broken(f"the schedule could not be read: {error}"))
+
+    def _missed(self, arrival: _Arrival, opening: Opening) -> bool:
+        """Record an arrival that the cap has held past the end of the measured window."""
+        due, workload, floor = opening.start + arrival.offset_s, arrival.workload, self.floor
+        if not due < opening.end <= time.monotonic():
+            return False
+        labels = floor.labels(workload.label, arrival.number, mix.pick(workload.model, arrival.number))
+        floor.recorder.never_sent(labels, arrival.user, due, opening.end)
+        with opening.awaited():
+            floor.scene.pause()
+        return True
 
     def _start(self, arrival: _Arrival, lobby: "_Lobby | None") -> None:
         if self._idle:

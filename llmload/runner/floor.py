@@ -1,5 +1,6 @@
 """One cell on one worker: when each user's request may go, and in which phase."""
 
+import math
 import random
 import time
 from collections import Counter
@@ -53,6 +54,11 @@ class Seat:
             self.pause_s = 0.0
             self.rest(self.due - early_s)
 
+    def enter(self) -> None:
+        self.offset_s = 0.0
+        if self.on_entry:
+            self.on_entry()
+
     def rest(self, until: float) -> None:
         if (seconds := until - time.monotonic()) > 0:
             self.resting = True
@@ -87,6 +93,10 @@ class Floor:
     def name(self) -> str:
         """Unique to this playing of this cell."""
         return f"{self.setup.run_id}-{self.setup.cell}"
+
+    def labels(self, workload: str, number: int, model: str | None) -> Labels:
+        """For the first turn of a conversation."""
+        return Labels(workload, f"{self.name}-{workload}-{number}", 1, model or self.setup.preflight.server.model)
 
     def sit(self, user: int, greenlet: gevent.Greenlet, offset_s: float = 0.0) -> Seat:
         seat = Seat(user, greenlet, self.client.session(), offset_s)
@@ -143,26 +153,32 @@ class Floor:
 
     def _enter(self, seat: Seat, ready: Ready, opening: Opening, due: float) -> Reply | None:
         """None if the stage takes no more requests."""
-        held_s = 0.0
-        if self.slots:
-            seat.rest(due)
-            held_s = self.slots.acquire(due)
+        if not self.slots:
+            return self._admit(seat, ready, opening, due, 0.0)
+        seat.rest(due)
+        in_time = due < opening.end
+        with opening.awaited(in_time):
+            held_s = self.slots.acquire(due, give_up=opening.end if in_time else math.inf)
+        if held_s is None:
+            seat.enter()
+            self.recorder.never_sent(ready.labels, seat.user, due, opening.end)
+            seat.due = opening.end
+            return Reply(status="cut")
+        try:
+            return self._admit(seat, ready, opening, due, held_s)
+        finally:
+            self.slots.release()
+
+    def _admit(self, seat: Seat, ready: Ready, opening: Opening, due: float, held_s: float) -> Reply | None:
         phase = opening.phase_at(max(due, time.monotonic()))
         own = phase == opening.stage.phase
-        opening.unsettled += own
-        try:
+        with opening.awaited(own):
             if opening.shut or (own and opening.stage.requests and self.tickets.take(phase) is None):
                 if opening is self.opening:
                     self.shut()
                 return None
-            seat.offset_s = 0.0
-            if seat.on_entry:
-                seat.on_entry()
+            seat.enter()
             return self._fly(seat, Flight(ready, phase, due, opening, held_s))
-        finally:
-            opening.unsettled -= own
-            if self.slots:
-                self.slots.release()
 
     def _prepare(self, seat: Seat, turn: Turn, labels: Labels) -> Ready:
         self._requests += 1

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gevent.event import AsyncResult
@@ -28,6 +30,15 @@ class Opening:
 
     def phase_at(self, moment: float) -> Phase:
         return "warmup" if moment < self.measure_from else self.stage.phase if moment < self.end else "drain"
+
+    @contextmanager
+    def awaited(self, really: bool = True) -> Iterator[None]:
+        """The stage does not settle meanwhile."""
+        self.unsettled += really
+        try:
+            yield
+        finally:
+            self.unsettled -= really
 
     @property
     def over(self) -> bool:
@@ -59,14 +70,14 @@ class Slots:
         self._free = Semaphore(count)
         self._last_full = -math.inf
 
-    def acquire(self, due: float) -> float:
-        """Returns how long the cap held the request back."""
+    def acquire(self, due: float, give_up: float) -> float | None:
+        """Returns how long the cap held the request back, or None if it still did at `give_up`."""
         self.waiting += 1
         try:
-            self._free.acquire()
+            got = self._free.acquire(timeout=None if give_up == math.inf else max(0.0, give_up - time.monotonic()))
         finally:
             self.waiting -= 1
-        return max(0.0, self._last_full - due)
+        return max(0.0, self._last_full - due) if got else None
 
     def release(self) -> None:
         if self.waiting or self._free.locked():

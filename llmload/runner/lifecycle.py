@@ -22,6 +22,7 @@ from llmload.runner.user import LLMUser
 from llmload.secrets import redact
 
 _MASTER_SILENCE_S = 15  # Locust's own 60 s would keep a load going with nobody to record it
+_WORKER_SILENCE_S = 8  # Locust's own 3 s is about what importing the openai SDK takes
 _SIGNAL_GRACE_S = 1.0
 
 
@@ -49,8 +50,12 @@ def _init(environment: Environment, **_: object) -> None:
         return
     shape = environment.shape_class
     wish = options.Wish.of(flags, own_users=not isinstance(shape, ScenarioShape))
-    if wish.host is None:
-        wish = wish._replace(host=next((user.host for user in users if user.host), None))
+    hosts = sorted({user.host for user in users if user.host}) if wish.host is None else []
+    if len(hosts) > 1:
+        print("llmload: the LLMUser classes name different hosts, and a run has one; give --host", file=sys.stderr)
+        _leave(environment, Exit.NOT_RUN)
+    if hosts:
+        wish = wish._replace(host=hosts[0])
     if wish.host and len(users) == len(environment.user_classes):
         environment.host = redact(wish.host)  # Locust shows it in its page and its own report
     director = Director(environment, wish)
@@ -76,6 +81,7 @@ def _init(environment: Environment, **_: object) -> None:
 def _lead(environment: Environment, director: Director) -> None:
     runner, events = environment.runner, environment.events
     assert runner
+    locust.runners.HEARTBEAT_LIVENESS = _WORKER_SILENCE_S
 
     def on_signal(number: int) -> None:
         if not director.busy:
@@ -109,6 +115,7 @@ def _lead(environment: Environment, director: Director) -> None:
     events.test_stopping.add_listener(end)
     events.quitting.add_listener(set_exit_code)
     events.quit.add_listener(lambda **_: director.print_report())
+    events.quit.add_listener(lambda **_: director.analyst.stop())
 
 
 def _work(environment: Environment, runner: WorkerRunner) -> None:

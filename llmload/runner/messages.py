@@ -89,7 +89,7 @@ class Stopping(_Message, frozen=True):
 
 
 class Finish(_Message, frozen=True):
-    """Cut what is in flight, stop the users and report. Answered with how many due requests were never sent."""
+    """Cut what is in flight, stop the users and report."""
 
 
 class Take(_Message, frozen=True):

@@ -108,6 +108,25 @@ class Recorder:
         self._pulse.ended[flight.phase] = self._pulse.ended.get(flight.phase, 0) + 1
         self._pulse.errors += reply.status == "error"
 
+    def never_sent(self, labels: Labels, user: int, due: float, end: float) -> None:
+        """It was due in time, but `max_in_flight` held it until the measured window ended. It must not vanish."""
+        setup, held_s = self._setup, round(end - due, 6)
+        record = Record(
+            cell=setup.cell,
+            attempt=setup.attempt,
+            phase="measure",
+            worker=setup.worker,
+            user=user,
+            request_id=f"{labels.conversation}-{labels.turn}-unsent",
+            status="cut",
+            start_s=round(end - self.origin, 6),
+            lag_s=held_s,
+            held_s=held_s,
+            elapsed_s=0.0,
+            **labels._asdict(),
+        )
+        self._add("requests.jsonl", record)
+
     def cut_all(self) -> None:
         flights = list(self._flights)
         for flight in flights:  # at one moment, before the slower work of recording them
@@ -212,10 +231,6 @@ class Recorder:
             round=flight.group[1],
             worker=self._setup.worker,
             user=user,
-            conversation=labels.conversation,
-            turn=labels.turn,
-            workload=labels.workload,
-            model=labels.model,
             request_id=request_id,
             status=reply.status,
             error=reply.error,
@@ -242,6 +257,7 @@ class Recorder:
             replica=timing.replica,
             tags=turn.tags,
             messages=[*turn.messages, reply.message] if self._store_text else None,
+            **labels._asdict(),
         )
 
 
@@ -256,7 +272,7 @@ def tokens_between(start: float, end: float, timing: Timing, output_tokens: int)
             return output_tokens
         return totals[chunks - 1] if totals else output_tokens * chunks / len(times)
 
-    return round(received(bisect_right(times, end)) - received(bisect_left(times, start)), 3)
+    return round(max(0, received(bisect_right(times, end)) - received(bisect_left(times, start))), 3)
 
 
 def _gaps(timings: Sequence[Timing]) -> Gaps | None:

@@ -105,7 +105,7 @@ class Run:
 
     def look_for_lost_workers(self) -> None:
         for worker in self.crew.newly_lost():
-            if (journal := self.journal) and self.cell:
+            if (journal := self.journal) and self.cell and journal.cell is not None:
                 users = len(range(worker.index, self.cell.scenario.load.users or 0, len(self.crew.workers)))
                 lost = WorkerLost(
                     t_s=journal.now_s(),

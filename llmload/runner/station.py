@@ -63,15 +63,11 @@ class Station:
             raise StopUser
         return self._floor
 
-    def finish(self) -> int:
-        if not self._floor or self._floor.finished:
-            return 0
-        held = 0
+    def finish(self) -> None:
         if self._crowd:
             self._crowd.stop()
-            held = self._crowd.census()[1]
-        self._floor.finish()
-        return held
+        if self._floor and not self._floor.finished:
+            self._floor.finish()
 
     def _report(self, report: Report) -> None:
         self._runner.send_message(messages.TO_MASTER, messages.encode(report))
@@ -110,7 +106,7 @@ class Station:
             case Stopping():
                 self.master_stopping.set()
             case Finish():
-                return self.finish()
+                self.finish()
             case _ if self._floor and self._crowd and not self._floor.finished:
                 return self._obey_in_cell(order, self._floor, self._crowd)
         return None

@@ -1,9 +1,7 @@
 """`LLMUser`, the only way to a request."""
 
 import time
-from bisect import bisect
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any, ClassVar
 
 import gevent
@@ -17,11 +15,9 @@ from llmload.errors import UsageError
 from llmload.runner.floor import Floor, Seat
 from llmload.runner.messages import Broken
 from llmload.runner.recorder import Labels
-from llmload.scenario import loader
+from llmload.scenario import loader, mix
 from llmload.workloads.author import Author
 from llmload.workloads.base import Script, Think, Workload
-
-_GOLDEN = 0.6180339887498949
 
 
 class LLMUser(locust.User):
@@ -41,7 +37,8 @@ class LLMUser(locust.User):
         """Start a conversation with an empty history."""
         floor, _ = self._place()
         label = type(self).__name__
-        return Conversation(self, Author(floor.scene, label, next_number(floor, label)), label, model)
+        number = next_number(floor, label)
+        return Conversation(self, Author(floor.scene, label, number), floor.labels(label, number, model))
 
     def play(self, kind: str, **settings: Any) -> None:
         """Play one conversation of a workload, with the settings that a scenario would give it."""
@@ -55,8 +52,7 @@ class LLMUser(locust.User):
     def _play(self, workload: Workload, number: int, script: Script) -> int:
         """Returns the number of the last turn, or 0 if there was none."""
         floor, seat = self._place()
-        model = _model(workload, number) or floor.setup.preflight.server.model
-        conversation = f"{floor.name}-{workload.label}-{number}"
+        labels = floor.labels(workload.label, number, mix.pick(workload.model, number))
         turns, reply = 0, Reply()
         step = next(script, None)
         while step is not None:
@@ -66,7 +62,7 @@ class LLMUser(locust.User):
                 turns = step.number or turns + 1
                 if workload.extra_body:
                     step = replace(step, extra_body=workload.extra_body | step.extra_body)
-                reply = floor.request(seat, step, Labels(workload.label, conversation, turns, model))
+                reply = floor.request(seat, step, labels._replace(turn=turns))
             try:
                 step = script.send(reply)
             except StopIteration:
@@ -76,7 +72,7 @@ class LLMUser(locust.User):
     def _place(self) -> tuple[Floor, Seat]:
         if self._taken is None:
             floor = LLMUser._current_floor()
-            seat = floor.sit(next_number(floor, "user id"), gevent.getcurrent())
+            seat = floor.sit(next_number(floor, "user id"), self.greenlet or gevent.getcurrent())
             seat.greenlet.rawlink(lambda _: floor.leave(seat))
             self._taken = floor, seat
         return self._taken
@@ -85,9 +81,9 @@ class LLMUser(locust.User):
 class Conversation:
     """A history that grows with each `say`. `messages` may be changed freely between requests."""
 
-    def __init__(self, user: LLMUser, author: Author, label: str, model: str | None) -> None:
+    def __init__(self, user: LLMUser, author: Author, labels: Labels) -> None:
         self.messages: list[Message] = []
-        self._user, self._author, self._label, self._model = user, author, label, model
+        self._user, self._author, self._labels = user, author, labels
         self._turns = 0
 
     def text(self, tokens: int, *, shared: str | None = None) -> str:
@@ -119,10 +115,8 @@ class Conversation:
             tags=tags or {},
         )
         self._turns += 1
-        conversation = f"{floor.name}-{self._label}-{self._author.number}"
-        model = self._model or floor.setup.preflight.server.model
         seat.due = time.monotonic()
-        reply = floor.request(seat, turn, Labels(self._label, conversation, self._turns, model))
+        reply = floor.request(seat, turn, self._labels._replace(turn=self._turns))
         if reply.ok:
             self.messages += [*said, reply.message]
         return reply
@@ -132,14 +126,6 @@ def next_number(floor: Floor, counter: str) -> int:
     number = floor.tickets.take(f"number of {counter}")
     assert number is not None  # only counters of requests have a limit
     return number
-
-
-def _model(workload: Workload, number: int) -> str | None:
-    if not isinstance(workload.model, dict):
-        return workload.model
-    # Multiples of the golden ratio cover 0 to 1 evenly from the start, which random draws do not.
-    bounds = list(accumulate(workload.model.values()))
-    return list(workload.model)[bisect(bounds, number * _GOLDEN % 1 * bounds[-1])]
 
 
 def _workload(floor: Floor, plain: dict[str, Any]) -> Workload:

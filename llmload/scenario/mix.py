@@ -1,6 +1,8 @@
 """Sharing users or conversations out by weight."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 
 def apportion(weights: Sequence[float]) -> Iterator[int]:
@@ -15,3 +17,11 @@ def apportion(weights: Sequence[float]) -> Iterator[int]:
         chosen = min(owed, key=lambda index: (given[index] + 1) / shares[index])
         given[chosen] += 1
         yield chosen
+
+
+def pick(names: str | Mapping[str, float] | None, number: int) -> str | None:
+    """The name for conversation `number`. Multiples of the golden ratio cover 0 to 1 evenly; random draws do not."""
+    if not isinstance(names, Mapping):
+        return names
+    bounds = list(accumulate(names.values()))
+    return list(names)[bisect(bounds, number * (5**0.5 - 1) / 2 % 1 * bounds[-1])]

@@ -143,6 +143,29 @@ def test_a_cap_on_requests_in_flight_shows_as_lag(product, processes):
     assert last["lag_s"] >= last["held_s"] >= 5 * 0.05
 
 
+def test_what_a_cap_holds_back_to_the_end_still_misses_the_slo(product):
+    turn = itertools.count()
+    with ScriptedServer(lambda request: stream()(request) if next(turn) < 10 else [head(), HANG]) as server:
+        load = {"rate": 10, "arrivals": "constant", "duration": "3.95s", "drain": 0, "max_in_flight": 2}
+        product.run("--host", server.url, workload=FIXED, load=load, slo={"ttft_s": "1s"}).ends_with(0)
+    assert len(server.completions) == 12
+    assert product.folder.summary["cells"][0]["requests"] == {"ok": 10, "error": 0, "cut": 30}
+    # Those due from 1.0 s to 2.9 s have waited past the limit; the last ten can't be judged.
+    assert product.folder.metrics["slo_attainment"] == pytest.approx(10 / 30)
+
+
+def test_users_ramp_up_and_cells_are_kept_apart(product):
+    reset = {"/reset_prefix_cache": lambda _: [whole(200, {"success": True})]}
+    load = {"users": 4, "ramp": "2s", "duration": "2s", "cooldown": "1s", "reset_cache": True, "repeats": 2}
+    with ScriptedServer(stream(ttft_s=0.1), routes=reset) as server:
+        product.run("--host", server.url, workload=FIXED, load=load).ends_with(0)
+    release_s = product.folder.events("boundary", edge="start")[0]["t_s"]
+    firsts = [product.folder.records(cell=0, user=user)[0] for user in range(4)]
+    assert [r["start_s"] - r["lag_s"] - release_s for r in firsts] == pytest.approx([0, 0.5, 1, 1.5], abs=1e-4)
+    assert product.folder.events("cell_started")[1]["t_s"] - product.folder.events("cell_ended")[0]["t_s"] >= 1
+    assert [request.path for request in server.requests].count("/reset_prefix_cache") == 2
+
+
 def test_a_mix_shares_out_users_models_and_rows(product):
     rows = product.cwd / "rows.jsonl"
     rows.write_text("".join(json.dumps({"prompt": f"question {n}"}) + "\n" for n in range(100)))

@@ -109,6 +109,27 @@ def test_a_lost_worker_is_exit_3(product):
     product.leaves_nothing()
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_managed_server_is_stopped_after_a_signal(product, number):
+    server = {"command": [str(BIN / "llmload"), "sim", "--port", "{port}"]}
+    process = product.run("--allow-server", server=server, workload=FIXED, load=LONG)
+    process.until(product.folder.records)
+    process.signal(number, whole_group=True)
+    process.ends_with(128 + number)
+    assert not product.alive()
+    assert product.folder.summary["simulated"]
+
+
+def test_a_managed_server_that_dies_fails_its_cell_and_the_sweep_goes_on(product):
+    server = {"command": [str(BIN / "llmload"), "sim", "--port", "{port}"]}
+    sweep = {"load.requests": [10_000, 2]}
+    process = product.run("--allow-server", server=server, workload=FIXED, load={"users": 1}, sweep=sweep)
+    process.until(product.folder.records)
+    next(child for child in product.alive() if "sim" in child.cmdline()).kill()
+    process.ends_with(3)
+    assert [event["outcome"] for event in product.folder.events("cell_ended")] == ["failed", "finished"]
+
+
 def test_a_workload_that_raises_ends_the_run(product):
     (product.cwd / "faulty.py").write_text(
         "from llmload.hooks import *\n"

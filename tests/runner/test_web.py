@@ -135,7 +135,12 @@ def test_a_run_in_the_browser_from_start_to_report(product):
         page.get_by_role("button", name="Start").click()
 
         frame = page.frame_locator("llmload-tab iframe")
-        for tab, text in [("Tokens", "TTFT"), ("Users", "user 7"), ("Server", "Where prompt tokens came from"), ("Report", "two groups")]:
+        for tab, text in [
+            ("Tokens", "TTFT"),
+            ("Users", "user 7"),
+            ("Server", "Where prompt tokens came from"),
+            ("Report", "two groups"),
+        ]:
             page.get_by_role("tab", name=tab, exact=True).click()
             expect(frame.locator("main")).to_contain_text(text, ignore_case=True)
             frame.locator(".chart").first.scroll_into_view_if_needed()
