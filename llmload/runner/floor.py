@@ -24,6 +24,7 @@ from llmload.scenario import loader
 
 LEAD_S = 0.25  # a request is connected and encoded this long before it is due
 _LONGEST_BACKOFF_S = 2.0
+_STOP_S = 5.0
 _HARMLESS = ("scaled_down", "scripted_calls")  # of the kinds of note that workloads make
 
 
@@ -145,7 +146,8 @@ class Floor:
         self.finished = True
         self.shut()
         self.recorder.cut_all()
-        gevent.killall([seat.greenlet for seat in self.seats])
+        with gevent.Timeout(_STOP_S, False):  # a user's own on_stop may take any time
+            gevent.killall([seat.greenlet for seat in self.seats])
         self.client.close()
         self.recorder.close()
         for (kind, text), times in self._tallies.items():

@@ -75,6 +75,8 @@ class LLMUser(locust.User):
             seat = floor.sit(next_number(floor, "user id"), self.greenlet or gevent.getcurrent())
             seat.greenlet.rawlink(lambda _: floor.leave(seat))
             self._taken = floor, seat
+        if self._taken[0].finished:
+            raise StopUser
         return self._taken
 
 
@@ -133,6 +135,8 @@ def _workload(floor: Floor, plain: dict[str, Any]) -> Workload:
         (workload,) = loader.from_plain({"name": floor.scenario.name, "workload": plain}).workload
         if workload.round_count() or workload.brings_schedule():
             raise UsageError(f"{workload.kind} has to be conducted: run it from a scenario, with sessions.py")
+        if workload.slo:
+            raise UsageError("play() takes no slo; give it for the whole run, as in --set slo.ttft_s=2")
         workload.prepare(floor.scene)
     except UsageError as error:
         floor.report(Broken(str(error)))
