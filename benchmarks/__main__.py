@@ -1,0 +1,58 @@
+"""python -m benchmarks PART: runs one part and prints its table."""
+
+import argparse
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import agreement, footprint, pacing, rig, streams
+from benchmarks.clients import CLIENTS
+from benchmarks.table import Row, markdown
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parts = parser.add_subparsers(required=True, metavar="PART")
+
+    def add(name: str, part: Callable[..., Iterator[Row]], text: str) -> argparse.ArgumentParser:
+        options = parts.add_parser(name, help=text, description=text)
+        options.add_argument("--folder", type=Path, default=Path("results", f"benchmark-{name}-{time.time():.0f}"))
+        options.set_defaults(part=part)
+        return options
+
+    options = add("streams", streams.side_by_side, "llmload and its peers against the server's own times")
+    options.add_argument("--load", choices=streams.LOADS, default="1000")
+    options.add_argument("--clients", choices=CLIENTS, nargs="+", default=list(CLIENTS))
+    add("startup", pacing.startup, "the time to the first request, and of --help")
+    add("release", pacing.release, "how close together a round's requests arrive")
+    add("rate", pacing.rate, "how closely an open loop keeps its schedule")
+    add("growth", footprint.growth, "CPU and memory at ten times the users, and ten times the history")
+    add("heartbeat", footprint.heartbeat, "workers' longest stall while 500 long histories are made")
+    options = add("soak", footprint.soak, "memory over a long run, and the cost of its report")
+    options.add_argument("--requests", type=int, default=1_000_000)
+    options = add("agreement", agreement.agreement, "llmload and vllm bench serve in turns on a real server")
+    options.add_argument("--host", required=True)
+    options.add_argument("--tokenizer", required=True, help="the served model's name on the hub, or its folder")
+    options.add_argument("--runs", type=int, default=5)
+    return parser
+
+
+def main() -> int:
+    flags = vars(_parser().parse_args())
+    if rig.CLIENT_CORE == rig.SERVER_CORE:
+        sys.exit("The benchmarks need two cores: one for the client, and one for the server.")
+    if flags["folder"].exists():
+        sys.exit(f"{flags['folder']} exists already. Give --folder a new name.")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # not every client raises its own
+    try:
+        print(markdown(list(flags.pop("part")(**flags))))
+    except rig.Failed as failure:
+        sys.exit(f"Not measured: {failure}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
