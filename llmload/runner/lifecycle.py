@@ -85,6 +85,7 @@ def _lead(environment: Environment, director: Director) -> None:
 
     def on_signal(number: int) -> None:
         if not director.busy:
+            director.print_report()
             _leave(environment, 128 + number)
         director.stop(number)
         if director.wish.own_users or environment.web_ui:  # otherwise the shape ends, and Locust with it
