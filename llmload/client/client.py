@@ -2,9 +2,13 @@
 
 import functools
 import gc
+import importlib
+import platform
 import sys
 from collections.abc import Callable
 from typing import Protocol
+
+import gevent
 
 from llmload.client.call import Call
 from llmload.client.clock import kernel_stamps
@@ -50,9 +54,10 @@ class Client:
 def open_client(target: Target, preflight: Preflight) -> Client:
     reader = EpollReader() if clock_name(target) == "kernel" else Reader()
     if target.client == "openai":
-        from llmload.client.sdk import SdkSession  # openai takes seconds to import
-
-        return Client(reader, functools.partial(SdkSession, target, preflight, reader))
+        # openai takes seconds to import, and a worker that is silent for so long is taken for lost.
+        sdk = gevent.get_hub().threadpool.apply(importlib.import_module, ["llmload.client.sdk"])
+        platform.platform()  # the SDK asks for it; the first time that runs a command, which would be part of a TTFT
+        return Client(reader, functools.partial(sdk.SdkSession, target, preflight, reader))
     return Client(reader, functools.partial(NativeSession, Endpoint(target, preflight, reader)))
 
 

@@ -159,6 +159,16 @@ def test_no_other_timeout_ends_a_queued_request(serve, connect):
     assert ask(connect(server.url, timeouts=Timeouts(between_tokens=0.15))()).reply.ok
 
 
+@all_clients
+def test_by_default_a_request_may_queue_for_days(serve, connect):
+    server = serve(steps(head(), delta(role="assistant"), HANG))
+    call = prepare(connect(server.url)())
+    call.send()
+    until(lambda: server.completions)
+    call.enforce_timeouts(time.monotonic() + 7 * 86400)
+    assert not call.ended
+
+
 def test_our_own_stall_is_no_timeout(serve, connect):
     server = serve()
     call = prepare(connect(server.url, timeouts=Timeouts(first_token=0.01))())
