@@ -14,6 +14,7 @@ from llmload.scenario import thresholds
 from llmload.scenario.changes import within
 from llmload.scenario.settings import CountedWarmup, Gamma, Scenario
 from llmload.scenario.validate import plain, suggest
+from llmload.workloads.lengths import Replying
 
 Faults = Iterator[tuple[str, str]]
 
@@ -106,6 +107,20 @@ def target(scenario: Scenario) -> Faults:
         yield "target.tls", "`ca` has no effect with `verify: false`; remove one"
 
 
+def bodies(scenario: Scenario) -> Faults:
+    """Fields that would make a figure wrong, or a cell's settings untrue."""
+    places = [("target.extra_body", scenario.target.extra_body, scenario.workload)]
+    places += [("workload.extra_body", workload.extra_body, (workload,)) for workload in scenario.workload]
+    for key, body, senders in places:
+        if body.get("stream", True) is not True:
+            yield f"{key}.stream", "only a streamed reply can be timed; remove this"
+        if body.get("n") not in (None, 1):
+            yield f"{key}.n", "several replies in one stream would be timed as one; add users instead"
+        for name in ("max_tokens", "max_completion_tokens"):
+            if body.get(name) and any(isinstance(workload, Replying) for workload in senders):
+                yield f"{key}.{name}", "this would replace the workload's length; set its max_output_tokens instead"
+
+
 def server(scenario: Scenario) -> Faults:
     if (server := scenario.server) is None:
         return
@@ -170,6 +185,7 @@ RULES = (
     (load, ("load", "workload")),
     (workloads, ("workload",)),
     (target, ("target",)),
+    (bodies, ()),
     (server, ("server",)),
     (limits, ("plugins",)),
     (variables, ()),
