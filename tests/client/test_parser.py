@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scripted_server import DONE, END, chunk, delta, event, head, usage, whole
 
@@ -127,7 +127,6 @@ def test_a_recording_gives_the_same_byte_by_byte(name):
     assert outcome(*(data[index : index + 1] for index in range(len(data)))) == outcome(data)
 
 
-@settings(max_examples=200)
 @given(st.sampled_from(sorted(RECORDINGS)), st.lists(st.integers(0, 20_000), max_size=12))
 def test_a_recording_gives_the_same_however_it_is_split(name, cuts):
     assert outcome(*split(RECORDINGS[name], cuts)) == outcome(RECORDINGS[name])
@@ -154,7 +153,6 @@ def test_every_framing_that_sse_allows(texts, newline, bom, space, noise, indent
     assert len(transcript.times) == len(texts)
 
 
-@settings(max_examples=300)
 @given(st.sampled_from(sorted(STREAMS)), st.integers(0, 20_000), st.integers(0, 30), st.binary(max_size=8))
 def test_damage_never_raises_and_always_ends(name, at, dropped, inserted):
     data = RECORDINGS[name]

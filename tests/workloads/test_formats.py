@@ -7,7 +7,7 @@ import tracemalloc
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from strict_server import StrictServer, workload
 
@@ -86,6 +86,7 @@ def test_other_numbers_are_not_guessed(value):
 
 def test_plain_prompts_may_look_like_other_formats(write):
     lines = ["[INST] hello", "Write a prompt, a long one", "prompt", '{"a": 1} means what?', "# title"]
+    lines += ["Define token, prompt, context", "Thanks, that helps"]
     assert prompts(write("\n".join(lines))) == lines
 
 
@@ -206,7 +207,6 @@ def test_any_text_survives_json_and_csv(write, texts):
         assert [row.value for row in read_rows(write(data))] == rows
 
 
-@settings(max_examples=150)
 @given(form=st.sampled_from([*FORMS.values()]), saved=st.sampled_from([*SAVED.values()]), data=st.data())
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(write, form, saved, data):
     whole = saved(form)

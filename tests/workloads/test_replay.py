@@ -83,6 +83,13 @@ def test_burstgpt_in_both_layouts_without_its_failed_requests(replay, text):
     assert "skipped 1 of its 3 rows: no output" in server.notes["skipped_rows"]
 
 
+def test_a_decimal_comma_is_read_unless_it_could_group_thousands(replay):
+    server = StrictServer()
+    shapes, _ = replay("Timestamp;Request tokens;Response tokens\n5;100;1\n45,5;101;1\n1,185;102;1\n", server)
+    assert shapes == [(0, 100, 1), (40.5, 101, 1)]
+    assert "a timestamp that is not like 1234.5 (1, first at line 4)" in server.notes["skipped_rows"]
+
+
 def test_a_window_and_a_speed_up(replay):
     text = BURST + "".join(f"{1000 + 600 * n},m,{100 + n},{(n != 2 and 1) or 0},0,x\n" for n in range(20))
     server = StrictServer()

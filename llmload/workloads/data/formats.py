@@ -133,7 +133,9 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
         delimiter = max(",;\t|", key=line.count)
         names = [_bare(name) for name in line.split(delimiter)]
         # In a plain list, a line may well be one of these words, or a sentence that has one between commas.
-        if _COLUMNS & {*names} and max(map(len, names)) < 32 and (above == 0 or len(names) > 1):
+        below = next(filter(str.strip, lines[above + 1 :]), line)
+        heads_table = len(names) > 1 and (below.count(delimiter) >= len(names) - 1 or '"' in below)
+        if _COLUMNS & {*names} and max(map(len, names)) < 32 and (above == 0 or heads_table):
             return above, delimiter
     return None
 

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -12,6 +13,7 @@ from llmload.workloads.data.dataset import Dataset, edition, parsed
 from llmload.workloads.data.formats import Row, Unusable, fields, read_rows, whole_number
 
 _SORTED_ROWS = 10_000
+_DECIMAL_COMMA = re.compile(r",(?!\d{3}$)")  # 1,185 could be over a thousand
 
 # The columns of input and output length, and what a plain number in `timestamp` counts.
 _LAYOUTS = (
@@ -59,7 +61,7 @@ def _seconds(value: Any, unit_s: float | None) -> float:
     text = str(value).strip()
     try:
         if unit_s is not None and ":" not in text:
-            seconds = float(text) * unit_s
+            seconds = float(_DECIMAL_COMMA.sub(".", text)) * unit_s
         elif ":" in text:
             moment = datetime.fromisoformat(text.removesuffix(" UTC"))
             seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
