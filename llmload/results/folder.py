@@ -12,7 +12,7 @@ from llmload.results.rows import FORMAT, Event, RunInfo
 
 Row = TypeVar("Row")
 
-LINE_LIMIT_BYTES = 6256 * 1024  # its rows stay in the processor's cache
+LINE_LIMIT_BYTES = 64 * 1024 * 1024
 _BLOCK_BYTES = 256 * 1024  # its rows stay in the processor's cache
 _SEEK_BYTES = 16 * 1024
 _TOO_LONG = b"(stands for a line past the limit)"
