@@ -73,18 +73,13 @@ class Author:
         return random.Random(f"{self.scene.salt}/{self.workload}/shared/{name}")
 
     def _write(self, rng: random.Random, tokens: int) -> str:
-        table = self.scene.keep("words", self._table)
-        slices = []
+        words = self.scene.keep("words", lambda: [f" {word}" for word in self.scene.vocabulary.words])
+        count, slices = len(words), []
         for done in range(0, tokens, _SLICE_WORDS):
             if done:
                 self.scene.pause()
             size = min(_SLICE_WORDS, tokens - done)
             # Random bytes come in fours; asking for whole ones makes a shorter text the start of a longer one.
             draws = memoryview(rng.randbytes(2 * (size + size % 2))).cast("H")[:size]
-            slices.append("".join([table[draw] for draw in draws]))
+            slices.append("".join([words[draw % count] for draw in draws]))  # far quicker than Random.choices
         return "".join(slices)
-
-    def _table(self) -> list[str]:
-        """A word for each 16-bit number: looking words up is several times as quick as `Random.choices`."""
-        words = [f" {word}" for word in self.scene.vocabulary.words]
-        return words * (2**16 // len(words) + 1)

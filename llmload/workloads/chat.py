@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from llmload.scenario.units import Count, Distribution, File, Pause, Tokens
+from llmload.workloads import tools
 from llmload.workloads.author import Author, Scene
 from llmload.workloads.base import Script, Think
 from llmload.workloads.data.dataset import Dataset
@@ -77,7 +78,7 @@ class Chat(Replying, frozen=True, kw_only=True):
     def _play(self, author: Author) -> Script:
         rng = author.rng
         lap, dialogue = self._pick(author)
-        history = History(author, dialogue.tools)
+        history = History(author, dialogue.tools and tools.marked(dialogue.tools, author.mark("tools")))
         if dialogue.system:
             history.add("system", author.mark("system") + dialogue.system)
         else:

@@ -128,7 +128,7 @@ class Coding(Replying, frozen=True, kw_only=True):
         """The system prompt and the tools, which the server counts once for all sessions."""
 
         def start() -> History:
-            history = History(author, TOOLS)
+            history = History(author, tools.marked(TOOLS, author.shared_text("tools", 4)))
             history.add("system", author.shared_text("system", sizes.system), sizes.system)
             return history
 

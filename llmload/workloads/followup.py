@@ -72,7 +72,7 @@ class Followup(Replying, frozen=True, kw_only=True):
         return history
 
     def _transcript(self, author: Author, opening_tokens: int, exchanges: int) -> History:
-        history = History(author, TOOLS if self.history == "coding" else None)
+        history = History(author, tools.marked(TOOLS, author.text(4)) if self.history == "coding" else None)
         history.write("user", opening_tokens)
         for number in range(exchanges):
             author.scene.pause()

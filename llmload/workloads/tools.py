@@ -13,6 +13,13 @@ def define(name: str, description: str, argument: str) -> dict[str, Any]:
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
+def marked(offered: list[dict[str, Any]], mark: str) -> list[dict[str, Any]]:
+    """Some templates put the tools before any message, where they would be cached for all users and cells."""
+    first, *others = offered
+    description = f"{mark.strip()} {first['function'].get('description') or ''}".strip()
+    return [first | {"function": first["function"] | {"description": description}}, *others]
+
+
 def call(tool: dict[str, Any], value: str, number: int) -> dict[str, Any]:
     function = tool["function"]
     arguments = json.dumps({function["parameters"]["required"][0]: value}, ensure_ascii=False)

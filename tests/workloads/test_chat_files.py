@@ -79,7 +79,8 @@ def test_openai_messages_keep_their_tools_and_calls(chat):
         {"role": "assistant", "content": "It is wet there"},
     ]
     first, second = StrictServer().play(chat({"messages": messages, "tools": TOOLS}))
-    assert (bare(first), first.turn.tools) == (["a\nb"], TOOLS)
+    mark = first.turn.tools[0]["function"].pop("description")
+    assert (bare(first), first.turn.tools, len(mark)) == (["a\nb"], TOOLS, len("[3fa9c2d1]"))
     assert second.turn.messages[1:] == [{**messages[1], "content": ""}, messages[2]]
     assert second.turn.output_tokens == 4
 

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 
 import pytest
 from strict_server import StrictServer, failing, tokenize, workload
@@ -101,6 +102,15 @@ def test_followup_repeats_one_follow_up_on_the_history_and_its_real_reply(histor
     assert rounds[0].turn == rounds[1].turn == rounds[2].turn
     assert not rounds[0].turn.build
     assert rounds[0].tokens == rounds[0].turn.input_tokens == 3000 + 16 + 16 + 8
+
+
+@pytest.mark.parametrize("settings", [{"kind": "followup", "history": "coding"}, {"kind": "coding"}])
+def test_tool_definitions_that_come_first_are_not_cached_by_an_earlier_cell(settings):
+    earlier, later = StrictServer(salt="a"), StrictServer(salt="b")
+    earlier.play(workload(**settings), limit=1)
+    later.seen = earlier.seen
+    (request,) = later.play(workload(**settings), limit=1)
+    assert request.cached < len(tokenize(json.dumps(request.turn.tools[0]))) / 2
 
 
 def test_a_history_of_turns_is_not_counted_for_each_user():

@@ -152,7 +152,9 @@ def _tools(offered: Any) -> list[dict[str, Any]] | None:
     """ShareGPT files keep theirs in a string, in no one shape; those are left out."""
     if not offered or isinstance(offered, str):
         return None
-    if not isinstance(offered, list) or not all(isinstance(tool, dict) and "function" in tool for tool in offered):
+    if not isinstance(offered, list) or not all(
+        isinstance(tool, dict) and isinstance(tool.get("function"), dict) for tool in offered
+    ):
         raise Unusable("`tools` is not a list of functions")
     _text(tools.describe(offered))
     return offered
