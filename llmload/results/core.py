@@ -18,6 +18,6 @@ METRICS = (
 FINDINGS = (
     *("errors", "cut_requests", "starved", "short_replies", "estimated_tokens", "worker_lost", "plugin_failed"),
     # Notes that the running test leaves.
-    *("server_lacks", "cache_not_reset", "mix"),
+    *("ended_early", "server_lacks", "cache_not_reset", "mix"),
     *("clipped", "context_full", "skipped_rows", "rows_repeated", "scaled_down", "scripted_calls"),
 )

@@ -133,6 +133,9 @@ class Conductor:
         if self._settle_by(end_s) and self._journal.now_s() < end_s:
             assert self._end_s is not None
             self._crew.tell(EndAt(self._end_s))  # requests of the warm-up may still be streaming
+            if end_s < math.inf or (stage.requests and not self._crew.counters.used_up("measure")):
+                asked = "load.requests" if stage.requests else "load.duration"
+                self._journal.note("ended_early", f"The workload had nothing more to send before {asked} was reached.")
             return
         self._end_s = None
         self._journal.flow_into("drain", end_s)

@@ -40,7 +40,7 @@ class Crew:
         self.on_report: Callable[[Batch | Remark | Broken], None] = lambda _: None
         self.on_hello: Callable[[str], None] = lambda _: None
         self._runner = environment.runner
-        self._versions: dict[str, str] = {}
+        self.versions: dict[str, str] = {}  # of the workers that have said hello
         self._numbers = itertools.count()
         self._runner.register_message(messages.TO_MASTER, self._receive)
 
@@ -51,7 +51,7 @@ class Crew:
     def muster(self) -> None:
         """Fix who takes part in a run. Whoever joins later stands by."""
         deadline = time.monotonic() + _HELLO_S
-        while (silent := set(self._connected()) - set(self._versions)) and time.monotonic() < deadline:
+        while (silent := set(self._connected()) - set(self.versions)) and time.monotonic() < deadline:
             gevent.sleep(0.01)
         if silent:
             raise UsageError(f"worker {silent.pop()} does not run llmload; start it with the master's locustfile")
@@ -62,7 +62,7 @@ class Crew:
             raise UsageError("no worker is connected; start one with --worker")
 
     def enlist(self, worker_id: str) -> Worker:
-        if (version := self._versions[worker_id]) != __version__:
+        if (version := self.versions[worker_id]) != __version__:
             raise UsageError(f"worker {worker_id} runs llmload {version} and the master {__version__}; use one version")
         self.workers.append(Worker(worker_id, len(self.workers), time.monotonic()))
         return self.workers[-1]
@@ -113,7 +113,7 @@ class Crew:
 
     def _connected(self) -> list[str]:
         if not isinstance(self._runner, MasterRunner):
-            return list(self._versions)
+            return list(self.versions)
         if not self._runner.greenlet:  # Locust has quit, and hears nobody
             return []
         return [client.id for client in self._runner.clients.values() if client.state != STATE_MISSING]
@@ -124,7 +124,7 @@ class Crew:
     def _receive(self, msg: Message, **_: object) -> None:
         report = messages.decode_report(msg.data)
         if isinstance(report, Hello):
-            self._versions[msg.node_id] = report.version
+            self.versions[msg.node_id] = report.version
             self.on_hello(msg.node_id)
             return
         worker = next((worker for worker in self.present if worker.id == msg.node_id), None)

@@ -3,6 +3,7 @@
 import logging
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import gevent
 from locust.env import Environment
@@ -83,6 +84,16 @@ class Director:
     def wait(self) -> None:
         if self._playing is not None:
             self._playing.join()
+
+    def leave(self, code: int) -> NoReturn:
+        """Exit outside a run. Forked workers would stay behind if they were not dismissed, or were too early."""
+        self.print_report()
+        if isinstance(self._runner, MasterRunner):
+            with gevent.Timeout(10, False):
+                while self._options.processes and len(self.crew.versions) < self._options.expect_workers:
+                    gevent.sleep(0.01)
+            self._runner.quit()
+        sys.exit(code)
 
     def print_report(self) -> None:
         report, self._report = self._report, ""

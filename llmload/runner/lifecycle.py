@@ -10,7 +10,7 @@ import gevent
 import locust
 import locust.runners
 from locust.env import Environment
-from locust.runners import LocalRunner, MasterRunner, WorkerRunner
+from locust.runners import LocalRunner, WorkerRunner
 
 from llmload.errors import Exit, UsageError
 from llmload.registry import use_plugins
@@ -22,7 +22,7 @@ from llmload.runner.user import LLMUser
 from llmload.secrets import redact
 
 _MASTER_SILENCE_S = 15  # Locust's own 60 s would keep a load going with nobody to record it
-_WORKER_SILENCE_S = 8  # Locust's own 3 s is about what importing the openai SDK takes
+_WORKER_SILENCE_S = 8  # with Locust's own 3 s, a worker that is only overloaded would be taken for lost
 _SIGNAL_GRACE_S = 1.0
 
 
@@ -51,9 +51,6 @@ def _init(environment: Environment, **_: object) -> None:
     shape = environment.shape_class
     wish = options.Wish.of(flags, own_users=not isinstance(shape, ScenarioShape))
     hosts = sorted({user.host for user in users if user.host}) if wish.host is None else []
-    if len(hosts) > 1:
-        print("llmload: the LLMUser classes name different hosts, and a run has one; give --host", file=sys.stderr)
-        _leave(environment, Exit.NOT_RUN)
     if hosts:
         wish = wish._replace(host=hosts[0])
     if wish.host and len(users) == len(environment.user_classes):
@@ -66,16 +63,18 @@ def _init(environment: Environment, **_: object) -> None:
         flags.run_time = None  # -t is for each cell
         flags.only_summary = flags.only_summary or not flags.print_stats  # the progress display takes its place
     _lead(environment, director)
-    if environment.web_ui:
-        from llmload.runner import web
+    try:
+        if len(hosts) > 1:
+            raise UsageError("the LLMUser classes name different hosts, and a run has one; give --host")
+        if environment.web_ui:
+            from llmload.runner import web
 
-        web.mount(environment, director)
-    if flags.headless or flags.autostart:
-        try:
+            web.mount(environment, director)
+        if flags.headless or flags.autostart:
             director.get_ready(wish)
-        except UsageError as error:
-            print(f"llmload: {error}", file=sys.stderr)
-            _leave(environment, Exit.NOT_RUN)
+    except UsageError as error:
+        print(f"llmload: {error}", file=sys.stderr)
+        director.leave(Exit.NOT_RUN)
 
 
 def _lead(environment: Environment, director: Director) -> None:
@@ -85,8 +84,7 @@ def _lead(environment: Environment, director: Director) -> None:
 
     def on_signal(number: int) -> None:
         if not director.busy:
-            director.print_report()
-            _leave(environment, 128 + number)
+            director.leave(128 + number)
         director.stop(number)
         if director.wish.own_users or environment.web_ui:  # otherwise the shape ends, and Locust with it
             runner.quit()
@@ -142,17 +140,6 @@ def _on_signals(handler: Callable[[int], Any]) -> None:
         signal.signal(
             number, lambda number, _: gevent.get_hub().loop.run_callback_threadsafe(gevent.spawn, handler, number)
         )
-
-
-def _leave(environment: Environment, code: int) -> None:
-    """Exit outside a run. Locust's forked workers would stay behind, trying to connect, if they were not told."""
-    runner, flags = environment.runner, environment.parsed_options
-    if isinstance(runner, MasterRunner) and flags:
-        deadline = time.monotonic() + 5
-        while flags.processes and len(runner.clients) < flags.expect_workers and time.monotonic() < deadline:
-            gevent.sleep(0.01)
-        runner.quit()
-    sys.exit(code)
 
 
 locust.events.init_command_line_parser.add_listener(options.add_arguments)

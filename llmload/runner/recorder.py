@@ -3,20 +3,19 @@
 import time
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import gevent
 import msgspec
-import numpy as np
 import psutil
 from locust.env import Environment
 
 from llmload.client.client import Call
 from llmload.client.turn import Timing, Turn
-from llmload.results import gaps
-from llmload.results.rows import Gaps, Health, Phase, Record, Traffic
+from llmload.results.gaps import GapTally
+from llmload.results.rows import Health, Phase, Record, Traffic
 from llmload.runner.gate import Opening
 from llmload.runner.locust_stats import log_request
 from llmload.runner.messages import Batch, Pulse, Report, Setup
@@ -61,7 +60,8 @@ class _Second:
     tokens: int = 0
     in_flight: int = 0
     longest_wait_s: float = 0.0
-    ended: list[Timing] = field(default_factory=list)
+    gaps: GapTally = field(default_factory=GapTally)
+    watched_gaps: GapTally = field(default_factory=GapTally)
 
 
 class Recorder:
@@ -102,7 +102,9 @@ class Recorder:
         second = self._seconds[flight.group]
         second.tokens += reply.output_tokens - flight.counted_tokens
         if reply.status != "error":
-            second.ended.append(timing)
+            second.gaps.add(timing.chunk_times, timing.merged_chunks)
+            if timing.watched:
+                second.watched_gaps.add(timing.chunk_times, timing.merged_chunks)
         if not flight.opening or flight.phase == flight.opening.stage.phase:
             self.last_end = max(self.last_end, timing.sent + record.elapsed_s)
         self._pulse.ended[flight.phase] = self._pulse.ended.get(flight.phase, 0) + 1
@@ -170,8 +172,8 @@ class Recorder:
                 tokens=second.tokens,
                 in_flight=second.in_flight,
                 longest_wait_s=round(second.longest_wait_s, 6),
-                gaps=_gaps(second.ended),
-                watched_gaps=_gaps([timing for timing in second.ended if timing.watched]),
+                gaps=second.gaps.total(),
+                watched_gaps=second.watched_gaps.total(),
             )
             self._add("traffic.jsonl", traffic)
         users, held = self.census()
@@ -273,13 +275,3 @@ def tokens_between(start: float, end: float, timing: Timing, output_tokens: int)
         return totals[chunks - 1] if totals else output_tokens * chunks / len(times)
 
     return round(max(0, received(bisect_right(times, end)) - received(bisect_left(times, start))), 3)
-
-
-def _gaps(timings: Sequence[Timing]) -> Gaps | None:
-    streams = [timing.chunk_times for timing in timings if len(timing.chunk_times) > 1]
-    if not streams:
-        return None
-    seams = np.cumsum([len(times) for times in streams])[:-1] - 1
-    counts = np.bincount(gaps.bin_of(np.delete(np.diff(np.concatenate(streams)), seams)))
-    bins = np.flatnonzero(counts)
-    return Gaps(bins.tolist(), counts[bins].tolist(), sum(timing.merged_chunks for timing in timings))

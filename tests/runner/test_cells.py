@@ -154,6 +154,17 @@ def test_what_a_cap_holds_back_to_the_end_still_misses_the_slo(product):
     assert product.folder.metrics["slo_attainment"] == pytest.approx(10 / 30)
 
 
+def test_a_trace_that_runs_out_says_so(product):
+    rows = [{"timestamp": 50 * n, "input_length": 40, "output_length": 4, "hash_ids": [n]} for n in range(5)]
+    (product.cwd / "trace.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with ScriptedServer() as server:
+        workload = {"kind": "replay", "dataset": "trace.jsonl"}
+        product.run("--host", server.url, workload=workload, load={"requests": 9}).ends_with(0)
+    due = [record["start_s"] - record["lag_s"] for record in product.folder.records()]
+    assert [moment - due[0] for moment in due] == pytest.approx([0, 0.05, 0.1, 0.15, 0.2], abs=1e-4)
+    assert "load.requests" in product.folder.findings["ended_early"]
+
+
 def test_users_ramp_up_and_cells_are_kept_apart(product):
     reset = {"/reset_prefix_cache": lambda _: [whole(200, {"success": True})]}
     load = {"users": 4, "ramp": "2s", "duration": "2s", "cooldown": "1s", "reset_cache": True, "repeats": 2}
