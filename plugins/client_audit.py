@@ -37,6 +37,7 @@ _METRICS = (
 _BUSY_SHARE, _EASY_SHARE = 0.85, 0.5  # of a core
 _SLOW_LOOP_S = 0.02  # on average
 _RARE = 0.01  # a smaller share can't move a p99
+_NO_FLUKE = 3  # late first reads, on a client that is not strained
 _NOTICEABLE_S, _NOTICEABLE_SHARE = 0.005, 0.05
 
 # What else rests on the same stamps as each of these.
@@ -114,22 +115,22 @@ def analyse_cell(cell: CellData) -> Section | None:
         return None
     strained = [strain for strain in strains.values() if strain.high]
     stall_s = max((strain.stall_s for strain in strained), default=0.0)
-    faults = [*_late_sends(data, bool(strained)), *_late_reads(cell, stall_s)]
-    merges = list(_merges(data, bool(strained)))
+    late_sends = list(_late_sends(data, bool(strained)))
+    faults = [*late_sends, *_late_reads(cell, stall_s), *_merges(data, bool(strained))]
+    causes = "; ".join(fault.text for fault in faults)
+    voids = dict.fromkeys(name for fault in faults for name in fault.voids)
+    if "output_tok_s" in voids:
+        voids |= dict.fromkeys(path for path in data.metrics if path.startswith("cost_"))
     findings = []
-    if faults or (merges and strained):
-        faults += merges
-        voids = dict.fromkeys(name for fault in faults for name in fault.voids)
-        if "output_tok_s" in voids:
-            voids |= dict.fromkeys(path for path in data.metrics if path.startswith("cost_"))
-        text = f"The client distorted this cell: {'; '.join(fault.text for fault in faults)}. {_advice(strains)}"
+    if late_sends or (faults and strained):
+        text = f"The client distorted this cell: {causes}. {_advice(strains)}"
         findings.append(Finding("client_bound", "invalid", text, tuple(voids)))
-    elif merges:
+    elif faults:
         text = (
-            f"itl_s is void: {merges[0].text}. The client was not busy, so something else held it up now and then,"
+            f"{causes}. The client was not busy, so something else held it up now and then,"
             " such as other work on its machine."
         )
-        findings.append(Finding("merged_reads", "invalid", text, merges[0].voids))
+        findings.append(Finding("merged_reads", "invalid", text, tuple(voids)))
     return Section("Client", [_asked(data), _by_worker(cell, strains)], (), findings)
 
 
@@ -160,9 +161,10 @@ def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
     if cell.clock != "kernel" or data.settings.get("target", {}).get("client") == "openai":
         times = {"ttft_s": ttft_s, "tpot_s": e2e_s - ttft_s, "e2e_s": e2e_s, "itl_s": data.metrics["itl_s.p50"] or 0}
         text = f"it has no kernel timestamps, and read tokens up to {quantity(stall_s, 's')} late"
-    elif share > _RARE:
+    elif share > _RARE and (stall_s or data.requests["ttft_doubtful"].sum() >= _NO_FLUKE):
         times = {"ttft_s": ttft_s, "tpot_s": e2e_s - ttft_s}
-        text = f"{quantity(share, 'share')} of first tokens were read late, by up to {quantity(stall_s, 's')}"
+        stall_s = max(stall_s, data.metrics["itl_s.mean"] or 0)  # such a token has the stamp of a later one
+        text = f"{quantity(share, 'share')} of first tokens were read late, by about {quantity(stall_s, 's')}"
     else:
         return
     if off := [name for name, time_s in times.items() if stall_s > max(_NOTICEABLE_S, _NOTICEABLE_SHARE * time_s)]:

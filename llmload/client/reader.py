@@ -20,7 +20,8 @@ from llmload.client.clock import KernelClock
 TICK_S = 0.002
 READABLE, WRITABLE = 1, 2  # gevent's events; the first is also epoll's
 _SWEEP_GAP_S = 0.05
-_READS_BETWEEN_LOOKS = 64
+_LONGEST_REST_S = 0.02
+_LOOK_GAP_S = 0.001
 _SENDS_BETWEEN_LOOKS = 16
 
 
@@ -128,6 +129,8 @@ class EpollReader(Reader):
         self._hot, self._cold = epoll(), epoll()
         self._reads: dict[int, Callable[[], None]] = {}
         self._cooled: set[int] = set()
+        self._cold_pass: Any = None  # false once it has run
+        self._rest_until = 0.0
         self._hot_watcher = self.loop.io(self._hot.fileno(), READABLE, ref=False)
         self._hot_watcher.start(self.read_hot)
 
@@ -154,17 +157,26 @@ class EpollReader(Reader):
 
     def close(self) -> None:
         super().close()
+        if self._cold_pass:
+            self._cold_pass.stop()
         self._hot_watcher.close()
         self._hot.close()
         self._cold.close()
 
     def _read_all(self) -> None:
         self.read_hot()
-        reads = self._reads
-        ready = self._cold.poll(0, len(self._cooled) or 1)
-        for start in range(0, len(ready), _READS_BETWEEN_LOOKS):
-            if start:
+        # Behind the users that are ready to run: their next requests can't wait, and stamped tokens can.
+        if not self._cold_pass and self.looked >= self._rest_until:
+            self._cold_pass = self.loop.run_callback(self._read_cold)
+
+    def _read_cold(self) -> None:
+        self.read_hot()
+        reads, began = self._reads, self.looked
+        for fd, _ in self._cold.poll(0, len(self._cooled) or 1):
+            if monotonic() - self.looked > _LOOK_GAP_S:
                 self.read_hot()
                 self._send_due()
-            for fd, _ in ready[start : start + _READS_BETWEEN_LOOKS]:
-                reads[fd]()
+            reads[fd]()
+        # A read costs more than its tokens do, so a long pass is followed by as long a rest, and then a fuller pass.
+        now = monotonic()
+        self._rest_until = now + min(now - began, _LONGEST_REST_S)

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from llmload.results.stats import PERCENTILES, STATS, distribution
 _SMALLEST_S = 1e-6
 _STEP = math.log(1.01)
 BIN_COUNT = 2400  # up to six hours
+_BATCH_CHUNKS = 8192  # about 0.1 ms of counting
 
 
 def bin_of(gaps_s: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -22,6 +23,35 @@ def bin_of(gaps_s: NDArray[np.float64]) -> NDArray[np.intp]:
 
 def seconds_of(bins: NDArray[np.intp]) -> NDArray[np.float64]:
     return np.where(bins == 0, 0.0, _SMALLEST_S * np.exp(bins * _STEP))
+
+
+class GapTally:
+    """Counts streams' gaps in batches: one stream at a time is slow, and a whole second's would stall the reader."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(BIN_COUNT, np.int64)
+        self._merged = 0
+        self._times = array("d")
+        self._seams: list[int] = []  # the gaps that would span two streams
+
+    def add(self, chunk_times: Sequence[float], merged: int) -> None:
+        if len(chunk_times) < 2:
+            return
+        if self._times:
+            self._seams.append(len(self._times) - 1)
+        self._times.extend(chunk_times)
+        self._merged += merged
+        if len(self._times) >= _BATCH_CHUNKS:
+            self._count()
+
+    def total(self) -> Gaps | None:
+        self._count()
+        bins = np.flatnonzero(self._counts)
+        return Gaps(bins.tolist(), self._counts[bins].tolist(), self._merged) if len(bins) else None
+
+    def _count(self) -> None:
+        self._counts += np.bincount(bin_of(np.delete(np.diff(self._times), self._seams)), minlength=BIN_COUNT)
+        self._times, self._seams = array("d"), []
 
 
 class GapHistogram:

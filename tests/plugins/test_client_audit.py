@@ -56,6 +56,13 @@ def test_merges_on_an_idle_client_void_itl_without_blaming_it(tmp_path):
     assert (finding.kind, finding.voids) == ("merged_reads", ("itl_s",))
 
 
+def test_late_first_reads_on_an_idle_client_void_ttft_without_blaming_it(tmp_path):
+    (finding,) = audited(tmp_path, request={"ttft_doubtful": True, "ttft_s": 0.1}).cells[0].findings
+    assert finding.kind == "merged_reads"
+    assert "ttft_s" in finding.voids
+    assert "itl_s" not in finding.voids
+
+
 def test_a_client_bound_cell_cannot_pass_quietly(tmp_path):
     assert audited(tmp_path, health=BUSY, merged=100, thresholds=["itl_s.p99 < 1"]).exit_code == 3
     report = audited(tmp_path, health=BUSY, merged=100, thresholds=["ttft_s.p99 < 1"])
