@@ -19,10 +19,10 @@ from llmload.scenario.overrides import Written
 from llmload.scenario.resolve import read, resolve
 from llmload.scenario.search import MAX_VALUES, candidates, default_step, next_value
 from llmload.scenario.settings import Cell, Search
+from llmload.scenario.sweep import MAX_CELLS
 from llmload.scenario.validate import Validator, plain
 from llmload.secrets import redact_settings
 
-MAX_CELLS = 1000
 _MAX_SWEPT_KEYS = 64
 _MAX_SWEPT_MIB = 4  # cells times the size of the scenario, which bounds the time that checking them takes
 

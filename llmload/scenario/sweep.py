@@ -10,12 +10,15 @@ from llmload.scenario.settings import Scenario
 from llmload.scenario.units import spell_tokens
 from llmload.scenario.validate import plain
 
+MAX_CELLS = 1000
+
 
 class Step(NamedTuple):
-    """One entry of an axis. In a cell's name, `label` stands for the changes outside `load` and `workload`."""
+    """One entry of an axis. In a cell's name, `label` stands for the keys in `covered`."""
 
     changes: tuple[Change, ...]
     label: str | None = None
+    covered: tuple[str, ...] = ()
 
 
 Axes = dict[str, list[Step]]
@@ -42,18 +45,24 @@ def read_axes(tree: Tree, errors: list[str]) -> Axes:
 def _read_axis(name: str, entries: Any) -> list[Step]:
     if not isinstance(entries, list) or not entries:
         raise ValueError("write a list of values, as in `load.users: [1, 2, 4]`, with the whole dotted key on one line")
+    if len(entries) > MAX_CELLS:
+        raise ValueError(f"this makes more than {MAX_CELLS:,} cells; shorten it, or use a search")
     dotted = any("." in key for entry in entries if isinstance(entry, dict) for key in entry)
     if "." in name or (name in Scenario.__struct_fields__ and not dotted):
         return [Step((Change(str(name), entry, origin_of(entry, origin_of(name))),)) for entry in entries]
     if not all(isinstance(entry, dict) for entry in entries):
         raise ValueError("use a dotted key such as load.users, or list sets of overrides such as {load.users: 4}")
-    return [
-        Step(
-            tuple(Change(str(key), value, origin_of(key)) for key, value in entry.items() if key != "name"),
-            str(entry["name"]) if entry.get("name") else None,
-        )
-        for entry in entries
-    ]
+    return [_read_step(entry, entries) for entry in entries]
+
+
+def _read_step(entry: Tree, entries: list[Tree]) -> Step:
+    """Entries that share a name are still told apart by the keys in which they differ."""
+    changes = tuple(Change(str(key), value, origin_of(key)) for key, value in entry.items() if key != "name")
+    if not entry.get("name"):
+        return Step(changes)
+    namesakes = [other for other in entries if other.get("name") == entry["name"]]
+    covered = tuple(key for key, value, _ in changes if all(other.get(key) == value for other in namesakes))
+    return Step(changes, str(entry["name"]), covered)
 
 
 def clashes(axes: Axes) -> list[str]:
@@ -72,14 +81,14 @@ def keys_of(*axes: Sequence[Step]) -> list[str]:
 
 
 def without(axes: Axes, replaced: Callable[[str], bool]) -> Axes:
-    """An axis loses its labels with any of the changes that they told apart, as they would no longer be true."""
+    """An axis loses its labels with any of the changes that they stood for, as they would no longer be true."""
     trimmed = {}
     for name, steps in axes.items():
         gone = [key for key in keys_of(steps) if replaced(key)]
-        labelled = all(map(_always_shown, gone))
+        if any(key in step.covered for step in steps for key in gone):
+            steps = [Step(step.changes) for step in steps]
         trimmed[name] = [
-            Step(tuple(change for change in step.changes if change.key not in gone), step.label if labelled else None)
-            for step in steps
+            step._replace(changes=tuple(change for change in step.changes if change.key not in gone)) for step in steps
         ]
     return {name: steps for name, steps in trimmed.items() if keys_of(steps)}
 
@@ -109,15 +118,11 @@ def cell_name(point: Sequence[Step], values: dict[str, Any]) -> str:
     words = []
     for step in point:
         for key in sorted(keys_of([step]), key=list(values).index):
-            if _always_shown(key) or not step.label:
+            if key not in step.covered:
                 title = short[key] if list(short.values()).count(short[key]) == 1 else key
                 words.append(f"{title}={_spell(values[key], key.endswith('_tokens')):.40}")
         words += [step.label] if step.label else []
     return " ".join(words)
-
-
-def _always_shown(key: str) -> bool:
-    return key.startswith(("load.", "workload."))
 
 
 def _spell(value: Any, tokens: bool) -> str:

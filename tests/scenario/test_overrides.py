@@ -60,12 +60,19 @@ def test_each_repeat_is_a_cell(plan):
         ("{workload.kind: [chat, rag]}", ["kind=chat", "kind=rag"]),
         ("{workload.input_tokens: [{uniform: [64, 1K]}]}", ["input=uniform:min:64,max:1K"]),
         ("{target.model: [a/x], workload.model: [b/x]}", ["target.model=a/x workload.model=b/x"]),
+        ("{a: [{name: x, seed: 1, load.users: 1}, {name: x, seed: 1, load.users: 2}]}", ["users=1 x", "users=2 x"]),
         ("{load: [{load.users: 1}, {}]}", ["users=1", "s"]),
         ("{target.headers.Authorization: [secret-one, secret-two]}", ["Authorization=***", "Authorization=*** #2"]),
     ],
 )
 def test_cell_names(plan, sweep, expected):
     assert names(plan(f"{BASE}sweep: {sweep}")) == expected
+
+
+def test_a_name_is_the_whole_label_until_an_override_makes_it_untrue(plan):
+    named = BASE + "sweep: {a: [{name: few, load.users: 1, seed: 1}, {name: many, load.users: 9, seed: 2}]}"
+    assert names(plan(named)) == ["few", "many"]
+    assert names(plan(named, users=2)) == ["seed=1", "seed=2"]
 
 
 def test_users_replace_their_sweep_and_leave_no_duplicates(plan):
@@ -163,7 +170,7 @@ def test_bad_sets(errors, override, message):
 
 
 def test_a_given_host_is_not_labelled_with_flags_that_it_never_got(plan):
-    assert names(plan(MANAGED, host=None)) == names(plan(MANAGED)) == ["users=2 full", "users=2 half"]
+    assert names(plan(MANAGED, host=None)) == names(plan(MANAGED)) == ["full", "half"]
     given = plan(MANAGED, host="http://127.0.0.1:1")
     assert [(cell.name, cell.scenario.server) for cell in given.cells] == [("users=2", None)]
     assert any("`server` is not started" in note for note in given.overrides)

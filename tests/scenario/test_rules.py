@@ -56,6 +56,7 @@ REPLAY = "{kind: replay, dataset: s.yaml}"
         (BASE + "sweep:\n  load.users:\n    - 4\n    - 0", "s.yaml:6: load.users: must be above zero"),
         (BASE + "sweep: {load.users: [1], b: [{load.users: 2}]}", "sets load.users too"),
         (BASE + f"sweep: {{load.users: {[*range(1, 41)]}, seed: {[*range(40)]}}}", "more than 1,000 cells"),
+        (BASE + f"sweep: {{a: {[{'name': 'a'}] * 1001}}}", "sweep.a: this makes more than 1,000 cells"),
         (BASE + f"sweep: {{seed: {[*range(900)]}}}\nname: {'x' * 9000}", "more than 4 MiB"),
         (BASE + f"sweep: {{a: [{ {f'server.env.V{n}': 1 for n in range(65)} }]}}", "more than 64 settings"),
         (FIXED + "load: {users: 1, requests: 1, repeats: 1e9}", "more than 1,000 cells"),
