@@ -28,6 +28,8 @@ FORMS = {
     "indented array": "\n" + json.dumps(ROWS, indent=2),
     "array of strings": json.dumps(PROMPTS),
     "indented objects": "".join(json.dumps(row, indent=1) for row in ROWS),
+    "indented objects with trailing spaces": "".join(json.dumps(row, indent=1) for row in ROWS).replace("\n", " \n"),
+    "objects broken after a bracket": "".join(f'{{"turns": [\n{json.dumps(prompt)}\n]}}\n' for prompt in PROMPTS),
     "plain": "\n\n".join(PROMPTS),
     "csv": f"id,prompt\n1,00123\n\n2,{QUOTED}\n",
     "csv in another order and case": f" PROMPT ,Id\n00123,1\n{QUOTED},2",
@@ -113,6 +115,12 @@ def test_a_file_with_no_usable_row_is_refused_each_time(write, data, name, messa
     for _ in range(2):
         with pytest.raises(UsageError, match=message):
             prompts(path)
+
+
+def test_a_long_file_of_another_kind_is_refused_without_being_read_through(write, monkeypatch):
+    monkeypatch.setattr(dataset, "_HOPELESS_ROWS", 5)
+    with pytest.raises(UsageError, match=r"no usable row in its first 5: no `conversations`.*\(5, first at line 1\)"):
+        prompts(write('{"question": "a"}\n' * 100))
 
 
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):

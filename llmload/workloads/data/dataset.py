@@ -12,6 +12,7 @@ from llmload.workloads.data.formats import Row, Unusable
 T = TypeVar("T")
 
 _HELD_CHARS = 16 * 2**20
+_HOPELESS_ROWS = 100_000
 _CHARS_A_ROW = 500  # what Python's objects add to any row
 
 
@@ -37,12 +38,13 @@ class Dataset(Generic[T]):
 
     def survey(self, scene: Scene) -> None:
         """Read as much as is held, refuse a file with nothing to play, and tell the report of skipped rows."""
-        while self.size is None and self._next == len(self._held):
+        while self.size is None and self._next == len(self._held) and (self._held or self._furthest < _HOPELESS_ROWS):
             self._advance()
             scene.pause()
-        if self.size == 0:
+        if not self._held:
+            rows = "row" if self.size == 0 else f"row in its first {self._furthest}"
             reasons = self._reasons() or "it is empty, or has none in the window"
-            raise UsageError(f"{self._path} has no usable row: {reasons}. See docs/data-files.md for the formats")
+            raise UsageError(f"{self._path} has no usable {rows}: {reasons}. See docs/data-files.md for the formats")
         self._tell(scene)
 
     def get(self, scene: Scene, number: int) -> T | None:

@@ -19,6 +19,7 @@ _COLUMNS = {"prompt", "timestamp"}  # a header has at least one of these
 _NOT_PLAIN = {".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".yaml", ".yml"}
 _COMMENTS = re.compile(r"(?:\s*(?:#|//).*\n)*\s*")
 _ARRAY = re.compile(r'\[\s*[{"\[\]]')
+_INDENTED = re.compile(r"\{(.*[\[{])?[ \t]*\n")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _GROUPING = "[, '_\xa0\u202f]"
 _WHOLE = re.compile(rf"(\d+|[1-9]\d{{0,2}}({_GROUPING}\d{{3}})+)(\.00?)?|\d(\.\d+)?[eE]\+?\d+")
@@ -61,7 +62,7 @@ def read_rows(path: Path) -> Iterator[Row]:
         starts = [line.lstrip()[:1] for line in lines if line.strip()]
         comments = _COMMENTS.match(head)
         start = comments.end() if comments else 0
-        if _ARRAY.match(head, start) or head.startswith("{\n", start):
+        if _ARRAY.match(head, start) or _INDENTED.match(head, start):
             file.read(start)
             yield from _json_items(file)
         elif starts and 2 * starts.count("{") >= len(starts):
