@@ -1,6 +1,6 @@
-# Study 2: throughput and latency from 50 to 6,400 users. Where is the knee, and what does half the KV cache cost?
+# Throughput and latency from 50 to 6,400 users. Where is the knee, and what does half the KV cache cost?
 #
-# The study had one H100. llmload restarts vLLM for each cell, with --max-num-seqs equal to the users. To start it by
+# Sized for one H100. llmload restarts vLLM for each cell, with --max-num-seqs equal to the users. To start it by
 # hand and give --host instead, which leaves the 13 cells with the full cache:
 #
 #   vllm serve openai/gpt-oss-20b --max-model-len 4096 --max-num-seqs 6400 --max-num-batched-tokens 8192

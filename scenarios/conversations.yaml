@@ -1,7 +1,7 @@
-# Study 4: multi-turn conversations in eight languages at 12 to 24 users. Does the server have headroom?
+# Multi-turn conversations in eight languages at 12 to 24 users. Does the server have headroom?
 #
-# The study had an RTX PRO 6000, a 31B model and ShareGPT conversations. The bundled ones are model-written; for
-# your own, add --set workload.dataset=sharegpt.json
+# Sized for an RTX PRO 6000 and a 31B model. The bundled conversations are model-written; for your own, add
+# --set workload.dataset=sharegpt.json
 #
 #   vllm serve $MODEL --max-model-len 4096 --max-num-seqs 21 --enable-prompt-tokens-details
 name: conversations

@@ -1,6 +1,6 @@
-# Study 1: long histories, then a follow-up in unison. How slow is the slowest user once the GPU cache overflows?
+# Long histories, then a follow-up in unison. How slow is the slowest user once the GPU cache overflows?
 #
-# The study had an RTX 5090 and a 27B model, which left about 202K tokens of GPU KV cache. llmload starts vLLM itself,
+# Sized for an RTX 5090 and a 27B model, which leave about 202K tokens of GPU KV cache. llmload starts vLLM itself,
 # since the last cell needs other flags; name the model in the MODEL environment variable. To start it by hand and give
 # --host instead, which leaves the five cells that one server can run:
 #
@@ -29,10 +29,10 @@ sweep:
     - {load.users: 8, workload.history_tokens: 16K}
     - {load.users: 8, workload.history_tokens: 32K}
     - {load.users: 16, workload.history_tokens: 16K}
-    - {load.users: 12, workload.history_tokens: 64K, name: ram-only}    # the control for the next cell
+    - {load.users: 12, workload.history_tokens: 64K, name: 12 x 64K ram-only}    # the control for the next cell
     - load.users: 12
       workload.history_tokens: 64K
-      name: ssd
+      name: 12 x 64K ssd
       server.flags.kv-transfer-config:
         kv_connector: OffloadingConnector
         kv_role: kv_both

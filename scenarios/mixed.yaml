@@ -18,3 +18,5 @@ load:
   start: steady                     # users begin in mid-session, with the contexts that they would have by then
   warmup: 30s
   duration: 5m
+simulator:
+  max_model_len: 64K

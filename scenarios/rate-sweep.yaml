@@ -1,6 +1,6 @@
-# Study 3: three request shapes at seven arrival rates. Run it on each platform, then `llmload compare` the runs.
+# Three request shapes at seven arrival rates. Run it on each platform, then `llmload compare` the runs.
 #
-# The study set a TPU v6e-4 against two A100s, with a 31B model. Give both servers the same KV data type:
+# Sized for a 31B model on a TPU v6e-4 or two A100s. Give both servers the same KV data type:
 #
 #   vllm serve $MODEL --max-model-len 9216 --tensor-parallel-size 2 --kv-cache-dtype auto
 #

@@ -1,4 +1,4 @@
-# Study 5: one user's speed as the context grows. `llmload budget` sets the bandwidth bound beside it.
+# One user's speed as the context grows. `llmload budget` sets the bandwidth bound beside it.
 #
 #   vllm serve $MODEL --max-model-len 33K --tensor-parallel-size 4
 #
