@@ -27,7 +27,7 @@ from llmload.results.wording import counted
 from llmload.scenario.settings import Target
 from llmload.scenario.units import Count, Distribution, Number, Pause, Seconds, Settings, Share, Tokens
 from llmload.secrets import expand, redact
-from llmload.workloads.author import Author
+from llmload.workloads.author import Author, Scene
 from llmload.workloads.base import Script, Think, Workload
 
 __all__ = [
@@ -53,6 +53,7 @@ __all__ = [
     "Reply",
     "RunData",
     "Sampler",
+    "Scene",
     "Script",
     "Seconds",
     "Section",

@@ -163,7 +163,7 @@ def registry() -> Registry:
 
 def _built_in_first(entry: importlib.metadata.EntryPoint) -> tuple[int, str]:
     """Sections appear in this order, and in a clash the later plugin gives way."""
-    order = "token_timing per_user slo turns kv_offload server_metrics diagnosis cost soak client_audit exporter"
+    order = "token_timing per_user slo turns soak kv_offload server_metrics diagnosis cost client_audit exporter"
     return order.index(entry.name) if entry.name in order.split() else len(order), entry.name
 
 

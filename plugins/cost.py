@@ -68,15 +68,18 @@ def analyse_run(run: RunData, settings: CostSettings) -> Section | None:
 
 def _best(loads: Sequence[Sequence[CellReport]], currency: str) -> Iterator[Finding]:
     """For each workload, since tokens of different shapes are not the same goods."""
-    meeting = defaultdict(list)
+    shapes = defaultdict(list)
     for cells in loads:
-        if all(map(_meets_slo, cells)):
-            meeting[repr(cells[0].settings.get("workload"))].append(cells)
-    for candidates in meeting.values():
+        shapes[repr(cells[0].settings.get("workload"))].append(cells)
+    for tried in shapes.values():
+        candidates = [cells for cells in tried if all(map(_meets_slo, cells))]
+        if not candidates or len(tried) == 1 < len(shapes):  # nothing was chosen, and the table has each cost
+            continue
         cells = min(candidates, key=lambda cells: _mean(cells, "cost_per_million_output") or 0)
         output, total, requests = (_money(_mean(cells, path), currency) for path in _COSTS)
+        where = "cheapest load that" if tried[1:] else "one load, which"
         text = (
-            f"At the best load that meets the SLO ({cells[0].name}), a million output tokens cost {output},"
+            f"At the {where} meets the SLO ({cells[0].name}), a million output tokens cost {output},"
             f" a million in and out {total}, and a thousand requests {requests}."
         )
         yield Finding("best_cost", "info", text)

@@ -44,8 +44,9 @@ def start_sampler(settings: ExporterSettings) -> Sampler:
 
 class Exporter:
     def __init__(self, settings: ExporterSettings) -> None:
-        from prometheus_client import CollectorRegistry, Counter, Enum, Gauge, Histogram, start_http_server
+        from prometheus_client import CollectorRegistry, Counter, Enum, Gauge, Histogram, metrics, start_http_server
 
+        metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = CollectorRegistry()
         self._counters = {
             name: Counter(f"llmload_{name}", text, (*_LABELS, *more), registry=registry)

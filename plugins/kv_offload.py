@@ -14,6 +14,7 @@ from llmload.hooks import (
     Declaration,
     Finding,
     Metric,
+    RunData,
     Section,
     Series,
     Slice,
@@ -47,6 +48,14 @@ _METRICS = (
     Metric("kv.live_tokens", "tokens", None, "Live history"),
     Metric("kv.live_share", "share", None, "Live history, of the GPU cache"),
 )
+_TRAFFIC = {
+    "kv.live_tokens": Column("Live history", "tokens"),
+    "server.kv_capacity_tokens": Column("GPU cache", "tokens"),
+    "kv.live_share": Column("History / cache", "share"),
+    "kv.loaded_bytes": Column("Loaded", "bytes"),
+    "kv.stored_bytes": Column("Stored", "bytes"),
+    "kv.disk_read_bytes": Column("Read from disk", "bytes"),
+}
 
 
 @hookimpl
@@ -133,7 +142,7 @@ def analyse_cell(cell: CellData) -> Section | None:
     parts = {scope: part for scope, part in cell.parts.items() if scope == "build" or scope.startswith("round.")}
     if not any(scope.startswith("round.") for scope in parts):
         parts["measured"] = cell.measured
-    figures = {scope.replace(".", " ").capitalize(): _narrowed(cell, part.scope) for scope, part in parts.items()}
+    figures = {name.replace(".", " ").capitalize(): _narrowed(cell.metrics, x.scope) for name, x in parts.items()}
     if all(one.get("kv.prompt_tokens") is None for one in figures.values()):
         return None
     sources = _sources(list(figures.values()))
@@ -145,18 +154,41 @@ def analyse_cell(cell: CellData) -> Section | None:
     tables = [*_tiers(figures, sources), *_traffic(figures), *_waits(waits)]
     if "measured" in parts and not cell.metrics.get("kv.external_tokens"):
         tables = [replace(table, detail=True) for table in tables]  # nothing spilled, so they are of less interest
+    return Section("KV cache tiers", tables, [_stack(figures, sources, "Phase")], list(_explain(waits)))
+
+
+@hookimpl
+def analyse_run(run: RunData) -> Section | None:
+    """The cells side by side, where history was at stake."""
+    cells = [cell for cell in run.cells if cell.metrics.get("kv.prompt_tokens")]
+    if len(cells) < 2 or not any(
+        c.metrics.get("kv.external_tokens") or "round.1.error_rate" in c.metrics for c in cells
+    ):
+        return None
+    figures = {c.name + f" (repeat {c.repeat})" * (c.repeat > 1): _narrowed(c.metrics, "") for c in cells}
+    sources = _sources(list(figures.values()))
+    columns = _shares(sources) | {path: _TRAFFIC[path] for path in ("kv.live_share", "kv.disk_read_bytes")}
+    table = _table("Where prompt tokens came from, by cell", figures, columns, first="Cell")
+    table = replace(table, detail=len(cells) == 2 or bool(run.info.scenario.get("search")))
+    return Section("KV cache tiers", [table], [_stack(figures, sources, "Cell")])
+
+
+def _stack(figures: Mapping[str, Figures], sources: list[str], x: str) -> Chart:
     series = [
-        Series(_SOURCES[source], list(figures), [one[f"kv.{source}_share"] for one in figures.values()])
-        for source in sources
+        Series(column.title, list(figures), [one[path] for one in figures.values()])
+        for path, column in _shares(sources).items()
     ]
-    chart = Chart("Where prompt tokens came from", "stacked", Column("Phase"), Column("Prompt tokens", "share"), series)
-    return Section("KV cache tiers", tables, [chart], list(_explain(waits)))
+    return Chart("Where prompt tokens came from", "stacked", Column(x), Column("Prompt tokens", "share"), series)
 
 
-def _narrowed(cell: CellData, scope: str) -> Figures:
+def _shares(sources: list[str]) -> dict[str, Column]:
+    return {f"kv.{source}_share": Column(_SOURCES[source], "share") for source in sources}
+
+
+def _narrowed(metrics: Figures, scope: str) -> Figures:
     prefix = f"{scope}." if scope else ""
     paths = [metric.name for metric in _METRICS] + ["server.kv_capacity_tokens", "server.prefill_s.mean"]
-    return {path: cell.metrics.get(prefix + path) for path in paths}
+    return {path: metrics.get(prefix + path) for path in paths}
 
 
 def _sources(figures: list[Figures]) -> list[str]:
@@ -179,27 +211,20 @@ def _tiers(figures: Mapping[str, Figures], sources: list[str]) -> Iterator[Table
         note = "From the replies' own cached_tokens, which do not name the tier: that takes vLLM's /metrics."
     elif "external" in sources:
         note = "This server does not tell RAM from disk; vLLM's own offloading does, from 0.32 on."
-    shares = {f"kv.{source}_share": Column(_SOURCES[source], "share") for source in sources}
-    yield _table("Where prompt tokens came from", figures, shares, note)
+    yield _table("Where prompt tokens came from", figures, _shares(sources), note)
     counts = {f"kv.{source}_tokens": Column(_SOURCES[source]) for source in sources}
-    yield _table("Prompt tokens by tier", figures, counts | {"kv.prompt_tokens": Column("All")})
+    yield replace(_table("Prompt tokens by tier", figures, counts | {"kv.prompt_tokens": Column("All")}), detail=True)
 
 
-def _table(title: str, figures: Mapping[str, Figures], columns: Mapping[str, Column], note: str = "") -> Table:
+def _table(
+    title: str, figures: Mapping[str, Figures], columns: Mapping[str, Column], note: str = "", first: str = "Phase"
+) -> Table:
     rows = [[name, *(one[path] for path in columns)] for name, one in figures.items()]
-    return Table(title, [Column("Phase"), *columns.values()], rows, note)
+    return Table(title, [Column(first), *columns.values()], rows, note)
 
 
 def _traffic(figures: Mapping[str, Figures]) -> Iterator[Table]:
-    columns = {
-        "kv.live_tokens": Column("Live history", "tokens"),
-        "server.kv_capacity_tokens": Column("GPU cache", "tokens"),
-        "kv.live_share": Column("History / cache", "share"),
-        "kv.loaded_bytes": Column("Loaded", "bytes"),
-        "kv.stored_bytes": Column("Stored", "bytes"),
-        "kv.disk_read_bytes": Column("Read from disk", "bytes"),
-    }
-    known = {path: column for path, column in columns.items() if any(x[path] is not None for x in figures.values())}
+    known = {path: column for path, column in _TRAFFIC.items() if any(x[path] is not None for x in figures.values())}
     if len(known) > 1:
         note = "A prefix that conversations share counts once for each of them."
         yield _table("History and offload traffic", figures, known, note)

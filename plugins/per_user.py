@@ -132,7 +132,8 @@ def analyse_run(run: RunData) -> Section | None:
         for row in table.rows
     ]
     columns = [Column("Cell"), *(tables[0].columns[place] for place in kept)]
-    return Section("Users", [Table("Speed per user, by cell and round", columns, rows, detail=len(in_rounds) == 2)])
+    said_elsewhere = len(in_rounds) == 2 or bool(run.info.scenario.get("search"))
+    return Section("Users", [Table("Speed per user, by cell and round", columns, rows, detail=said_elsewhere)])
 
 
 def _name(peers: Columns, mixed: bool) -> str:
@@ -186,7 +187,7 @@ def _evenly(count: int, most: int) -> NDArray[np.intp]:
 
 def _sorted_speeds(name: str, peers: Columns) -> Series:
     ranks = _evenly(len(peers), _POINTS)
-    return Series(name.capitalize(), (ranks + 1).tolist(), peers["speed"][ranks].tolist())
+    return Series(name, (ranks + 1).tolist(), peers["speed"][ranks].tolist())
 
 
 def _lanes(peers: Columns, name: str) -> Iterator[Chart]:
@@ -212,7 +213,7 @@ def _summary(groups: Mapping[str, Columns], note: str) -> Table:
         jain = speeds.sum() ** 2 / (len(speeds) * speeds @ speeds)
         sizes = f"{split.slow} slow, {len(split.peers) - split.slow} fast" if (split := _split(peers)) else None
         ends = [speeds[0], f"user {slowest}", speeds[-1], f"user {fastest}"]
-        rows.append([name.capitalize(), len(peers), *ends, speeds.mean(), np.median(speeds), jain, sizes])
+        rows.append([name, len(peers), *ends, speeds.mean(), np.median(speeds), jain, sizes])
     speed = [Column(title, "tok/s") for title in ("Slowest", "Fastest", "Mean", "Median")]
     columns = [Column("Group"), Column("Users"), speed[0], Column("Who"), speed[1], Column("Who"), *speed[2:]]
     return Table("Speed per user", [*columns, Column("Fairness"), Column("Split")], rows, note)

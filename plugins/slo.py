@@ -24,9 +24,12 @@ def measure(data: Slice) -> Mapping[str, float | None]:
         return {}
     good, missed = _judge(data.requests, data.settings)
     judged = int(good.sum() + missed.sum() + _judge(data.starved, data.settings)[1].sum())
-    served = float(data.served @ _judge(data.overlapping, data.settings)[0])
+    attainment = good.sum() / judged if judged else None
+    good, missed = _judge(data.overlapping, data.settings)
+    # A cut request that had missed nothing yet is taken to fare as the others did.
+    served = float(data.served @ np.where(good | missed, good, attainment or 0))
     return {
-        "slo_attainment": good.sum() / judged if judged else None,
+        "slo_attainment": attainment,
         "goodput_per_s": None if data.metrics["requests_per_s"] is None else served / data.window_s,
     }
 
@@ -41,12 +44,13 @@ def analyse_cell(cell: CellData) -> Section | None:
         limits = _limits(settings, workload)
         misses = {f"{name} ≤ {quantity(limit, 's')}": _breaks(group, name, limit) for name, limit in limits.items()}
         misses["no error"] = group["status"] == "error"
-        rows += [[workload, rule, int(missed.sum()), missed.mean()] for rule, missed in misses.items()]
+        judged = np.logical_or(*_judge(group, settings)).sum()
+        rows += [[workload, rule, int(missed.sum()), missed.sum() / judged] for rule, missed in misses.items()]
     note = (
         "Time spent waiting under max_in_flight counts. A cut request misses a limit that it had already passed, and"
         " is otherwise left out."
     )
-    columns = [Column("Workload"), Column("Limit"), Column("Missed", "requests"), Column("Missed", "share")]
+    columns = [Column("Workload"), Column("Limit"), Column("Missed", "requests"), Column("Share", "share")]
     return Section("SLO", [Table("What missed the SLO", columns, rows, note, detail=not any(row[2] for row in rows))])
 
 

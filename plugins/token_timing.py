@@ -53,6 +53,7 @@ def declare() -> Declaration:
 def measure(data: Slice) -> Mapping[str, float | None]:
     requests, starved, gaps = data.requests, data.starved, _truest_gaps(data)
     cut, ok = (requests.where(requests["status"] == status) for status in ("cut", "ok"))
+    cut = cut.where(cut["elapsed_s"] > 0)  # the others were never sent
     tpot_s, answer_s = _tpot_s(ok), ok["answer_s"][np.isfinite(ok["ttft_s"])]
 
     def with_waits(name: str) -> dict[str, float | None]:
@@ -93,11 +94,11 @@ def analyse_cell(cell: CellData) -> Section | None:
     shown = [m for m in _DISTRIBUTIONS if figures[f"{m.name}.mean"] is not None and (m.name != "answer_s" or reasons)]
     rows = [[m.label, *(quantity(figures[f"{m.name}.{stat}"], "s") for stat in STATS)] for m in shown if m.unit == "s"]
     if figures["decode_tok_s.mean"] is not None:
-        rows.append(["Decode, tok/s", *(quantity(figures[f"decode_tok_s.{stat}"]) for stat in STATS)])
+        rows.append(["Decode speed, tok/s", *(quantity(figures[f"decode_tok_s.{stat}"]) for stat in STATS)])
     note = ""
     if _truest_gaps(measured) is not measured.gaps:
-        merged = quantity(measured.gaps.merged_share, "share")
-        note = f"{merged} of all gaps merged while unread, so ITL comes from the streams that were read eagerly."
+        merged, kept = quantity(measured.gaps.merged_share, "share"), counted(len(measured.watched_gaps), "gap")
+        note = f"{merged} of all gaps merged while unread, so ITL comes from the {kept} of the streams read eagerly."
     tables = [Table("Token timing", [Column("Figure"), *map(Column, STATS)], rows, note)] if rows else []
     charts = list(_timelines(cell))
     return Section("Token timing", tables, charts, list(_findings(measured))) if tables or charts else None
@@ -151,7 +152,7 @@ def _timelines(cell: CellData) -> Iterator[Chart]:
     p50, p99 = np.transpose([np.percentile(step, (50, 99)) if len(step) else (np.nan, np.nan) for step in steps])
     waits_s = np.full(len(middles), np.nan)
     np.fmax.at(waits_s, np.searchsorted(edges[1:-1], ends_s), traffic["longest_wait_s"])
-    yield chart("TTFT by time of sending", Column("TTFT", "s"), {"p50": p50, "p99": p99, "Longest wait": waits_s})
+    yield chart("TTFT by time of sending", Column("TTFT", "s"), {"p50": p50, "p99": p99, "Still waiting": waits_s})
 
 
 def _mean_sum(edges: NDArray[Any], starts_s: NDArray[Any], ends_s: NDArray[Any], levels: NDArray[Any]) -> list[float]:

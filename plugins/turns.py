@@ -56,7 +56,8 @@ def measure(data: Slice) -> Mapping[str, float | None]:
         **distribution("output_tokens", ok["output_tokens"]),
         **distribution("reasoning_s", reasoning_s),
         **distribution("answering_s", ok["e2e_s"] - ok["answer_s"] if len(reasoning_s) else ()),
-        **distribution("task_s", whole_s, at_least=unfinished_s),
+        # Lower bounds alone would read as task times, and pass a threshold.
+        **distribution("task_s", whole_s, at_least=unfinished_s if len(whole_s) else ()),
     }
 
 
@@ -103,10 +104,10 @@ def analyse_cell(cell: CellData) -> Section | None:
     if not rows:
         return None
     note = ""
-    if figures["task_s.mean"] is not None:
+    if "tags.task" in requests.names:
         whole, unfinished = map(len, _tasks_s(requests))
         note = f"Tasks that ran whole: {whole:,}. Still going at the end, and counted as lower bounds: {unfinished:,}."
-    lengths_only = figures["task_s.mean"] is None and figures["reasoning_s.mean"] is None
+    lengths_only = not note and figures["reasoning_s.mean"] is None
     tables = [Table("Lengths and times", [Column("Figure"), *map(Column, STATS)], rows, note, detail=lengths_only)]
 
     # The turns of a follow-up cell are its rounds, which have tables of their own.

@@ -8,6 +8,7 @@ from llmload.hooks import Chart, Column, Mark, Series
 from .curves import LOADS, Curves, knee
 
 _THROUGHPUT = Column("Output throughput", "tok/s")
+_SLOWEST = Column("Slowest user's speed", "tok/s")
 _AXES = {"load.users": Column("Users"), "load.rate": Column("Arrival rate", "/s")}
 _LATENCIES = {
     "ttft_s.p50": Column("Median TTFT", "s"),
@@ -18,12 +19,14 @@ _LATENCIES = {
 _AGAINST_LOAD = {
     "output_tok_s": _THROUGHPUT,
     "fair_share_tok_s": Column("Fair share", "tok/s"),
+    "user_tok_s.min": _SLOWEST,
     "goodput_per_s": Column("Goodput", "req/s"),
     **_LATENCIES,
 }
 _AGAINST_OTHERS = {
     "output_tok_s": _THROUGHPUT,
     "decode_tok_s.p50": Column("Median decode speed", "tok/s"),
+    "user_tok_s.min": _SLOWEST,
     **_LATENCIES,
 }
 

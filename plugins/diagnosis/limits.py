@@ -13,11 +13,11 @@ _STEP_BUDGET_TOKENS = 2048  # the smallest default of --max-num-batched-tokens
 
 def declared_cap(settings: Mapping[str, Any]) -> int | None:
     """/metrics does not expose the cap, but the scenario may have set it."""
-    if settings.get("target", {}).get("host") == "sim":
+    managed = settings.get("server") or {}
+    words = list(managed.get("command", ()))
+    if settings.get("target", {}).get("host") == "sim":  # it takes on the flags, but runs no command
         words = [f"--max-num-seqs={settings.get('simulator', {}).get('max_num_seqs')}"]
-    else:
-        managed = settings.get("server") or {}
-        words = [*managed.get("command", ()), *(f"{flag}={value}" for flag, value in managed.get("flags", {}).items())]
+    words += [f"{flag}={value}" for flag, value in managed.get("flags", {}).items()]
     caps = re.findall(r"max[-_]num[-_]seqs[= ](\d+)(?!\S)", " ".join(words))
     return int(caps[-1]) if caps else None
 

@@ -27,8 +27,10 @@ def cache_spill(metrics: Mapping[str, float | None], requests: Columns, server: 
     fates = []
     if fetched >= _NOTICEABLE_SHARE:
         ram, disk = metrics.get("kv.ram_share"), metrics.get("kv.disk_share")
-        tiers = [f"{quantity(x, 'share')} {name}" for name, x in (("RAM", ram), ("disk", disk)) if x]
-        fates.append(f"{quantity(fetched, 'share')} had to be fetched ({', '.join(tiers) or 'from a lower tier'})")
+        source = "RAM" if ram else "disk" if disk else "a lower tier"
+        if ram and disk:
+            source = f"RAM ({quantity(ram, 'share')}) and disk ({quantity(disk, 'share')})"
+        fates.append(f"{quantity(fetched, 'share')} had to be fetched from {source}")
     if lost >= _NOTICEABLE_SHARE:
         fates.append(f"at least {quantity(lost, 'share')} were history that had to be computed again")
     if not fates:

@@ -67,7 +67,7 @@ def _findings(axis: str, label: str, points: Sequence[Point]) -> Iterator[Findin
                 f" {quantity(after, 's')} {at(points[-1])}."
             )
         yield finding("knee", text)
-    elif len(points) >= 3 and top is points[-1] and math.isfinite(top.x):
+    elif top is points[-1] and _still_rising(points) and sum(bool(point.output_tok_s) for point in points) >= 3:
         text = f"throughput was highest at the largest load, {rate(top)} {at(top)}, so the peak may lie beyond it."
         yield finding("peak", text)
     nearest = max(points, key=lambda point: point.mean("slo_attainment") or 0)
@@ -87,13 +87,26 @@ def _saturation(axis: str, curves: Curves) -> Table:
     for title, find in {"Knee": knee, "Best within the SLO": best_load, "Peak": peak}.items():
         if any(found := [find(points) for points in curves.values()]):
             columns += [Column(title), Column("Output there", "tok/s")]
-            for row, point in zip(rows, found, strict=True):
-                row += [_load(axis, point), point.output_tok_s] if point else [None, None]
+            for row, point, points in zip(rows, found, curves.values(), strict=True):
+                more = " or more" * (find is peak and _still_rising(points))
+                row += [_load(axis, point) + more, point.output_tok_s] if point else [None, None]
     tpots = [top.mean("tpot_s.p50") if (top := peak(points)) else None for points in curves.values()]
     if any(tpots):
         columns.append(Column("Median TPOT there", "s"))
         rows = [[*row, tpot] for row, tpot in zip(rows, tpots, strict=True)]
-    return Table("Saturation", columns, rows, "A knee is the smallest load with 90% of the peak throughput.")
+    notes = ["A knee is the smallest load with 90% of the peak throughput."] * any(map(knee, curves.values()))
+    if not all(point.output_tok_s for points in curves.values() for point in points):
+        notes.append("Loads whose throughput is void or was not measured are left out.")
+    slight = all(len(points) < 3 and not best_load(points) for points in curves.values())
+    return Table("Saturation", columns, rows, " ".join(notes), detail=slight)
+
+
+def _still_rising(points: Sequence[Point]) -> bool:
+    """No larger load gave a sound figure, and the server met no limit at this one."""
+    top = peak(points)
+    if not top or math.isinf(top.x) or knee(points) or any(map(top.has, ("overloaded", "sequence_cap", "kv_full"))):
+        return False
+    return not any(point.output_tok_s for point in points if point.x > top.x)
 
 
 def _by_load(axis: str, curves: Curves) -> Table:

@@ -28,7 +28,7 @@ RATES = (
     Metric("server.output_tok_s", "tok/s", "higher", "Output throughput", _BOTH),
     Metric("server.total_tok_s", "tok/s", "higher", "Total throughput", _BOTH),
     Metric("server.preemptions_per_s", "/s", "lower", "Preemptions", _BOTH),
-    Metric("server.prefix_hit_rate", "share", "higher", "Prefix hit rate", _BOTH),
+    Metric("server.prefix_hit_rate", "share", "higher", "GPU prefix hit rate", _BOTH),
     Metric("server.spec_acceptance", "share", "higher", "Speculative acceptance", _BOTH),
 )
 LATENCIES = tuple(
@@ -87,9 +87,18 @@ def measure(data: Slice) -> Figures:
     if whole:
         figures |= {f"counted.{name}": float(np.nansum(gains[name])) for name in COUNTERS if name in known}
         figures["preemptions"] = figures.get("counted.preemptions")
-    # Idle boundaries are sampled a little outside the window, and nothing is counted in that margin.
-    figures |= _rates(gains, known, data.window_s if whole and data.idle_edges else None)
+    figures |= _rates(gains, known, _counted_s(data, gains) if whole else None)
     return {f"server.{name}": value for name, value in figures.items()}
+
+
+def _counted_s(data: Slice, gains: Columns) -> float | None:
+    """Idle boundaries are sampled a little outside the window, and nothing is counted in that margin."""
+    if data.idle_edges:
+        return data.window_s
+    start_s, sent_s = data.spans[0].start_s, data.overlapping["start_s"]
+    if data.samples[0]["edge"][0] == "start" and len(sent_s) and sent_s.min() >= start_s:
+        return float(min(gains["span_s"].sum(), gains["t_s"][-1] - start_s))
+    return None
 
 
 def _rates(gains: Columns, known: set[str], window_s: float | None) -> Figures:
@@ -165,7 +174,7 @@ def _queue(samples: Columns) -> Figures:
         )
         most, running, kv_use = running.max(), running[queued], kv_use[queued]
         figures |= {
-            "waiting": float(samples["waiting"][queued].mean()),
+            "waiting": float(np.quantile(samples["waiting"][queued], 0.5, method="lower")),
             "running": float(np.quantile(running, 0.5, method="higher")),
             "flat_share": float(np.mean(running >= 0.95 * most)),
         }

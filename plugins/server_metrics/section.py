@@ -57,7 +57,8 @@ def _tables(cell: CellData, prometheus: PrometheusSettings | None) -> Iterator[T
             "The server's own latencies",
             [Column("Figure"), *(Column(title, "s") for title in titles)],
             [[_label(one), *(cell.metrics.get(f"{one.name}.{stat}") for stat in one.stats)] for one in shown],
-            "Means are exact. A percentile is the upper bound of the server's coarse bucket.",
+            "Of the requests that got that far within the window, so a growing queue shows later here than at the"
+            " client. Means are exact; a percentile is the upper bound of the server's coarse bucket.",
             detail=True,
         )
 

@@ -34,7 +34,7 @@ def test_speeds_pool_over_rounds_and_the_least_fair_round_is_the_cells(tmp_path)
     paths = ("user_tok_s.min", "user_tok_s.mean", "fairness", "round.1.fairness")
     assert [cell.metrics[path] for path in paths] == approx([10, 30, 40**2 / (2 * 1000), 1])
     summary, users = cell.sections["per_user"].tables
-    assert summary.rows[1][:6] == ["Round 2", 2, approx(10), "user 1", approx(30), "user 0"]
+    assert summary.rows[1][:6] == ["round 2", 2, approx(10), "user 1", approx(30), "user 0"]
     assert (users.export, users.rows[2][:6]) == ("users", [2, 1, "fixed", approx(10), 0.1, approx(12.7)])
 
 
@@ -64,6 +64,6 @@ def test_a_sweep_sets_every_cells_rounds_side_by_side(tmp_path):
     run.cell("even").round(1, 0, [{"elapsed_s": 1}] * 2)
     run.cell("split").round(1, 9, [{"elapsed_s": 1}] * 2 + [{"elapsed_s": 2}] * 2)
     assert run.analyse().sections["per_user"].tables[0].rows == [
-        ["even", "Round 1", 2, 101, 101, 101, 101, 1, None],
-        ["split", "Round 1", 4, 50.5, 101, 75.75, 75.75, approx(0.9), "2 slow, 2 fast"],
+        ["even", "round 1", 2, 101, 101, 101, 101, 1, None],
+        ["split", "round 1", 4, 50.5, 101, 75.75, 75.75, approx(0.9), "2 slow, 2 fast"],
     ]

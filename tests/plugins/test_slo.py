@@ -35,3 +35,10 @@ def test_goodput_is_the_rate_of_good_requests(tmp_path):
     with_limits, without = (cell.metrics for cell in run.analyse().cells)
     assert with_limits["goodput_per_s"] == approx(3 / 4)
     assert without["goodput_per_s"] is without["slo_attainment"] is None
+
+
+def test_the_shares_that_missed_are_of_the_requests_that_attainment_counts(tmp_path):
+    run = Run(tmp_path)
+    run.cell(slo={"ttft_s": 1}).round(1, 0, [{}, {"ttft_s": 3}, {"status": "cut"}])
+    [result] = run.analyse().cells
+    assert result.sections["slo"].tables[0].rows[0][2:] == [1, 1 - result.metrics["slo_attainment"]]

@@ -33,3 +33,12 @@ def test_a_task_runs_from_its_first_send_to_its_last_token(tmp_path):
     metrics = run.analyse().cells[0].metrics
     assert [metrics[f"task_s.{stat}"] for stat in ("min", "p50", "max")] == [1, 5, 31]
     assert metrics["reasoning_s.mean"] is None
+
+
+def test_with_no_whole_task_there_is_no_task_time(tmp_path):
+    run = Run(tmp_path)
+    cell = run.cell(thresholds=["task_s.p50 < 60"])
+    cell.phase("measure", 0, 9)
+    cell.request(0, tags={"task": 1, "step": 1})
+    report = run.analyse()
+    assert (report.cells[0].metrics["task_s.p50"], report.exit_code) == (None, 1)

@@ -112,3 +112,11 @@ def test_what_the_last_user_waited_for(tmp_path, load_s, slowest, cause):
 
 def test_an_even_round_needs_no_explanation(tmp_path):
     assert "longest_wait" not in kinds(recorded_round(tmp_path))
+
+
+def test_a_sweep_sets_its_cells_tiers_side_by_side(tmp_path):
+    run = Run(tmp_path)
+    for at, (name, cached) in enumerate({"fits": 200, "spills": 50}.items()):
+        run.cell(name).round(1, at * 10, [{"cached_tokens": cached}])
+    rows = run.analyse().sections["kv_offload"].tables[0].rows
+    assert [row[:3] for row in rows] == [["fits", 1, 0], ["spills", 0.25, 0.75]]

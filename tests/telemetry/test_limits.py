@@ -70,6 +70,7 @@ def test_the_finding_has_the_numbers_and_the_flag(tmp_path):
         ({"server": {"flags": {"max_num_seqs": "21"}, "command": ["serve", "--max-num-seqs", "8"]}}, 21),
         ({"server": {"command": ["serve", "--max-num-seqs=8"]}}, 8),
         ({"server": None}, None),
+        ({"target": {"host": "sim"}, "simulator": {"max_num_seqs": 4}, "server": {"flags": {"max-num-seqs": 8}}}, 8),
     ],
 )
 def test_where_a_cap_is_declared(settings, cap):
@@ -112,4 +113,4 @@ def test_a_server_with_no_prefix_cache_is_told_so(tmp_path):
 
 def test_history_that_was_fetched(tmp_path):
     report = diagnosed(tmp_path, [recorded("offload_metrics_idle"), recorded("offload_metrics_after")])
-    assert "17.6% had to be fetched (8.82% RAM, 8.82% disk)" in finding(report, "cache_spill")
+    assert "17.6% had to be fetched from RAM (8.82%) and disk (8.82%)" in finding(report, "cache_spill")

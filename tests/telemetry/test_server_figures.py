@@ -198,3 +198,13 @@ def test_whatever_the_counters_do_no_gain_is_negative_or_invented(readings):
         if t_s and "lost" not in sample:
             assert started == readings[t_s - 1][1]
             assert sample["output_tokens"] == count - readings[t_s - 1][0] >= 0
+
+
+def test_the_idle_time_before_a_timed_cell_does_not_dilute_its_rates(tmp_path):
+    run = Run(tmp_path)
+    cell = run.cell(load={"users": 1, "duration": 2})
+    watch(cell, [vllm(output=n) for n in (0, 0, 100, 200)])
+    cell.events.clear()
+    cell.phase("measure", 1, 3, idle=(True, False))
+    cell.request(1)
+    assert run.analyse().cells[0].metrics["server.output_tok_s.mean"] == 100

@@ -142,3 +142,15 @@ def test_ten_dollars_an_hour_at_1004_tokens_a_second(tmp_path):
 def test_cost_needs_a_price():
     with pytest.raises(UsageError, match="per_hour"):
         registry().enabled({"cost": True})
+
+
+@pytest.mark.parametrize("kind", ["sequence_cap", "kv_full", "overloaded"])
+def test_no_headroom_is_claimed_for_a_server_at_its_limit(kind):
+    limited = cell({"load.users": 24}, 600, findings=[Finding(kind, "warning", "")])
+    section = sweep.build([*by_users({12: 400, 16: 500}), limited])
+    assert (kinds(section), section.tables[0].rows) == (set(), [[None, "24 users", 600]])
+
+
+def test_a_peak_below_a_void_load_is_only_a_lower_bound():
+    void = cell({"load.users": 32}, 6000, findings=[Finding("client_bound", "invalid", "", ("output_tok_s",))])
+    assert sweep.build([*by_users({2: 900, 8: 3000}), void]).tables[0].rows == [[None, "8 users or more", 3000]]
