@@ -29,6 +29,19 @@ class Catalogue:
         return paths.covers(names, path) or paths.covers(names, paths.split(path, self.metrics)[1])
 
 
+def by_name(cells: Iterable[CellReport]) -> dict[str, list[CellReport]]:
+    """A cell's repeats share its name."""
+    repeats: dict[str, list[CellReport]] = {}
+    for cell in cells:
+        repeats.setdefault(cell.name, []).append(cell)
+    return repeats
+
+
+def counting(repeats: Sequence[CellReport]) -> Sequence[CellReport]:
+    """One that was cut short would skew the mean of the others."""
+    return [cell for cell in repeats if cell.outcome == "finished"] or repeats
+
+
 def measured(path: str, cells: Sequence[CellReport]) -> list[float]:
     """The metric in each of the cells that has it."""
     return [value for cell in cells if (value := cell.metrics.get(path)) is not None and math.isfinite(value)]

@@ -88,6 +88,9 @@ def _cautions(sheet: SideBySide, differed: Table) -> list[Remark]:
             if failed := sum(cell.requests.error for cell in side):
                 text = f"{counted(failed, 'request')} failed in {label}. Latencies leave them out."
                 cautions.append(Remark("warning", "errors", text, each.name))
+            if any(finding.kind == "overloaded" for cell in side for finding in cell.findings):
+                text = f"The queue never settled in {label}, so its latencies depend on the length of the test."
+                cautions.append(Remark("warning", "overloaded", text, each.name))
         if not each.sides[0][0].settings.get("workload"):
             text = "The users came from a locustfile, so llmload can't check that the runs had the same load."
             cautions.append(Remark("warning", "own_users", text))

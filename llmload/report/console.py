@@ -44,15 +44,18 @@ def draw(page: Digest, pointer: str, file: TextIO | None = None) -> None:
             lines.add_column(overflow="fold")
             for remark in abridged(reversed(page.remarks)):
                 where = f"[{remark.where}] " if remark.where else ""
-                lines.add_row(Text(remark.level, _STYLES.get(remark.level, "red")), printable(where + remark.text))
+                text = Text.assemble(
+                    printable(where + remark.text), (printable(remark.tag and f" ({remark.tag})"), "dim")
+                )
+                lines.add_row(Text(remark.level, _STYLES.get(remark.level, "red")), text)
             console.print()
             console.print(lines)
         console.print()
         console.print(printable(pointer), soft_wrap=True)
         word = Text(f"{page.status.upper()}{label}: ", _STYLES.get(page.status, "red"))
         console.print(Text.assemble(word, printable(page.verdict), style="bold"))
-    text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
-    console.file.write(text.encode(console.encoding, "replace").decode(console.encoding))
+    plain = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+    console.file.write(plain.encode(console.encoding, "replace").decode(console.encoding))
     console.file.flush()
 
 
@@ -60,7 +63,8 @@ def _print_grid(console: Console, table: Grid) -> None:
     least, better, best = ([_width(table, n, lines) for n in range(len(table.heads))] for lines in (9, 2, 1))
     console.print()
     console.print(table.title, style="bold")
-    blocks = list(_blocks(least, console.width))
+    keys = 2 if len({row[0] for row in table.rows}) < len(table.rows) and len(least) > 2 else 1
+    blocks = list(_blocks(least, console.width, keys))
     fitting = _MOST_LINES // len(table.rows)
     for block in blocks[:fitting]:
         widths = {n: least[n] for n in block}
@@ -75,7 +79,7 @@ def _print_grid(console: Console, table: Grid) -> None:
         for row in table.rows:
             drawn.add_row(*(row[n] for n in block))
         console.print(drawn)
-    left_out = ", ".join(table.heads[n] for block in blocks[fitting:] for n in block[1:])
+    left_out = ", ".join(table.heads[n] for block in blocks[fitting:] for n in block[keys:])
     if note := f"{table.note} {f'The HTML report also has: {left_out}.' if left_out else ''}".strip():
         console.print(note, style="dim")
 
@@ -92,12 +96,12 @@ def _span(widths: Iterable[int]) -> int:
     return sum(width + _GAP for width in widths)
 
 
-def _blocks(widths: list[int], room: int) -> Iterator[list[int]]:
-    """A table that is too wide goes on below, with its first column again."""
-    block = [0]
-    for n in range(1, len(widths)):
-        if len(block) > 1 and _span(widths[k] for k in block) + widths[n] > room:
+def _blocks(widths: list[int], room: int, keys: int) -> Iterator[list[int]]:
+    """A table that is too wide goes on below, again with the first columns, which tell its rows apart."""
+    block = list(range(keys))
+    for n in range(keys, len(widths)):
+        if len(block) > keys and _span(widths[k] for k in block) + widths[n] > room:
             yield block
-            block = [0]
+            block = list(range(keys))
         block.append(n)
     yield block

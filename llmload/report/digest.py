@@ -7,14 +7,16 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from llmload.errors import Exit
-from llmload.report.catalogue import Catalogue, measured
+from llmload.report.catalogue import Catalogue, by_name, counting, measured
+from llmload.report.contrast import LEAST_REPEATS
 from llmload.report.model import CellReport, Check, Report
 from llmload.report.sections import Column, Finding, Section, Table, Value
-from llmload.report.units import SCALED, quantity
+from llmload.report.units import MISSING, SCALED, quantity
+from llmload.results.stats import margin_95
 from llmload.results.wording import counted
 
 SIMULATED = "These figures are simulated. They come from a model of a server and measure no hardware."
-_GRAVITY = ("invalid", "void", "fail", "warning", "info")
+_GRAVITY = ("void", "fail", "invalid", "warning", "info")
 _FEW_CELLS = 2
 
 
@@ -25,6 +27,11 @@ class Remark(NamedTuple):
     kind: str
     text: str
     where: str = ""
+
+    @property
+    def tag(self) -> str:
+        """A finding's kind is what `fail_on` and the manual call it. A check's text has its rule already."""
+        return "" if self.level in ("fail", "void") else self.kind
 
 
 class Digest(Struct, kw_only=True):
@@ -85,7 +92,9 @@ def remarks(
     places: dict[Remark, list[CellReport]] = {}
     for cell, findings, checks in found:
         broken = [check for check in checks if check.outcome != "pass"]
-        said = [Remark(check.outcome, check.rule, f"{check.text} (wanted: {check.rule})") for check in broken]
+        said = [Remark(c.outcome, c.rule, c.text + f" (wanted: {c.rule})" * (c.outcome == "fail")) for c in broken]
+        if report.run.scenario.get("search"):  # it fails cells on purpose, and its own table says why
+            said, broken = [remark for remark in said if remark.level != "fail"], []
         said += [_remark(finding) for finding in findings if all(finding.text != check.text for check in broken)]
         for remark in dict.fromkeys(said):
             places.setdefault(remark, []).extend([cell] if cell else [])
@@ -93,7 +102,8 @@ def remarks(
 
 
 def _remark(finding: Finding) -> Remark:
-    unsaid = ", ".join(name for name in finding.voids if name not in finding.text)
+    names = [name for name in finding.voids if name not in finding.text]
+    unsaid = ", ".join(names) if len(names) <= 8 else f"{', '.join(names[:6])} and {len(names) - 6} more"
     return Remark(finding.severity, finding.kind, f"{finding.text} Void: {unsaid}." if unsaid else finding.text)
 
 
@@ -130,15 +140,17 @@ def _essential(sections: Iterable[Section], suffix: str = "") -> list[Table]:
 def _headline(report: Report) -> Table:
     catalogue = Catalogue(report.declared)
     columns = {path: catalogue.column(path) for path in catalogue.headline if measured(path, report.cells)}
-    repeats: dict[str, list[CellReport]] = {}
-    for cell in report.cells:
-        repeats.setdefault(cell.name, []).append(cell)
-    note = "Each figure is the mean over the cell's repeats." if len(repeats) < len(report.cells) else ""
+    repeats = by_name(report.cells)
+    most = max(map(len, repeats.values()), default=0)
+    interval = ", ± half the width of its 95% confidence interval" * (most >= LEAST_REPEATS)
+    note = f"Each figure is the mean over the cell's repeats{interval}." * (most > 1)
 
     def figure(path: str, cells: Sequence[CellReport], unit: str) -> str:
-        values = measured(path, cells)
-        mark = " (void)" if values and catalogue.void(path, cells) else ""
-        return quantity(fmean(values) if values else None, unit) + mark
+        if not (values := measured(path, cells := counting(cells))):
+            return MISSING
+        margin = margin_95(values) if len(values) >= LEAST_REPEATS else None
+        after = f" ± {quantity(margin, unit * (unit in SCALED))}" if margin else ""
+        return quantity(fmean(values), unit) + (" (void)" if catalogue.void(path, cells) else after)
 
     rows: list[list[Value]]
     if len(repeats) == 1:

@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from textwrap import wrap
 from typing import Any, NamedTuple
 
 from llmload.report.model import CellReport
@@ -103,7 +104,7 @@ def _by_name(chart: Chart, y: _Axis, layout: Json) -> list[Json]:
     step = 1 if chart.kind == "lanes" else math.ceil(len(labels) / 16) or 1
     names = _Axis(chart.x.title, 1, chart.x.unit).layout() | {
         "tickvals": list(range(0, len(labels), step)),
-        "ticktext": [_text(label, 28) for label in labels[::step]],
+        "ticktext": [_text(label, 28) if chart.kind == "lanes" else _wrapped(label) for label in labels[::step]],
         "showgrid": False,
     }
     gap = 0.25 if len(labels) > 2 else 0.65
@@ -201,6 +202,10 @@ def _annotation(text: str, place: Json) -> Json:
 def _axis(column: Column, values: Iterable[float | None]) -> _Axis:
     largest = max((abs(value) for value in values if value is not None and math.isfinite(value)), default=0)
     return _Axis(column.title, *scale(largest, column.unit))
+
+
+def _wrapped(text: str) -> str:
+    return "<br>".join(map(_text, wrap(text, 16, max_lines=3, placeholder="…")))
 
 
 def _text(text: str, most: int = 80) -> str:

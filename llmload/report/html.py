@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -25,6 +26,7 @@ from llmload.report.units import quantity
 
 _MOST_BYTES = 4_800_000
 _LIVE_CELLS = 12
+_FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z-]+)")  # a browser would break one at any hyphen
 
 
 class Part(NamedTuple):
@@ -115,7 +117,7 @@ def _template() -> jinja2.Template:
     environment.filters["printable"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     return environment.get_template(
-        "page.html", globals={"library": _packed_library, "grid": grid, "SIMULATED": SIMULATED}
+        "page.html", globals={"library": _packed_library, "grid": grid, "SIMULATED": SIMULATED, "FLAG": _FLAG}
     )
 
 

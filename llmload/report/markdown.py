@@ -20,6 +20,7 @@ def render(page: Digest) -> str:
         f"> {SIMULATED}" if page.simulated else "",
         "\n".join(
             f"- **{remark.level}**{f' ({_escape(remark.where)})' if remark.where else ''}: {_escape(remark.text)}"
+            + (f" ({_escape(remark.tag)})" if remark.tag else "")
             for remark in abridged(page.remarks)
         ),
     ]

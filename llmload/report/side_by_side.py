@@ -16,6 +16,7 @@ from llmload.report.units import number, quantity
 _THROUGHPUT = "output_tok_s"
 _FEW_CELLS = 3
 _MAIN_FIGURES = 4
+_LEAST_LEAD = 1.02  # with no interval to go by
 
 Sides = Sequence[Sequence[CellReport]]
 
@@ -97,7 +98,8 @@ class SideBySide:
             rates = [measured(_THROUGHPUT, side) for side in sides]
             *_, second, best = sorted(range(len(sides)), key=lambda n: fmean(rates[n]))
             lead = contrast(rates[second], rates[best])
-            clear = lead.change > 0 and (lead.interval() or (math.inf,))[0] > 1
+            interval = lead.interval()
+            clear = interval[0] > 1 if interval else lead.after > lead.before * _LEAST_LEAD
             yield Peak(shape, sides, self.labels[best] if clear else None, lead)
 
     def _table(self, title: str, first: str, rows: Sequence[tuple[str, str, Sides]]) -> Table:

@@ -10,10 +10,9 @@ import numpy as np
 
 from llmload.errors import UsageError
 from llmload.registry import registry
-from llmload.report.catalogue import Catalogue
 from llmload.report.model import CellReport, Report
 from llmload.report.sections import Finding, Section
-from llmload.results import across, checks, core
+from llmload.results import checks, core, search
 from llmload.results.cell import analyse_cell, gravest_first
 from llmload.results.data import RunData
 from llmload.results.folder import read_info
@@ -77,16 +76,16 @@ class _Run:
         own = list(dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in timeline.notes))
         own += [Finding("plugin_failed", "warning", f"The {cause}") for cause in registry().broken.values()]
         own += [*panel.failures.values(), *self._stored.findings]
-        tables, found = list(across.repeats(cells, Catalogue(declared))), []
+        tables, found = [], []
         if searching:
             try:
-                answer, table = across.search(info, cells)
+                answer, table = search.conclude(info, cells)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 raise UsageError(f"{self.folder / 'run.json'} is damaged: its search fits no cell ({error})") from error
             own.append(Finding("capacity", "info", answer.text))
-            tables, found = [table, *tables], [answer]
+            tables, found = [table], [answer]
         if tables or own:
-            sections = {core.SECTION: Section("Run", tables, findings=own), **sections}
+            sections = {core.SECTION: Section("Search" if searching else "Run", tables, findings=own), **sections}
         findings = gravest_first(finding for section in sections.values() for finding in section.findings)
         if not running:
             damaged = self._damaged + Counter({"events.jsonl": timeline.damaged})

@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from llmload.report.catalogue import Catalogue
 from llmload.report.model import CellReport
-from llmload.report.sections import Finding, Mark, Metric
+from llmload.report.sections import Finding, Mark, Metric, Section, Value
 from llmload.results import checks, core, overview, paths
 from llmload.results.data import CellData, Figures, Slice
 from llmload.results.panel import Panel
@@ -73,6 +75,10 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
     catalogue = Catalogue([*panel.declared, *stored.declared])
     void = {path for path in catalogue.metrics if catalogue.void(path, [report])}
     report.sections = {core.SECTION: overview.section(slicer.requests, slices, catalogue, own, void), **sections}
+    for plugin in panel.members:
+        labels = tuple(metric.label for metric in plugin.declaration.metrics if void.intersection(paths.of(metric)))
+        if labels and plugin.name in sections:
+            report.sections[plugin.name] = _marked(sections[plugin.name], labels)
     failed = len(overview.failures(slicer.requests))
     report.checks = list(checks.of_cell(report, log, catalogue, failed, panel.silenced, checks.is_search(info)))
     report.passed = all(check.outcome == "pass" for check in report.checks)
@@ -81,6 +87,16 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
 
 def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: ("invalid", "warning", "info").index(finding.severity))
+
+
+def _marked(section: Section, void_labels: tuple[str, ...]) -> Section:
+    """A plugin can't mark the rows of its own void metrics: the finding may come from one that runs after it."""
+
+    def mark(row: Sequence[Value]) -> Sequence[Value]:
+        return [f"{row[0]} (void)", *row[1:]] if row and str(row[0]).startswith(void_labels) else row
+
+    tables = [structs.replace(table, rows=list(map(mark, table.rows))) for table in section.tables]
+    return structs.replace(section, tables=tables)
 
 
 def _by_path(slices: Mapping[str, Slice], declared: Sequence[Metric]) -> dict[str, float | None]:

@@ -14,6 +14,7 @@ from llmload.results.wording import counted
 from llmload.scenario import thresholds
 
 SEARCH = "some value passes"
+ANY_ENDS = "a request ends"
 _NONE_ENDED = "No measured request ended"
 
 
@@ -31,7 +32,7 @@ def of_cell(
         yield Check("the cell finishes", "fail", f"The cell was aborted{reason}")
     elif cell.outcome == "finished" and not cell.requests.ok + cell.requests.error:
         # A search expects to go too far; a value at which the server finishes nothing has simply failed.
-        yield Check("a request ends", "fail" if searching and cell.requests.cut else "void", _NONE_ENDED)
+        yield Check(ANY_ENDS, "fail" if searching and cell.requests.cut else "void", _NONE_ENDED)
     yield from _distrust(cell.findings)
     limited = set()
     for rule in log.rules.thresholds:
@@ -73,7 +74,7 @@ def of_run(
     # A signal in the build phase or the warm-up is reported as that signal.
     early = ended and ended.signal and any(cell.ended_requests for cell in cells)
     if not early and not any(cell.requests.ok + cell.requests.error for cell in cells):
-        yield Check("a request ends", "void", _NONE_ENDED)
+        yield Check(ANY_ENDS, "void", _NONE_ENDED)
     yield from _distrust(findings)
     yield from filter(None, (_found(kind, findings) for kind in fail_on))
 

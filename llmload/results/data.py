@@ -121,7 +121,7 @@ class Slice:
     idle_edges: bool  # nothing was in flight at any span's start or end, so counter deltas are exact
     requests: Columns  # those sent in it: Record's fields, with tags as tags.<name>; every status
     overlapping: Columns = NO_ROWS  # those in flight during it, whenever they were sent
-    # For each of `overlapping`: the part of a successful request that was served in the spans, from 0 to 1.
+    # For each of `overlapping`: the part of it that was served in the spans, from 0 to 1; 0 if it failed.
     served: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
     gaps: GapHistogram = field(default_factory=GapHistogram)
     watched_gaps: GapHistogram = field(default_factory=GapHistogram)  # of the streams that were read eagerly

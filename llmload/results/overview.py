@@ -44,20 +44,26 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
         yield Finding("errors", "warning", f"{text} {example}")
     status = measured["status"]
     if cut := len(measured.where(status == "cut")):
-        waits_s = measured["elapsed_s"][(status == "cut") & np.isnan(measured["ttft_s"])]
+        unserved = measured["elapsed_s"][(status == "cut") & np.isnan(measured["ttft_s"])]
+        waits_s = unserved[unserved > 0]
+        unsent = int(np.sum((status == "cut") & (measured["elapsed_s"] == 0) & (measured["held_s"] > 0)))
         text = f"{cut:,} of {counted(len(measured), 'request')} had not ended when the cell did"
         if len(waits_s):
             text += f", and {len(waits_s):,} had no token yet after up to {quantity(float(waits_s.max()), 's')}"
+        if unsent:
+            text += f"; load.max_in_flight kept {unsent:,} of them from being sent"
         yield Finding("cut_requests", "warning", f"{text}. Their times so far count as lower bounds; see load.drain.")
     if starved := len(data.starved):
         text = f"{counted(starved, 'request')} from the warm-up got no token in the whole measured window."
         yield Finding("starved", "warning", f"{text} Those waits count as lower bounds.")
-    short = measured.where((status == "ok") & (measured["output_tokens"] < _SHORT * measured["asked_output_tokens"]))
+    # An estimate counts chunks, which may each hold several tokens; "length" says that the reply was whole.
+    known = (status == "ok") & ~(measured["tokens_estimated"] & (measured["finish_reason"] == "length"))
+    short = measured.where(known & (measured["output_tokens"] < _SHORT * measured["asked_output_tokens"]))
     if len(short):
         got, asked = short["output_tokens"].mean(), short["asked_output_tokens"].mean()
         text = (
             f"{len(short):,} of {counted(len(measured), 'request')} stopped short, at {got:,.0f}"
-            f" of {asked:,.0f} tokens on average. The figures use the true counts, so the"
+            f" of {asked:,.0f} tokens on average. The figures count only what arrived, so the"
             " load was lighter than asked: the server may ignore ignore_eos, or its context may be full."
         )
         yield Finding("short_replies", "warning", text)

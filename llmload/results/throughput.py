@@ -38,7 +38,7 @@ def of_records(data: Slice, measured: Sequence[Span] | None) -> Flow:
         tokens = tokens * here_s / np.maximum(all_s, _INSTANT_S / 10)
     served = ok * np.where(total > 0, tokens / np.maximum(total, 1), _within(data.spans, end_s))
     if ok.any():
-        # The first edge gives a request only its share, so the last must give cut ones theirs, or long ones count short.
+        # A request at the first edge gets only its share. Unless cut ones get theirs too, the rate comes out low.
         asked = rows["asked_output_tokens"]
         whole = np.fmax(np.where(np.isnan(asked), total[ok].mean(), asked), total + 1)
         served = np.where(rows["status"] == "cut", tokens / whole, served)

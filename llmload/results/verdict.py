@@ -1,12 +1,13 @@
 """The answer, in a few sentences."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from llmload.errors import Exit
-from llmload.report.catalogue import Catalogue
+from llmload.report.catalogue import Catalogue, by_name, counting, measured
 from llmload.report.model import CellReport, Report
 from llmload.report.units import quantity
-from llmload.results.checks import SEARCH
+from llmload.results.checks import ANY_ENDS, SEARCH
 from llmload.results.wording import counted
 
 
@@ -15,14 +16,17 @@ def verdict(report: Report) -> str:
     server = "The simulated server" if report.run.simulated else "The server"
     search = [check.text for check in report.checks if check.rule == SEARCH]
     sentences = ["The run is going on"] if running else list(_outcome(report, bool(search)))
-    knees = [finding.text for finding in report.findings if finding.kind == "knee"]
-    if len(knees) == 1 and not (search or running):
-        sentences += knees
+    if len({axis for cell in report.cells for axis in cell.axes}) == 1 and not (search or running):
+        sentences += [finding.text for finding in report.findings if finding.kind == "knee"]
+    if not (search or running):
+        sentences += _caveats(report.cells)
     sentences += search or _figures(report.cells[-1:] if running else report.cells, Catalogue(report.declared), server)
     if report.run.simulated and not any(server in sentence for sentence in sentences):
         sentences.append("The server was simulated")
-    voiding = {finding.kind: finding for cell in report.cells for finding in cell.findings if finding.voids}
-    sentences += [f"Some figures are void: see the {kind} finding" for kind in voiding]
+    if voiding := [finding for cell in report.cells for finding in cell.findings if finding.voids]:
+        first, *more = dict.fromkeys(name for finding in voiding for name in finding.voids)
+        kinds = " and ".join(dict.fromkeys(finding.kind for finding in voiding))
+        sentences.append(f"{'Some figures are' if more else f'Only {first} is'} void: see {kinds}")
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)
 
 
@@ -37,7 +41,7 @@ def _outcome(report: Report, searching: bool) -> Iterator[str]:
     limits = {rule for cell in report.cells for rule in cell.settings.get("thresholds", ())}
     broken = [(name, check) for name, check in placed if check.outcome == ("void" if untrusted else "fail")]
     if broken:
-        name, check = broken[0]
+        name, check = min(broken, key=lambda each: each[1].rule == ANY_ENDS)  # that one follows from any other
         text = check.text.rstrip(".") + f", which breaks {check.rule}" * (
             check.outcome == "fail" and check.rule in limits
         )
@@ -49,22 +53,36 @@ def _outcome(report: Report, searching: bool) -> Iterator[str]:
         yield "Every threshold held" if limits else "No request failed"
 
 
-def _figures(cells: Sequence[CellReport], catalogue: Catalogue, server: str) -> Iterator[str]:
-    def value(cell: CellReport, path: str) -> float | None:
-        return None if catalogue.void(path, [cell]) else cell.metrics.get(path)
+def _caveats(cells: Sequence[CellReport]) -> Iterator[str]:
+    """What fails no rule by itself, but must not hide behind "no request failed"."""
+    if cut := sum(cell.requests.cut for cell in cells):
+        every = cut + sum(cell.requests.ok + cell.requests.error for cell in cells)
+        yield f"{cut:,} of {counted(every, 'request')} did not end"
+    if names := list(by_name(cell for cell in cells if any(one.kind == "overloaded" for one in cell.findings))):
+        where = f" at {names[0]}" + f" and {len(names) - 1} more" * (len(names) > 1)
+        yield "The server was overloaded" + where * (len(by_name(cells)) > 1)
 
-    def said(cell: CellReport, path: str) -> str:
+
+def _figures(cells: Sequence[CellReport], catalogue: Catalogue, server: str) -> Iterator[str]:
+    """Repeats are averaged, as in the headline."""
+    repeats = {name: counting(group) for name, group in by_name(cells).items()}
+
+    def value(cell: str, path: str) -> float | None:
+        values = measured(path, repeats[cell])
+        return fmean(values) if values and not catalogue.void(path, repeats[cell]) else None
+
+    def said(cell: str, path: str) -> str:
         return quantity(value(cell, path), catalogue.column(path).unit)
 
-    def at(cell: CellReport) -> str:
-        return f", at {cell.name}" if len(cells) > 1 else ""
+    def at(cell: str) -> str:
+        return f", at {cell}" if len(repeats) > 1 else ""
 
-    def having(path: str) -> list[CellReport]:
-        return [cell for cell in cells if value(cell, path) is not None]
+    def having(path: str) -> list[str]:
+        return [cell for cell in repeats if value(cell, path) is not None]
 
     if known := having("output_tok_s"):
         best = max(known, key=lambda cell: value(cell, "output_tok_s") or 0)
-        text = f"{server} gave {'at most ' * (len(cells) > 1)}{said(best, 'output_tok_s')}{at(best)}"
+        text = f"{server} gave {'at most ' * (len(known) == len(repeats) > 1)}{said(best, 'output_tok_s')}{at(best)}"
         if best in having("ttft_s.p99"):
             text += f", with a median TTFT of {said(best, 'ttft_s.p50')} (p99 {said(best, 'ttft_s.p99')})"
         yield text

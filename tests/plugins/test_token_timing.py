@@ -72,3 +72,10 @@ def test_timelines_are_downsampled_and_keep_their_level(tmp_path):
         cell.request(at, ttft_s=0.1, tpot_s=0.1, output_tokens=5)
     received, in_flight, ttft = (chart.series[0].y for chart in run.analyse().cells[0].sections["token_timing"].charts)
     assert (received, in_flight, ttft) == ([5] * 300, [0.5] * 300, approx([0.1] * 300))
+
+
+def test_void_rows_are_marked_in_its_table(tmp_path):
+    run = Run(tmp_path)
+    run.cell().round(1, 0, [{"ttft_s": 2, "tpot_s": 1e-6}])
+    rows = run.analyse().cells[0].sections["token_timing"].tables[0].rows
+    assert [row[0] for row in rows[:4]] == ["TTFT", "TPOT (void)", "ITL (void)", "E2E"]

@@ -180,3 +180,10 @@ def test_simulated_against_real_needs_leave():
     with pytest.raises(UsageError, match=r"b is simulated and a is real.*--allow-simulated"):
         compare(runs)
     assert compare(runs, allow_simulated=True).digest.title == "a vs b (simulated)"
+
+
+def test_a_slight_lead_with_no_interval_wins_nothing_and_overload_is_pointed_out():
+    queued = cell(metrics={"output_tok_s": 101.0}, findings=[Finding("overloaded", "warning", "")])
+    digest = compare({"a": report(cell()), "b": report(queued)}).digest
+    assert digest.verdict == "No run has clearly the highest output rate."
+    assert "The queue never settled in b" in digest.remarks[0][0].text

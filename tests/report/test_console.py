@@ -67,3 +67,9 @@ def test_an_ascii_stream_gets_the_answer_too():
     file = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
     console.show(report(cell(), name="模型"), Path("a"), file)
     assert file.buffer.getvalue().endswith(b"PASSED: All is well.\n")
+
+
+def test_a_table_that_goes_on_below_repeats_what_tells_its_rows_apart():
+    columns = [Column("Cell"), Column("Round"), *(Column(f"c{n}") for n in range(10))]
+    table = Table("Wide", columns, [["a", name, *[1_000_000] * 10] for name in ("first", "second")])
+    assert shown(report(cell(sections={"p": Section("P", [table])}))).count("second") == 2

@@ -1,7 +1,7 @@
 import pytest
-from pytest import approx
 from runs import Run
 
+from llmload.report.digest import digest
 from llmload.results.analysis import cell_passed
 from llmload.results.rows import Note, WorkerLost
 
@@ -117,6 +117,25 @@ def test_repeats_get_students_interval(tmp_path):
     run = Run(tmp_path)
     for repeat, ttft_s in enumerate([1, 2, 3], 1):
         run.cell(repeat=repeat).round(1, repeat * 10, [{"ttft_s": ttft_s}])
-    shown, exact = run.analyse().sections["requests"].tables
-    assert "2 s ± 2.48 s" in shown.rows[0]
-    assert ["cell", "ttft_s.p50", 3, 2, approx(4.303 / 3**0.5, rel=1e-3)] in exact.rows
+    cut_short = run.cell(repeat=4)
+    cut_short.round(1, 40, [{"ttft_s": 50}])
+    cut_short.outcome = "stopped"
+    report = run.analyse()
+    assert ["TTFT p50", "2 s ± 2.48 s"] in digest(report).headline[0].rows  # 4.303 / sqrt(3)
+    assert "with a median TTFT of 2 s" in report.verdict
+
+
+def test_the_verdict_names_why_a_cell_failed(tmp_path):
+    run = Run(tmp_path)
+    cell = run.cell()
+    cell.outcome, cell.reason = "failed", "out of memory"
+    assert run.analyse().verdict.startswith("The cell failed: out of memory")
+
+
+def test_a_pass_does_not_hide_cut_requests_or_overload(tmp_path):
+    unsent = {"status": "cut", "ttft_s": None, "elapsed_s": 0, "held_s": 4}
+    run = one_round(tmp_path, [{}, unsent, unsent])
+    run.cells[0].event(Note, 2, kind="overloaded", severity="warning", text="The queue grew.")
+    report = run.analyse()
+    assert report.verdict.startswith("No request failed. 2 of 3 requests did not end. The server was overloaded.")
+    assert "max_in_flight kept 2 of them from being sent" in report.cells[0].findings[1].text

@@ -116,6 +116,7 @@ def test_many_rounds_leave_a_bounded_summary_that_keeps_those_named(tmp_path):
         ({"asked_output_tokens": 200}, "short_replies"),
         ({"asked_output_tokens": 102}, None),
         ({"tokens_estimated": True}, "estimated_tokens"),
+        ({"tokens_estimated": True, "asked_output_tokens": 200, "finish_reason": "length"}, "estimated_tokens"),
         ({"status": "cut"}, "cut_requests"),
     ],
 )
@@ -123,3 +124,17 @@ def test_what_became_of_requests_is_a_finding(tmp_path, request_, kind):
     run = Run(tmp_path)
     run.cell().round(1, 0, [{}, request_])
     assert [finding.kind for finding in run.analyse().cells[0].findings] == [kind] * bool(kind)
+
+
+@pytest.mark.parametrize("asked", [100, None])
+def test_requests_that_outlast_the_drain_still_count_for_their_share(tmp_path, asked):
+    """Ten users take 100 s a request, which is one every 10 s."""
+    run = Run(tmp_path)
+    cell = run.cell(load={"users": 10, "duration": 200}, slo={"ttft_s": 1})
+    cell.phase("measure", 100, 300, idle=(False, False))
+    for n in range(30):
+        tokens, phase = min(100, 310 - 10 * n), "measure" if n >= 10 else "warmup"
+        sent = {"user": n % 10, "phase": phase, "status": "ok" if tokens == 100 else "cut"}
+        cell.request(10 * n, tpot_s=1, output_tokens=tokens, asked_output_tokens=asked, **sent)
+    metrics = run.analyse().cells[0].metrics
+    assert (metrics["requests_per_s"], metrics["goodput_per_s"]) == approx((0.1, 0.1))
