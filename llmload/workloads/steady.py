@@ -25,12 +25,13 @@ def mid_session(workload: Workload, scene: Scene, number: int) -> Script:
     quiet = replace(scene, note=lambda *_: None, tally=None)
     author = Author(quiet, f"{workload.label}/past", number)
     rehearsal = _rehearse(workload.conversation(Author(quiet, workload.label, number)), author)
-    length = sum(1 for _ in islice(rehearsal, _MAX_TURNS))
-    point = rng.randrange(length) if length else 0
-    found = next(islice(_rehearse(script, author), point, None), None)
-    if found is None:
+    *pauses_s, closing_s = (pause_s for _, pause_s in islice(rehearsal, _MAX_TURNS + 1))
+    point = rng.randrange(len(pauses_s)) if pauses_s else 0
+    turn, pause_s = next(islice(_rehearse(script, author), point, None), (None, 0.0))
+    if turn is None:
         return None
-    turn, pause_s = found
+    if point == 0:  # it follows the last pause of a conversation like this one
+        pause_s += closing_s
 
     replies = [index for index, message in enumerate(turn.messages) if message["role"] == "assistant"]
     if replies and not turn.build:
@@ -50,8 +51,8 @@ def mid_session(workload: Workload, scene: Scene, number: int) -> Script:
         return None
 
 
-def _rehearse(script: Script, author: Author) -> Iterator[tuple[Turn, float]]:
-    """Each turn with the pause before it, with filler in place of the server."""
+def _rehearse(script: Script, author: Author) -> Iterator[tuple[Turn | None, float]]:
+    """Each turn, and then the end, with the pause before it, with filler in place of the server."""
     pause_s = 0.0
     try:
         step = next(script)
@@ -65,4 +66,4 @@ def _rehearse(script: Script, author: Author) -> Iterator[tuple[Turn, float]]:
             pause_s, tokens = 0.0, step.output_tokens or step.max_output_tokens or _UNCAPPED_REPLY_TOKENS
             step = script.send(Reply(text=author.text(tokens), output_tokens=tokens))
     except StopIteration:
-        return
+        yield None, pause_s

@@ -165,7 +165,7 @@ def test_steady_users_start_all_over_a_session_with_their_past_cached():
         assert len(built) == (point > 0)
         if point:
             assert measured[0].tokens - measured[0].cached == 9 + 1 + 3  # all but the message's first word, and its end
-            assert 0 <= server.pauses[0] < 2
+        assert 0 <= server.pauses[0] < 2
     assert sorted(points) == [0, 1, 2, 3]
     assert min(points.values()) >= 10
 
