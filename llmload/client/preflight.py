@@ -53,8 +53,7 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
     tokenizer = find_tokenizer(target, model)
     vocabulary, system_role = measure_vocabulary(tokenizer, prober)
     tokenized = tokenizer.count(HELLO, Template()) if tokenizer and answer.input_tokens else None
-    metrics = _read_metrics(target)
-    server = _describe(target, model, models, listed, metrics or "", tokenizer)
+    server = _describe(target, model, models, listed, _read_metrics(target), tokenizer)
     gaps = {
         f"A trial request failed ({answer.problem}), so what the server accepts is a guess.": not works,
         "The server reports no usage, so token counts are estimates.": works and not answer.input_tokens,
@@ -66,8 +65,6 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
         "so prompt lengths may be off by the difference.": tokenized not in (None, answer.input_tokens),
         "The server does not tell its context length, so a scenario that is too long for it is not caught "
         "beforehand. Set target.context_tokens.": server.context_tokens is None,
-        "/metrics did not answer, so the server's cache settings are unknown. "
-        "If it has another address, set target.metrics_urls.": metrics is None,
         "The chat template has no system role, so system prompts start the first user message.": not system_role,
     }
     return Preflight(
@@ -176,12 +173,12 @@ def _refuse_if_hopeless(target: Target, model: str, answer: Answer) -> None:
     raise UsageError(f"{completions_url(target)} refused a trial request ({answer.problem}). {advice}")
 
 
-def _read_metrics(target: Target) -> str | None:
+def _read_metrics(target: Target) -> str:
     try:
         status, body = fetch(target, metrics_urls(target)[0])
     except OSError:
-        return None
-    return body.decode(errors="replace") if status == 200 else None
+        return ""
+    return body.decode(errors="replace") if status == 200 else ""
 
 
 def _describe(

@@ -63,7 +63,7 @@ def test_only_the_completions_endpoint_is_needed(serve):
     found = preflight(Target(host=server.url, model="any"))
     assert not found.vocabulary.exact
     assert count_tokens(Target(host=server.url), found, conversation(found.vocabulary, ["user"])) is None
-    for words in ("estimates", "target.tokenizer", "target.context_tokens", "target.metrics_urls"):
+    for words in ("estimates", "target.tokenizer", "target.context_tokens"):
         assert any(words in gap for gap in found.gaps)
 
 
@@ -303,10 +303,10 @@ def test_reset_cache(serve, answer, words):
 
 
 @pytest.mark.live
-@pytest.mark.skipif("LLMLOAD_LIVE_HOST" not in os.environ, reason="LLMLOAD_LIVE_HOST names no server")
+@pytest.mark.skipif("LLMLOAD_TEST_HOST" not in os.environ, reason="LLMLOAD_TEST_HOST names no server")
 @pytest.mark.parametrize("endpoint", ["chat", "completions"])
 def test_lengths_are_exact_on_a_real_server(endpoint):
-    target = Target(host=os.environ["LLMLOAD_LIVE_HOST"], endpoint=endpoint)
+    target = Target(host=os.environ["LLMLOAD_TEST_HOST"], endpoint=endpoint)
     found = preflight(target, tools=True)
     user, system, exchange = overheads(found)
     for roles, overhead in ((["user"], user), (["system", "user", "assistant", "user"], system + exchange)):
