@@ -64,8 +64,8 @@ def _list_cells(plan: Plan) -> None:
     else:
         print(f"{printable(plan.name)}: {len(plan.cells)} cell{'s' * (len(plan.cells) != 1)}")
     shown: list[str] = []
-    for number, cell in enumerate(plan.cells, 1):
+    for cell in plan.cells:
         if (command := command_of(cell.scenario)) != shown and cell.scenario.server:
             print(f"      server: {printable(shlex.join(shown := command))}")
         repeat = f" (repeat {cell.repeat})" if cell.scenario.load.repeats > 1 else ""
-        print(f"{number:4}  {printable(redact(cell.name))}{repeat}")
+        print(f"{cell.index:4}  {printable(redact(cell.name))}{repeat}")

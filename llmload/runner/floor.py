@@ -120,6 +120,8 @@ class Floor:
         if seat.failures and not (self.opening and self.opening.stage.unison):
             backoff_s = min(0.1 * 2 ** min(seat.failures, 10), _LONGEST_BACKOFF_S) * random.uniform(0.5, 1)
             seat.pause_s = max(seat.pause_s, backoff_s)
+        if self.building:  # a pause before the first release counts from it, or all users would start as a herd
+            seat.offset_s, seat.pause_s = seat.offset_s + seat.pause_s, 0.0
         seat.think()
         while True:
             seat.wait(self.gate.preparing)

@@ -48,7 +48,7 @@ class LlmloadTab extends HTMLElement {
 
   cells(status) {
     const cell = (tag, text) => make(tag, { style: "padding: 8px 32px 8px 0; text-align: left; border-bottom: 1px solid #8884" }, text);
-    const rows = (status.cells ?? []).map((row, index) => make("tr", {}, ...[index + 1, ...row].map((text) => cell("td", text))));
+    const rows = (status.cells ?? []).map((row, index) => make("tr", {}, ...[index, ...row].map((text) => cell("td", text))));
     const titles = make("tr", {}, ...["#", "Cell", "State"].map((title) => cell("th", title)));
     return [
       make("table", { style: "border-collapse: collapse; width: 100%" }, titles, ...rows),

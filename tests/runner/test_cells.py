@@ -198,11 +198,13 @@ def test_a_mix_shares_out_users_models_and_rows(product):
 
 
 def test_a_steady_start_builds_users_into_mid_session(product):
-    workload = {"kind": "chat", "turns": 6, "think_time": 0, "output_tokens": 4}
+    workload = {"kind": "chat", "turns": 6, "think_time": "500ms", "output_tokens": 4}
     with ScriptedServer(stream(ttft_s=0.01)) as server:
         load = {"users": 8, "requests": 8, "start": "steady"}
         product.run("--host", server.url, workload=workload, load=load).ends_with(0)
     assert product.folder.records(phase="build")
+    release_s = product.folder.events("boundary", phase="measure", edge="start")[0]["t_s"]
+    assert all(r["start_s"] - r["lag_s"] > release_s + 1e-4 for r in product.folder.records(phase="measure"))
     sent = {request.headers["x-request-id"]: request.json["messages"] for request in server.completions}
     for record in product.folder.records(phase="measure"):
         assert record["turn"] == len(sent[record["request_id"]]) // 2
