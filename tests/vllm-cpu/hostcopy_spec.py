@@ -21,7 +21,7 @@ class HostCopyWorker(OffloadingWorker):
 
     def _copy(self, job, sources, source_ids, targets, target_ids):
         began, moved = time.perf_counter(), 0
-        for source, target in zip(sources, targets):
+        for source, target in zip(sources, targets, strict=False):
             for i, j in zip(source_ids, target_ids, strict=True):
                 target[int(j)].copy_(source[int(i)])
                 moved += source.shape[1]
