@@ -62,7 +62,8 @@ def figure(chart: Chart, cells: Sequence[CellReport], *, simulated: bool) -> Jso
     traces = _by_name(chart, y, layout) if named(chart) else _by_number(chart, y, layout, cells)
     layout["xaxis"] |= {"showline": True, "linecolor": _RULE, "ticks": "outside", "ticklen": 4, "tickcolor": _RULE}
     if simulated:  # inside the drawing, so that it stays with a picture that is saved or cropped
-        corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "yanchor": "top", "yshift": -26}
+        breaks = max((label.count("<br>") for label in layout["xaxis"].get("ticktext", ())), default=0)
+        corner = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "yanchor": "top", "yshift": -26 - 16 * breaks}
         layout["annotations"].append(_annotation("simulated", corner | {"xanchor": "right"}))
     return {"data": traces, "layout": layout}
 
@@ -205,7 +206,7 @@ def _axis(column: Column, values: Iterable[float | None]) -> _Axis:
 
 
 def _wrapped(text: str) -> str:
-    return "<br>".join(map(_text, wrap(text, 16, max_lines=3, placeholder="…")))
+    return "<br>".join(map(_text, wrap(text, 16, max_lines=3, placeholder="…", break_on_hyphens=False)))
 
 
 def _text(text: str, most: int = 80) -> str:
