@@ -89,8 +89,8 @@ class Process:
 
     def until(self, condition):
         def holds():
-            ended = self.popen.poll() is not None
-            assert (result := condition()) or not ended, self.output[-3000:]
+            ended, result = self.popen.poll() is not None, condition()
+            assert result or not ended, self.output[-3000:]
             return result
 
         return wait_for(holds)
