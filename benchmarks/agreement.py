@@ -61,18 +61,18 @@ def _bench_serve(folder: Path, host: str, tokenizer: str, seed: int) -> _Run:
 
 def _llmload(folder: Path, host: str, input_tokens: int) -> _Run:
     folder.mkdir(parents=True)
-    before = _counters(host)
     scenario = product.fixed(input_tokens, _LOAD.output_tokens, users=_LOAD.streams, requests=_LOAD.requests)
     product.run(folder, host, scenario)
-    after = _counters(host)
     metrics, records = product.cell(folder)["metrics"], list(product.rows(folder, "requests.jsonl"))
+    counted = metrics["server"]["counted"]
     return _Run(
         ttft_s=metrics["ttft_s"]["p50"],
         tpot_s=metrics["tpot_s"]["p50"],
         output_tok_s=metrics["output_tok_s"],
         input_tokens=sum(record["input_tokens"] for record in records),
         output_tokens=sum(record["output_tokens"] for record in records),
-        counted=(after[0] - before[0], after[1] - before[1]),
+        # From the run's own scrapes, since counters read around the command would include pre-flight's trial.
+        counted=(round(counted["prompt_tokens"]), round(counted["output_tokens"])),
     )
 
 

@@ -38,7 +38,7 @@ def heartbeat(folder: Path) -> Iterator[Row]:
 def soak(folder: Path, requests: int) -> Iterator[Row]:
     tokens = 4
     with rig.metronome(folder, ttft_ms=20, gap_ms=10) as host:
-        usage = product.run(folder, host, product.fixed(64, tokens, users=200, requests=requests), "--processes", "1")
+        usage = product.run(folder, host, product.fixed(64, tokens, users=200, requests=requests))
     replies = truth.read_replies(folder, tokens)
     start_s, end_s = replies[0].arrived_s, replies[-1].arrived_s
     loaded = [sample.memory_bytes for sample in usage.samples if start_s <= sample.t_s <= end_s]

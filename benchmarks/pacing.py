@@ -37,8 +37,8 @@ def startup(folder: Path) -> Iterator[Row]:
 def release(folder: Path) -> Iterator[Row]:
     for users, history_tokens in (100, 256), (1000, 256), (16, 128 * 1024):
         here = folder / str(users)
-        with rig.metronome(here, ttft_ms=20, gap_ms=20) as host:
-            product.run(here, host, product.followup(users, history_tokens, _TOKENS, _ROUNDS))
+        with rig.metronome(here, ttft_ms=60, gap_ms=20) as host:
+            usage = product.run(here, host, product.followup(users, history_tokens, _TOKENS, _ROUNDS))
         measured = {row["request_id"] for row in product.rows(here, "requests.jsonl") if row["phase"] == "measure"}
         replies = [reply for reply in truth.read_replies(here, _TOKENS) if reply.request_id in measured]
         spreads_s = truth.spreads_s(replies, users)
@@ -47,6 +47,7 @@ def release(folder: Path) -> Iterator[Row]:
             "History, tokens": f"{history_tokens:,}",
             "Spread of arrivals, median / worst, ms": milliseconds(statistics.median(spreads_s), max(spreads_s)),
             "Own verdict": product.verdict(here),
+            "Core stolen": f"{usage.stolen_share:.0%}",
         }
 
 
@@ -57,7 +58,7 @@ def rate(folder: Path) -> Iterator[Row]:
     for processes, flags in (1, []), (2, ["--processes", "2"]):
         here = folder / str(processes)
         with rig.metronome(here, ttft_ms=100, gap_ms=20) as host:
-            product.run(here, host, product.fixed(256, tokens, rate=per_second, requests=requests), *flags)
+            usage = product.run(here, host, product.fixed(256, tokens, rate=per_second, requests=requests), *flags)
         arrived_s = {reply.request_id: reply.arrived_s for reply in truth.read_replies(here, tokens)}
         records = list(product.rows(here, "requests.jsonl"))
         arrivals_s = {row["user"]: arrived_s[row["request_id"]] for row in records}
@@ -68,4 +69,5 @@ def rate(folder: Path) -> Iterator[Row]:
             "Lag at the server, p50 / p99, ms": milliseconds(*np.percentile(late_s - late_s.min(), (50, 99))),
             "Lag in the records": milliseconds(*np.percentile([row["lag_s"] for row in records], (50, 99))),
             "Own verdict": product.verdict(here),
+            "Core stolen": f"{usage.stolen_share:.0%}",
         }

@@ -16,6 +16,8 @@ def run(folder: Path, host: str, scenario: dict[str, Any], *flags: str) -> rig.U
     usage = rig.run([LLMLOAD, "run", "scenario.yaml", "--host", host, "--results", "run", *flags], folder)
     if usage.exit_code:
         raise rig.Failed(f"llmload ended with exit code {usage.exit_code}; see {folder / 'client.log'}")
+    if '"plugin_failed"' in (folder / "run" / "summary.json").read_text():
+        raise rig.Failed(f"one of llmload's plugins failed; see {folder / 'client.log'}")
     return usage
 
 
@@ -25,7 +27,7 @@ def fixed(input_tokens: int, output_tokens: int, **load: float) -> dict[str, Any
 
 def followup(users: int, history_tokens: int, output_tokens: int, rounds: int) -> dict[str, Any]:
     workload = {"kind": "followup", "history_tokens": history_tokens, "output_tokens": output_tokens, "rounds": rounds}
-    return {"workload": workload, "load": {"users": users}}
+    return {"workload": workload | {"build_output_tokens": 1}, "load": {"users": users}}
 
 
 def rows(folder: Path, name: str) -> Iterator[dict[str, Any]]:

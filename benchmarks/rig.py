@@ -37,7 +37,7 @@ def compiled(name: str, *libraries: str) -> Path:
 def metronome(folder: Path, ttft_ms: float, gap_ms: float, tls: bool = False) -> Iterator[str]:
     """Yields its address. Its logs are in the folder afterwards."""
     folder.mkdir(parents=True)
-    command = [compiled("metronome", "-lssl", "-lcrypto"), str(ttft_ms), str(gap_ms), str(LIMIT_S)]
+    command = [str(compiled("metronome", "-lssl", "-lcrypto")), str(ttft_ms), str(gap_ms), str(LIMIT_S)]
     if tls:
         trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
         command.append("server.pem")
@@ -62,12 +62,17 @@ class Usage:
     started_s: float
     wall_s: float = 0.0
     cpu_s: float = 0.0
+    stolen_s: float = 0.0  # from its core, by a hypervisor
     exit_code: int = 0
     samples: list[Sample] = field(default_factory=list)
 
     def cpu_between(self, start_s: float, end_s: float) -> float:
         times_s, cpus_s = zip(*[sample[:2] for sample in self.samples], strict=True)
         return float(np.ptp(np.interp([start_s, end_s], times_s, cpus_s)))
+
+    @property
+    def stolen_share(self) -> float:
+        return self.stolen_s / self.wall_s
 
     @property
     def peak_bytes(self) -> int:
@@ -77,7 +82,7 @@ class Usage:
 def run(command: Sequence[object], folder: Path, env: Mapping[str, str] = {}, log: str = "client.log") -> Usage:
     """Runs it on the client's core, in the folder."""
     words = ["taskset", "-c", str(CLIENT_CORE), *map(str, command)]
-    usage, ended = Usage(time.monotonic()), threading.Event()
+    usage, ended, stolen_s = Usage(time.monotonic()), threading.Event(), _stolen_s()
     with (folder / log).open("w") as file:
         client = subprocess.Popen(
             words, cwd=folder, env={**os.environ, **env}, stdout=file, stderr=file, process_group=0
@@ -87,7 +92,7 @@ def run(command: Sequence[object], folder: Path, env: Mapping[str, str] = {}, lo
     try:
         _, status, resources = os.wait4(client.pid, 0)
     finally:
-        usage.wall_s = time.monotonic() - usage.started_s
+        usage.wall_s, usage.stolen_s = time.monotonic() - usage.started_s, _stolen_s() - stolen_s
         ended.set()
         watcher.join()
         with suppress(ProcessLookupError):
@@ -96,6 +101,10 @@ def run(command: Sequence[object], folder: Path, env: Mapping[str, str] = {}, lo
     # The kernel's total is exact, but leaves out descendants that nobody waited for.
     usage.cpu_s = max([resources.ru_utime + resources.ru_stime, *(sample.cpu_s for sample in usage.samples)])
     return usage
+
+
+def _stolen_s() -> float:
+    return psutil.cpu_times(percpu=True)[CLIENT_CORE].steal
 
 
 def _watch(root: psutil.Process, usage: Usage, ended: threading.Event) -> None:

@@ -16,6 +16,6 @@ class ChatUser(LLMUser):
         chat.system(chat.text(200, shared="system prompt"))
         for turn in range(random.randint(2, 6)):
             if turn:
-                self.wait()
+                self.wait()  # type: ignore[no-untyped-call]
             if not chat.say(chat.text(random.randint(20, 100)), max_output_tokens=256).ok:
                 return
