@@ -36,8 +36,8 @@ def rows(folder: Path, name: str) -> Iterator[dict[str, Any]]:
 
 
 def cell(folder: Path) -> dict[str, Any]:
-    only: dict[str, Any]
-    (only,) = json.loads((folder / "run" / "summary.json").read_text())["cells"]
+    cells: list[dict[str, Any]] = json.loads((folder / "run" / "summary.json").read_text())["cells"]
+    (only,) = cells
     return only
 
 
