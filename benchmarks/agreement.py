@@ -85,4 +85,7 @@ def _counters(host: str) -> tuple[int, int]:
             raise rig.Failed(f"{host}/metrics has no {names}")
         return round(sum(map(float, values)))
 
-    return total("vllm:prompt_tokens_total"), total("vllm:generation_tokens_total")
+    return (
+        total("vllm:prompt_tokens_total|llamacpp:prompt_tokens_total"),
+        total("vllm:generation_tokens_total|llamacpp:tokens_predicted_total"),
+    )
