@@ -25,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     options = add("streams", streams.side_by_side, "llmload and its peers against the server's own times")
     options.add_argument("--load", choices=streams.LOADS, default="1000")
     options.add_argument("--clients", choices=CLIENTS, nargs="+", default=list(CLIENTS))
+    options.add_argument("--requests", type=int, help="in place of the load's own number")
     add("startup", pacing.startup, "the time to the first request, and of --help")
     add("release", pacing.release, "how close together a round's requests arrive")
     add("rate", pacing.rate, "how closely an open loop keeps its schedule")

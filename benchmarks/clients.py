@@ -91,9 +91,16 @@ def vllm_rust(folder: Path, host: str, load: Load) -> Claims:
 
 
 def _vllm(program: Path, folder: Path, host: str, load: Load) -> Claims:
-    usage, result = bench_serve(program, folder, host, load, "--model", "metronome", "--tokenizer", TOKENIZER)
+    usage, result = bench_serve(program, folder, host, load, "--model", "metronome", "--tokenizer", _tokenizer_folder())
     ttfts_s = {f"r-{number}": ttft_s for number, ttft_s in enumerate(result["ttfts"])}
     return Claims(usage, ttfts_s, result["p99_itl_ms"] / 1e3)
+
+
+def _tokenizer_folder() -> str:
+    """The Rust client's own downloader does not work through every mirror of the hub."""
+    patterns = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+    code = f"import huggingface_hub as hub; print(hub.snapshot_download({TOKENIZER!r}, allow_patterns={patterns}))"
+    return subprocess.check_output([installed("vllm") / "bin/python", "-c", code], text=True).strip()
 
 
 def aiperf(folder: Path, host: str, load: Load) -> Claims:

@@ -27,7 +27,7 @@ def growth(folder: Path) -> Iterator[Row]:
 def heartbeat(folder: Path) -> Iterator[Row]:
     """A worker's heartbeat is due each second, and waits for its event loop like everything else."""
     with rig.metronome(folder, ttft_ms=1, gap_ms=20) as host:
-        usage = product.run(folder, host, product.followup(500, 32 * _K, 16, rounds=2), "--processes", "2")
+        usage = product.run(folder, host, product.followup(500, 32 * _K, 16, rounds=2), processes=2)
     yield {
         "Workers lost": str(sum(row["event"] == "worker_lost" for row in product.rows(folder, "events.jsonl"))),
         "Longest stall, ms": milliseconds(max(row["loop_lag_s"] for row in product.rows(folder, "workers.jsonl"))),

@@ -55,10 +55,10 @@ def rate(folder: Path) -> Iterator[Row]:
     """The schedule is drawn again here, so that only its origin is taken from the run."""
     per_second, requests, tokens = 200, 4000, 246  # 5 s a reply
     offsets_s = list(itertools.islice(schedule(Load(rate=per_second), seed="1/1"), requests))
-    for processes, flags in (1, []), (2, ["--processes", "2"]):
+    for processes in 1, 2:
         here = folder / str(processes)
         with rig.metronome(here, ttft_ms=100, gap_ms=20) as host:
-            usage = product.run(here, host, product.fixed(256, tokens, rate=per_second, requests=requests), *flags)
+            usage = product.run(here, host, product.fixed(256, tokens, rate=per_second, requests=requests), processes)
         arrived_s = {reply.request_id: reply.arrived_s for reply in truth.read_replies(here, tokens)}
         records = list(product.rows(here, "requests.jsonl"))
         arrivals_s = {row["user"]: arrived_s[row["request_id"]] for row in records}

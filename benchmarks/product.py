@@ -11,9 +11,12 @@ from benchmarks import rig
 LLMLOAD = Path(sys.executable).with_name("llmload")
 
 
-def run(folder: Path, host: str, scenario: dict[str, Any], *flags: str) -> rig.Usage:
+def run(folder: Path, host: str, scenario: dict[str, Any], processes: int = 1) -> rig.Usage:
+    """With a core for each process."""
+    flags = ["--processes", str(processes)] if processes > 1 else []
     (folder / "scenario.yaml").write_text(json.dumps(scenario))
-    usage = rig.run([LLMLOAD, "run", "scenario.yaml", "--host", host, "--results", "run", *flags], folder)
+    command = [LLMLOAD, "run", "scenario.yaml", "--host", host, "--results", "run", *flags]
+    usage = rig.run(command, folder, cores=processes)
     if usage.exit_code:
         raise rig.Failed(f"llmload ended with exit code {usage.exit_code}; see {folder / 'client.log'}")
     if '"plugin_failed"' in (folder / "run" / "summary.json").read_text():

@@ -16,7 +16,8 @@ import psutil
 import trustme
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llmload-benchmarks"
-SERVER_CORE, CLIENT_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+_CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, CLIENT_CORE = _CORES[0], _CORES[-1]
 LIMIT_S = 1800
 _SAMPLE_S = 0.25
 
@@ -79,9 +80,11 @@ class Usage:
         return max(sum(sample.memory_bytes.values()) for sample in self.samples)
 
 
-def run(command: Sequence[object], folder: Path, env: Mapping[str, str] = {}, log: str = "client.log") -> Usage:
-    """Runs it on the client's core, in the folder."""
-    words = ["taskset", "-c", str(CLIENT_CORE), *map(str, command)]
+def run(
+    command: Sequence[object], folder: Path, env: Mapping[str, str] = {}, log: str = "client.log", cores: int = 1
+) -> Usage:
+    """Runs it in the folder, on the client's core. A second core is the server's, unless the machine has a third."""
+    words = ["taskset", "-c", ",".join(map(str, _CORES[-cores:])), *map(str, command)]
     usage, ended, stolen_s = Usage(time.monotonic()), threading.Event(), _stolen_s()
     with (folder / log).open("w") as file:
         client = subprocess.Popen(

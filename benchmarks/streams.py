@@ -12,16 +12,19 @@ from benchmarks.table import Row, megabytes, milliseconds
 TTFT_MS = 100
 LOADS = {
     "1000": Load(1000, 3000),
-    "2000": Load(2000, 6000),
+    "2000": Load(2000, 12000),
     "6400": Load(6400, 19200, gap_ms=100),
     "tls": Load(1000, 3000, tls=True),
 }
 
 
-def side_by_side(folder: Path, load: str, clients: Sequence[str]) -> Iterator[Row]:
+def side_by_side(folder: Path, load: str, clients: Sequence[str], requests: int | None) -> Iterator[Row]:
+    chosen = LOADS[load]._replace(requests=requests or LOADS[load].requests)
+    if chosen.requests < 2 * chosen.streams:
+        raise rig.Failed(f"a steady state needs --requests {2 * chosen.streams} or more")
     for client in clients:
         try:
-            yield {"Client": client, **_measure(folder / client, client, LOADS[load])}
+            yield {"Client": client, **_measure(folder / client, client, chosen)}
         except rig.Failed as failure:
             yield {"Client": client, "Not measured": str(failure)}
 

@@ -1,16 +1,20 @@
 """Text of exact length, and everything else that a conversation draws on."""
 
+import hashlib
+import itertools
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import numpy as np
 
 from llmload.client.server import Vocabulary
 from llmload.client.turn import Turn
 
 T = TypeVar("T")
 
-_SLICE_WORDS = 4096  # about 0.2 ms of work
+_SLICE_WORDS = 4096  # about 0.1 ms of work
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +48,7 @@ class Author:
         self.workload = workload
         self.number = number
         self.rng = random.Random(f"{scene.seed}/{workload}/{number}")
-        self._own = random.Random(f"{scene.salt}/{workload}/{number}")
+        self._pieces = itertools.count()
 
     def text(self, tokens: int) -> str:
         """A message that no other conversation shares."""
@@ -56,30 +60,29 @@ class Author:
 
     def words(self, tokens: int) -> str:
         """Like `text`, but to continue a message: each word follows a space."""
-        return self._write(self._own, tokens)
+        return self._write(f"{self.number}/{next(self._pieces)}", tokens)
 
     def shared_words(self, name: str, tokens: int) -> str:
-        return self._write(self._shared(name), tokens)
+        return self._write(f"shared/{name}", tokens)
 
     def mark(self, name: str) -> str:
         """A few characters to put before given text, so that no earlier cell or run has cached it."""
-        return f"[{self._shared(name).getrandbits(32):08x}] "
+        return f"[{self._noise(f'shared/{name}', 4).hex()}] "
 
     def tally(self, kind: str, sentence: str) -> None:
         """Tell the report about something that happened to this conversation. It counts how often."""
         (self.scene.tally or self.scene.note)(kind, f"{self.workload}: {sentence}")
 
-    def _shared(self, name: str) -> random.Random:
-        return random.Random(f"{self.scene.salt}/{self.workload}/shared/{name}")
+    def _noise(self, name: str, size: int) -> bytes:
+        """Fewer bytes are the start of more. A hash is also much cheaper to seed than a `Random`."""
+        return hashlib.shake_128(f"{self.scene.salt}/{self.workload}/{name}".encode()).digest(size)
 
-    def _write(self, rng: random.Random, tokens: int) -> str:
-        words = self.scene.keep("words", lambda: [f" {word}" for word in self.scene.vocabulary.words])
-        count, slices = len(words), []
+    def _write(self, name: str, tokens: int) -> str:
+        words = self.scene.keep("words", lambda: np.array([f" {word}" for word in self.scene.vocabulary.words], object))
+        slices = []
         for done in range(0, tokens, _SLICE_WORDS):
             if done:
                 self.scene.pause()
-            size = min(_SLICE_WORDS, tokens - done)
-            # Random bytes come in fours; asking for whole ones makes a shorter text the start of a longer one.
-            draws = memoryview(rng.randbytes(2 * (size + size % 2))).cast("H")[:size]
-            slices.append("".join([words[draw % count] for draw in draws]))  # far quicker than Random.choices
+            draws = np.frombuffer(self._noise(f"{name}/{done}", 2 * min(_SLICE_WORDS, tokens - done)), "<u2")
+            slices.append("".join(words[draws % len(words)].tolist()))
         return "".join(slices)
