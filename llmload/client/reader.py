@@ -20,7 +20,8 @@ from llmload.client.clock import KernelClock
 TICK_S = 0.002
 READABLE, WRITABLE = 1, 2  # gevent's events; the first is also epoll's
 _SWEEP_GAP_S = 0.05
-_LONGEST_REST_S = 0.02
+_REST_RATIO = 2.5
+_LONGEST_REST_S = 0.03
 _LOOK_GAP_S = 0.001
 _SENDS_BETWEEN_LOOKS = 16
 
@@ -177,6 +178,6 @@ class EpollReader(Reader):
                 self.read_hot()
                 self._send_due()
             reads[fd]()
-        # A read costs more than its tokens do, so a long pass is followed by as long a rest, and then a fuller pass.
+        # A read costs more than its tokens do, so a long pass is followed by a longer rest, and then a fuller pass.
         now = monotonic()
-        self._rest_until = now + min(now - began, _LONGEST_REST_S)
+        self._rest_until = now + min(_REST_RATIO * (now - began), _LONGEST_REST_S)
