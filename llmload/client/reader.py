@@ -7,7 +7,7 @@ for each token, and reads first tokens no sooner than the rest.
 import heapq
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
 
@@ -168,16 +168,25 @@ class EpollReader(Reader):
         self.read_hot()
         # Behind the users that are ready to run: their next requests can't wait, and stamped tokens can.
         if not self._cold_pass and self.looked >= self._rest_until:
-            self._cold_pass = self.loop.run_callback(self._read_cold)
+            self._cold_pass = self.loop.run_callback(self._begin_cold_pass)
 
-    def _read_cold(self) -> None:
+    def _begin_cold_pass(self) -> None:
         self.read_hot()
-        reads, began = self._reads, self.looked
-        for fd, _ in self._cold.poll(0, len(self._cooled) or 1):
+        self._read_cold(iter(self._cold.poll(0, len(self._cooled) or 1)), self.looked)
+
+    def _read_cold(self, ready: Iterator[tuple[int, int]], began: float) -> None:
+        reads, cooled, streams = self._reads, self._cooled, len(self._cooled)
+        for fd, _ in ready:
+            if fd in cooled:
+                reads[fd]()
             if monotonic() - self.looked > _LOOK_GAP_S:
+                some_ended = len(cooled) < streams
                 self.read_hot()
                 self._send_due()
-            reads[fd]()
+                if some_ended:  # their users go first
+                    self._cold_pass = self.loop.run_callback(self._read_cold, ready, began)
+                    return
+                streams = len(cooled)
         # A read costs more than its tokens do, so a long pass is followed by a longer rest, and then a fuller pass.
         now = monotonic()
         self._rest_until = now + min(_REST_RATIO * (now - began), _LONGEST_REST_S)
