@@ -1,5 +1,6 @@
 """llmload and `vllm bench serve` in turns on a real server, which nothing else may use meanwhile."""
 
+import json
 import re
 import statistics
 from collections.abc import Iterator
@@ -47,7 +48,9 @@ def _spread(values: tuple[float, ...]) -> tuple[float, float, float]:
 def _bench_serve(folder: Path, host: str, tokenizer: str, seed: int) -> _Run:
     folder.mkdir(parents=True)
     program, before = clients.installed("vllm") / "bin/vllm", _counters(host)
-    _, result = clients.bench_serve(program, folder, host, _LOAD, "--tokenizer", tokenizer, "--seed", str(seed))
+    model = json.loads(_get(f"{host}/v1/models"))["data"][0]["id"]  # the peer can find only vLLM's by itself
+    flags = "--model", model, "--tokenizer", tokenizer, "--seed", str(seed)
+    _, result = clients.bench_serve(program, folder, host, _LOAD, *flags)
     after = _counters(host)
     return _Run(
         ttft_s=result["median_ttft_ms"] / 1e3,
@@ -76,9 +79,13 @@ def _llmload(folder: Path, host: str, input_tokens: int) -> _Run:
     )
 
 
+def _get(url: str) -> str:
+    with urlopen(url, timeout=10) as reply:
+        return str(reply.read().decode())
+
+
 def _counters(host: str) -> tuple[int, int]:
-    with urlopen(f"{host}/metrics", timeout=10) as reply:
-        text = reply.read().decode()
+    text = _get(f"{host}/metrics")
 
     def total(names: str) -> int:
         if not (values := re.findall(rf"^(?:{names})(?:\{{.*\}})? (\S+)$", text, re.MULTILINE)):
