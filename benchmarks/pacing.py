@@ -47,7 +47,7 @@ def release(folder: Path) -> Iterator[Row]:
             "History, tokens": f"{history_tokens:,}",
             "Spread of arrivals, median / worst, ms": milliseconds(statistics.median(spreads_s), max(spreads_s)),
             "Own verdict": product.verdict(here),
-            "Core stolen": f"{usage.stolen_share:.0%}",
+            "Core stolen": f"{usage.stolen_share:.1%}",
         }
 
 
@@ -69,5 +69,5 @@ def rate(folder: Path) -> Iterator[Row]:
             "Lag at the server, p50 / p99, ms": milliseconds(*np.percentile(late_s - late_s.min(), (50, 99))),
             "Lag in the records": milliseconds(*np.percentile([row["lag_s"] for row in records], (50, 99))),
             "Own verdict": product.verdict(here),
-            "Core stolen": f"{usage.stolen_share:.0%}",
+            "Core stolen": f"{usage.stolen_share:.1%}",
         }

@@ -54,5 +54,5 @@ def _measure(folder: Path, client: str, load: Load) -> Row:
         "Memory, MB": megabytes(usage.peak_bytes),
         "First request, s": f"{start_s - usage.started_s:.1f}",
         "Own verdict": verdict or "-",
-        "Core stolen": f"{usage.stolen_share:.0%}",
+        "Core stolen": f"{usage.stolen_share:.1%}",
     }

@@ -98,11 +98,16 @@ def _subject(setting: str, value: float, scenario: dict[str, Any]) -> str:
     amount, s = _amount(setting, value), "" if value == 1 else "s"
     if setting == "load.users":
         history, *others = {str(workload.get("history_tokens")) for workload in scenario.get("workload") or [{}]}
-        sized = f" with {spell_tokens(int(history))} histories" if history.isdigit() and not others else ""
+        sized = f" with {_histories(spell_tokens(int(history)))}" if history.isdigit() and not others else ""
         return f"{amount} user{s}{sized}"
     if setting == "load.rate":
         return f"{amount} conversation{s} a second"
     if setting.endswith(".history_tokens"):
         users = scenario.get("load", {}).get("users")
-        return f"{amount} histories" + (f" for {users} user{'s' * (users != 1)}" if users else "")
+        return _histories(amount) + (f" for {users} user{'s' * (users != 1)}" if users else "")
     return f"{setting} at {amount}"
+
+
+def _histories(size: str) -> str:
+    """A bare number would read as how many there are."""
+    return f"{size}{'-token' * size[-1].isdigit()} histories"

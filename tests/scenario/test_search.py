@@ -61,6 +61,7 @@ def test_cells_of_a_search(plan):
     [
         (USERS, 11, 11, "11 users with 32K histories keep the slowest above 20 tok/s; 12 do not."),
         (USERS, 1, 1, "1 user with 32K histories keeps the slowest above 20 tok/s; 2 do not."),
+        (USERS.replace("32K", "600"), 11, 11, "11 users with 600-token histories keep .*"),
         (USERS, 0, None, "1 user with 32K histories does not keep .*the smallest value searched, so none passes."),
         (USERS, 999, 256, "256 users .* the largest value searched, so raise search.to to find the limit."),
         (USERS.replace("256", "256, step: 8"), 70, 64, "64 users .*; 72 do not."),
