@@ -152,11 +152,11 @@ class Recorder:
         for flight in self._flights:
             call = flight.ready.call
             if call.sent is not None:
-                second = self._seconds[flight.group]
+                second, tokens = self._seconds[flight.group], call.tokens
                 second.in_flight += 1
-                second.tokens += call.tokens - flight.counted_tokens
-                flight.counted_tokens = call.tokens
-                if not call.tokens:
+                second.tokens += tokens - flight.counted_tokens
+                flight.counted_tokens = tokens
+                if not tokens:
                     second.longest_wait_s = max(second.longest_wait_s, now - call.sent)
         setup, t_s, span_s = self._setup, round(now - self.origin, 6), round(now - self._ticked, 6)
         for (phase, number, workload), second in self._seconds.items():
