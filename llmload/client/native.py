@@ -66,7 +66,7 @@ class NativeSession:
         headers |= {"x-request-id": header_safe(request_id), "content-length": str(len(body))}
         self.cookies.add_to(headers)
         request = http_head("POST", endpoint.route.request_target, headers) + body
-        endpoint.reader.read_hot()
+        endpoint.reader.attend()
         try:
             self._idle = self.take(REFRESH_AFTER_S) or endpoint.connect()
         except OSError as error:

@@ -76,6 +76,11 @@ class Reader:
     def read_hot(self) -> None:
         """Read the streams that should not wait."""
 
+    def attend(self) -> None:
+        """Do what can't wait for the event loop, which looks at no timer or socket for as long as users are ready."""
+        self.read_hot()
+        self._send_due()
+
     def close(self) -> None:
         due, self._due = self._due, []
         for call in [*self.in_flight, *(call for *_, call in due)]:
@@ -181,8 +186,7 @@ class EpollReader(Reader):
                 reads[fd]()
             if monotonic() - self.looked > _LOOK_GAP_S:
                 some_ended = len(cooled) < streams
-                self.read_hot()
-                self._send_due()
+                self.attend()
                 if some_ended:  # their users go first
                     self._cold_pass = self.loop.run_callback(self._read_cold, ready, began)
                     return

@@ -220,6 +220,18 @@ def test_calls_that_are_cut_or_dropped_unsent_never_arrive(serve, connect):
 
 
 @native_clients
+def test_a_due_call_does_not_wait_for_other_users_to_get_ready(serve, connect):
+    sessions = connect(serve().url)
+    other = sessions()
+    prepare(other)  # connects, so that the next one does not yield
+    due = prepare(sessions())
+    due.send(time.monotonic())
+    prepare(other)
+    assert due.sent is not None
+    assert finish(due).reply.ok
+
+
+@native_clients
 def test_scheduled_calls_leave_in_order_and_never_early(serve, connect):
     sessions = connect(serve().url)
     calls = [prepare(sessions()) for _ in range(4)]
