@@ -72,7 +72,7 @@ def rehearse(product, name, *flags):
         ("kv-offload", 6, ["cache_spill"], ["by cell and round", "Where prompt tokens came from", "Read from disk"]),
         ("concurrency-knee", 9, [], ["Saturation", "Figures by load", "Most KV cache in use against users"]),
         ("rate-sweep", 9, [], ["Saturation", "Median TPOT against arrival rate", "1M output tokens"]),
-        ("conversations", 4, ["sequence_cap"], ["output throughput", "Requests in the server", "By turn"]),
+        ("conversations", 4, ["sequence_cap"], ["Server&#39;s output throughput", "Requests in the server", "By turn"]),
         ("single-stream", 6, [], ["Median decode speed against input tokens"]),
     ],
 )
