@@ -25,6 +25,15 @@ class Check(Struct, frozen=True):
     text: str
 
 
+class Uncertainty(Struct, frozen=True):
+    """Where a figure's true value lies. None stands for no bound."""
+
+    kinds: tuple[str, ...]  # of the doubts behind it
+    low: float | None = None
+    high: float | None = None
+    void: bool = True  # the figure may be more than 5% off
+
+
 class CellReport(Struct, kw_only=True):
     index: int
     name: str
@@ -41,10 +50,19 @@ class CellReport(Struct, kw_only=True):
     requests: Counts = Counts()
     ended_requests: int = 0  # of any phase, ok or not, but not cut
     metrics: dict[str, float | None] = {}  # by dotted path, narrowed ones included; summary.json nests them
+    uncertain: dict[str, Uncertainty] = {}  # by path, the figures that are in doubt
+    flaw: str | None = None  # why it was not measured whole, such as "an outage"; no conclusion may rest on it then
     findings: list[Finding] = []  # all of them, the sections' included, gravest first
     checks: list[Check] = []
     sections: dict[str, Section] = {}  # by plugin; the core's is "requests"
     passed: bool = True
+
+    def is_void(self, path: str) -> bool:
+        return path in self.uncertain and self.uncertain[path].void
+
+    def sound(self, path: str) -> float | None:
+        """The figure, unless it is void or was not measured."""
+        return None if self.is_void(path) else self.metrics.get(path)
 
 
 class Report(Struct, kw_only=True):

@@ -1,6 +1,6 @@
 """What a plugin has to say, as data that any renderer can draw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -19,6 +19,9 @@ class Metric(Struct, frozen=True):
     label: str
     stats: tuple[str, ...] = ()  # for a distribution, the names below it: mean, p99 and so on
     headline: tuple[str, ...] = ()  # the paths that belong in the headline table, such as ttft_s.p99
+    # What it is computed from: columns of the records, other metrics, "load", "gaps" or "samples". When one of them is
+    # in doubt, so is this. None stands for the load, every column, and whatever else its plugin is seen to read.
+    sources: tuple[str, ...] | None = None
 
 
 class Finding(Struct, frozen=True):
@@ -88,3 +91,4 @@ class Section(Struct, frozen=True):
     tables: Sequence[Table] = ()
     charts: Sequence[Chart] = ()
     findings: Sequence[Finding] = ()
+    unchecked: Mapping[str, str] = {}  # kinds of finding that it could not look for, each with what that would take

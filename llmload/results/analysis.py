@@ -16,6 +16,7 @@ from llmload.results import checks, core, search
 from llmload.results.cell import analyse_cell, gravest_first
 from llmload.results.data import RunData
 from llmload.results.folder import read_info
+from llmload.results.judgement import Judgement
 from llmload.results.panel import Panel
 from llmload.results.reader import Reader, last_stored_s
 from llmload.results.rows import RunInfo
@@ -35,11 +36,11 @@ def analyse(folder: Path, *, live_s: float | None = None) -> Report:
     return run.conclude(info, run.analyse(info, list(run.timeline.cells.values())), running=False)
 
 
-def cell_passed(folder: Path, cell: int) -> bool:
+def judge_cell(folder: Path, cell: int) -> Judgement:
     """Of a cell that has ended."""
     info = read_info(folder)
     watch = _watch(folder, info.started)
-    return watch.finished(info)[cell].passed
+    return Judgement(watch.finished(info)[cell].passed, None)
 
 
 class _Run:

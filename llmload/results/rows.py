@@ -127,6 +127,13 @@ class _Event(Struct, kw_only=True, tag_field="event"):
     t_s: float
 
 
+class Setback(Struct, frozen=True):
+    """Why an attempt at a cell was set aside, and the cell repeated."""
+
+    kind: str  # of a finding, such as outage
+    text: str
+
+
 class CellStarted(_Event, kw_only=True, tag="cell_started"):
     cell: int
     attempt: int = 1  # --resume plays an unfinished cell again; only the last attempt is analysed
@@ -137,6 +144,7 @@ class CellStarted(_Event, kw_only=True, tag="cell_started"):
     server: ServerInfo | None = None
     command: list[str] = []  # of a managed server
     workers: int = 1
+    setbacks: list[Setback] = []  # of its earlier attempts
 
 
 class Boundary(_Event, kw_only=True, tag="boundary"):
@@ -157,6 +165,7 @@ class CellEnded(_Event, kw_only=True, tag="cell_ended"):
     attempt: int = 1
     outcome: Literal["finished", "stopped", "aborted", "failed"]
     reason: str | None = None
+    rows: dict[str, int] = {}  # how many this attempt added to each file but events.jsonl
 
 
 class Note(_Event, kw_only=True, tag="note"):
@@ -167,6 +176,7 @@ class Note(_Event, kw_only=True, tag="note"):
     kind: str
     severity: Severity = "info"
     text: str
+    unsampled_since_s: float | None = None  # the plugins' samplers did not run from then until `t_s`
 
 
 class WorkerLost(_Event, kw_only=True, tag="worker_lost"):

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from llmload.errors import Exit, UsageError
 from llmload.hooks import Moment, Sampler
 from llmload.registry import registry
+from llmload.results.judgement import Judgement
 from llmload.secrets import redact
 
 if TYPE_CHECKING:
@@ -88,10 +89,10 @@ def close_samplers() -> None:
         _samplers.popitem()[1][1].close()
 
 
-def cell_passed(folder: Path, cell: int) -> bool:
+def judge_cell(folder: Path, cell: int) -> Judgement:
     from llmload.results import analysis
 
-    return analysis.cell_passed(folder, cell)
+    return analysis.judge_cell(folder, cell)
 
 
 def conclude(folder: Path, colour: bool) -> tuple[int, str]:

@@ -1,7 +1,6 @@
 """Turns a worker's requests into the rows of the run folder, and sends them to the master in batches."""
 
 import time
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,8 +12,9 @@ import psutil
 from locust.env import Environment
 
 from llmload.client.client import Call
-from llmload.client.turn import Timing, Turn
+from llmload.client.turn import Turn
 from llmload.results.gaps import GapTally
+from llmload.results.records import record_of
 from llmload.results.rows import Health, Phase, Record, Traffic
 from llmload.runner.gate import Opening
 from llmload.runner.locust_stats import log_request
@@ -218,15 +218,13 @@ class Recorder:
 
     def _record(self, flight: Flight) -> Record:
         call, turn, labels, request_id, user = flight.ready
-        reply, timing = call.reply, call.timing
-        times = timing.chunk_times
-        timed = reply.status != "error" and len(times) > 0
-
-        def since_sent(moment: float) -> float:
-            return round(moment - timing.sent, 6)
-
-        e2e_s = since_sent(times[-1]) if timed and reply.ok else None
-        return Record(
+        return record_of(
+            turn,
+            call.reply,
+            call.timing,
+            origin=self.origin,
+            due=flight.due,
+            window=flight.opening.window if flight.opening else None,
             cell=self._setup.cell,
             attempt=self._setup.attempt,
             phase=flight.phase,
@@ -234,44 +232,7 @@ class Recorder:
             worker=self._setup.worker,
             user=user,
             request_id=request_id,
-            status=reply.status,
-            error=reply.error,
-            error_kind=reply.error_kind,
-            finish_reason=reply.finish_reason,
-            start_s=round(timing.sent - self.origin, 6),
-            lag_s=max(0.0, -since_sent(flight.due)),
             held_s=round(flight.held_s, 6),
-            connect_s=round(timing.connect_s, 6),
-            ttft_s=since_sent(times[0]) if timed else None,
-            answer_s=since_sent(timing.answer_time) if timed and timing.answer_time is not None else None,
-            e2e_s=e2e_s,
-            elapsed_s=since_sent(timing.ended) if e2e_s is None else e2e_s,
-            queue_s=timing.queue_s,
-            input_tokens=reply.input_tokens,
-            output_tokens=reply.output_tokens,
-            asked_output_tokens=turn.output_tokens,
-            first_chunk_tokens=timing.chunk_totals[0] if timing.chunk_totals else None,
-            chunks=len(times),
-            window_tokens=tokens_between(*flight.opening.window, timing, reply.output_tokens) if flight.opening else 0,
-            cached_tokens=reply.cached_tokens,
-            tokens_estimated=reply.tokens_estimated,
-            ttft_doubtful=timing.first_doubtful,
-            replica=timing.replica,
-            tags=turn.tags,
-            messages=[*turn.messages, reply.message] if self._store_text else None,
+            messages=[*turn.messages, call.reply.message] if self._store_text else None,
             **labels._asdict(),
         )
-
-
-def tokens_between(start: float, end: float, timing: Timing, output_tokens: int) -> float:
-    """Without a running count from the server, its total is spread evenly over the chunks."""
-    times, totals = timing.chunk_times, timing.chunk_totals
-
-    def received(chunks: int) -> float:
-        if chunks == 0:
-            return 0
-        if chunks == len(times):
-            return output_tokens
-        return totals[chunks - 1] if totals else output_tokens * chunks / len(times)
-
-    return round(max(0, received(bisect_right(times, end)) - received(bisect_left(times, start))), 3)

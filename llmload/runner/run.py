@@ -119,7 +119,7 @@ class Run:
             self._fail(f"worker {worker.index} was lost")
 
     def _play_cells(self, journal: Journal) -> None:
-        passed: list[bool] = []
+        passed: list[bool | None] = []
         redone = False
         while not self.ending and (cell := self.plan.next_cell(passed)):
             # Once a search has played a cell again, the stored cells after it may answer another question.
@@ -127,7 +127,9 @@ class Run:
                 redone = True
                 self._play_cell(journal, cell)
             try:
-                passed.append(not self.plan.search or self._analyst.call(aside.cell_passed, self.folder, cell.index))
+                passed.append(
+                    not self.plan.search or self._analyst.call(aside.judge_cell, self.folder, cell.index).passed
+                )
             except (SidecarError, UsageError) as error:
                 self._fail(f"cell {cell.name} could not be judged: {error}")
 

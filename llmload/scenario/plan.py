@@ -36,7 +36,7 @@ class Plan:
     search: Search | None = None
     cell_at: Callable[[float], Cell] | None = None  # for a value of the search
 
-    def next_cell(self, passed: Sequence[bool]) -> Cell | None:
+    def next_cell(self, passed: Sequence[bool | None]) -> Cell | None:
         """`passed` holds the verdict of each finished cell."""
         if self.search is None or self.cell_at is None:
             return self.cells[len(passed)] if len(passed) < len(self.cells) else None
@@ -45,7 +45,7 @@ class Plan:
         while (value := next_value(values, tried, repeats)) is not None:
             if len(tried) == len(passed):
                 return replace(self.cell_at(value), index=len(tried), repeat=1 + tried.count((value, True)))
-            tried.append((value, passed[len(tried)]))
+            tried.append((value, bool(passed[len(tried)])))
         return None
 
 

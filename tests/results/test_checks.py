@@ -2,7 +2,7 @@ import pytest
 from runs import Run
 
 from llmload.report.digest import digest
-from llmload.results.analysis import cell_passed
+from llmload.results.analysis import judge_cell
 from llmload.results.rows import Note, WorkerLost
 
 
@@ -103,14 +103,14 @@ def search(folder, ttfts_s):
 def test_a_search_passes_if_some_value_does(tmp_path):
     report = search(tmp_path / "some", [(1, 0.5), (2, 2), (1, 0.5)]).analyse()
     assert (report.exit_code, report.verdict) == (0, "1 user keeps ttft_s.max below 1; 2 do not.")
-    assert [cell_passed(tmp_path / "some", index) for index in range(3)] == [True, False, True]
+    assert [judge_cell(tmp_path / "some", index).passed for index in range(3)] == [True, False, True]
     assert search(tmp_path / "none", [(1, 2)]).analyse().exit_code == 1
 
 
 def test_an_overloaded_cell_never_passes_a_search(tmp_path):
     run = search(tmp_path, [(1, 0.5)])
     run.cells[0].event(Note, 2, kind="overloaded", severity="warning", text="The queue grew.")
-    assert not cell_passed(run.write(), 0)
+    assert not judge_cell(run.write(), 0).passed
 
 
 def test_repeats_get_students_interval(tmp_path):
