@@ -41,7 +41,7 @@ SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
-    "gzip and bom": lambda text: gzip.compress(text.encode("utf-8-sig")),
+    "gzip and bom": lambda text: gzip.compress(text.encode("utf-8-sig"), mtime=0),
 }
 
 
@@ -104,7 +104,7 @@ def test_plain_prompts_may_look_like_other_formats(write):
         (b"<!DOCTYPE html>\n<p>Not found", "a", "not JSON"),
         (b"question,answer\na,b\n", "a.csv", "`prompt` or `timestamp` column"),
         (b"{'prompt': 'a'}\n", "a", "not valid JSON"),
-        (gzip.compress(LINES.encode())[:-12], "a", "is whole"),
+        (gzip.compress(LINES.encode(), mtime=0)[:-12], "a", "is whole"),
         (b"TIMESTAMP,ContextTokens,GeneratedTokens\n1,2,3\n", "a", "kind: replay"),
         (b"[" * 100_000, "a", "not valid JSON"),
     ],
