@@ -12,7 +12,7 @@ import gevent
 
 from llmload.client.call import Call
 from llmload.client.clock import kernel_stamps
-from llmload.client.native import Endpoint, NativeSession
+from llmload.client.native import Endpoint, NativeCall, NativeSession
 from llmload.client.reader import EpollReader, Reader
 from llmload.client.server import Preflight
 from llmload.client.turn import Turn
@@ -38,6 +38,12 @@ class Client:
         self.session = session
         self._reader = reader
         self._thresholds = gc.get_threshold()
+
+    def send_in_order(self, call: Call, at: float) -> None:
+        """At that monotonic time, and not before the calls that are due earlier, even if they have to reconnect."""
+        if isinstance(call, NativeCall):
+            call.keep_place()
+        self._reader.schedule(call, at)
 
     def settle(self) -> None:
         """Call it once everyone has connected: a full collection over thousands of users would stall the reader."""

@@ -1,8 +1,9 @@
 """The tuned client's sessions and calls."""
 
 import contextlib
-import itertools
 import math
+import random
+from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
@@ -33,6 +34,14 @@ _PROMPT_READ_S = 2 * TICK_S  # a first token that is read within this is not in 
 _LINGER_S = 0.25  # for the end of the HTTP message, once the outcome is known
 
 
+def watch_sample() -> Iterator[bool]:
+    """One call in each WATCH_ONE_IN, at a random place: a fixed one would always hit the same workload of a mix."""
+    rng = random.Random("watch")
+    while True:
+        chosen = rng.randrange(WATCH_ONE_IN)
+        yield from (place == chosen for place in range(WATCH_ONE_IN))
+
+
 class Endpoint:
     """What all sessions of a process share."""
 
@@ -42,7 +51,7 @@ class Endpoint:
         self.reader = reader
         self.route = Route(completions_url(target), gevent.socket)
         self.headers = self.route.headers | {"content-type": "application/json"} | target_headers(target)
-        self.serials = itertools.count()
+        self.watch_sample = watch_sample()
         self._context = tls_context(target.tls) if self.route.url.scheme == "https" else None
 
     def connect(self) -> Connection:
@@ -97,6 +106,10 @@ class NativeSession:
             return None
         return connection
 
+    def renew_if_closed(self) -> None:
+        if self._idle and not self._idle.is_quiet():
+            gevent.spawn(self._replace, self._idle)
+
     def give_back(self, connection: Connection) -> None:
         if self._closed or self._idle:
             connection.close()
@@ -122,13 +135,19 @@ class NativeCall(Call):
         self._request = request
         self._refusal = refusal
         self._parser = ReplyParser(self._transcript)
-        self._watched = next(endpoint.serials) % WATCH_ONE_IN == 0
+        self._watched = next(endpoint.watch_sample)
+        self._keeps_place = False
         self._writer: Any = None
         self._last_read = 0.0
         self._linger_until = math.inf
         self._segments: int | None = None  # at the last count, plus one for each read since
         self._merged = 0
         self._first_doubtful = False
+
+    def keep_place(self) -> None:
+        """Other workers can't wait for this call, so a connection that has been closed is renewed before it is due."""
+        self._keeps_place = True
+        self._session.renew_if_closed()
 
     def launch(self) -> None:
         if self._refusal:
@@ -137,7 +156,10 @@ class NativeCall(Call):
             self._write(connection)
         else:
             self._reader.track(self, monotonic())
-            gevent.spawn(self._reconnect)
+            reconnecting = gevent.spawn(self._reconnect)
+            if self._keeps_place:
+                self._reader.hold_behind(self)
+                reconnecting.rawlink(lambda _: self._reader.stop_holding(self))
 
     def enforce_timeouts(self, now: float) -> float:
         if now >= self._linger_until:

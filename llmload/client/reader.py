@@ -24,6 +24,7 @@ _REST_RATIO = 2.5
 _LONGEST_REST_S = 0.03
 _LOOK_GAP_S = 0.001
 _SENDS_BETWEEN_LOOKS = 16
+_LONGEST_HOLD_S = 0.25  # of a call that is due, behind one that reconnects
 
 
 class Reader:
@@ -37,6 +38,7 @@ class Reader:
         self.looked = 0.0  # when the streams that await a first token were last known to be empty
         self._due: list[tuple[float, int, Call]] = []
         self._order = itertools.count()
+        self._holding: Call | None = None
         self._next_sweep = math.inf
         self._ticker = self.loop.timer(TICK_S, TICK_S, priority=-1)  # after the watchers that are ready with it
         self._alarm = self.loop.timer(0)
@@ -45,6 +47,15 @@ class Reader:
     def schedule(self, call: Call, at: float) -> None:
         heapq.heappush(self._due, (at, next(self._order), call))
         if self._due[0][2] is call:
+            self._set_alarm()
+
+    def hold_behind(self, call: Call) -> None:
+        """Send nothing else until `stop_holding`, or until that would make a call too late."""
+        self._holding = call
+
+    def stop_holding(self, call: Call) -> None:
+        if self._holding is call:
+            self._holding = None
             self._set_alarm()
 
     def track(self, call: Call, now: float) -> None:
@@ -82,7 +93,7 @@ class Reader:
         self._send_due()
 
     def close(self) -> None:
-        due, self._due = self._due, []
+        due, self._due, self._holding = self._due, [], None
         for call in [*self.in_flight, *(call for *_, call in due)]:
             call.cut()
         self._ticker.close()
@@ -99,9 +110,12 @@ class Reader:
             soonest = min([call.enforce_timeouts(now) for call in list(self.in_flight)], default=math.inf)
             self.sweep_by(max(soonest, now + _SWEEP_GAP_S))
 
+    def _next_send(self) -> float:
+        return self._due[0][0] + (_LONGEST_HOLD_S if self._holding else 0.0)
+
     def _send_due(self) -> None:
         sends = 0
-        while self._due and self._due[0][0] <= monotonic():
+        while self._due and self._next_send() <= monotonic():
             call = heapq.heappop(self._due)[2]
             if not call.ended:
                 call.launch()
@@ -114,7 +128,7 @@ class Reader:
 
     def _set_alarm(self) -> None:
         self._alarm.close()
-        self._alarm = self.loop.timer(max(self._due[0][0] - monotonic(), 0) if self._due else 0)
+        self._alarm = self.loop.timer(max(self._next_send() - monotonic(), 0) if self._due else 0)
         if self._due:
             self._alarm.start(self._ring, update=True)
 

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from llmload.runner.counters import Counters
 from llmload.runner.crew import Crew, Worker
 from llmload.runner.journal import Journal, Span
-from llmload.runner.messages import Build, EndAt, Finish, Prepare, Pulse, Release, Settle, Setup, Shut, Stage
+from llmload.runner.messages import Build, EndAt, Finish, HasUser, Prepare, Pulse, Release, Settle, Setup, Shut, Stage
 from llmload.scenario.settings import CountedWarmup, Scenario
+from llmload.workloads.followup import release_orders
+from llmload.workloads.order import ReleaseOrder
 
 _NOTICE_S = 0.1  # for a release to reach every user
 _NOTICE_A_USER_S = 50e-6
@@ -30,6 +32,9 @@ class Conductor:
         self._stage: Stage | None = None
         self._start_s = 0.0
         self._end_s: float | None = None  # of the open span, if its last request has ended
+        (order,) = release_orders(scenario.workload)
+        self._order = ReleaseOrder(order, scenario.load.users or 0, f"{scenario.seed}/{setup.repeat}")
+        self._warmup_rounds = itertools.count(1)
         crew.counters = Counters()
         for worker in crew.workers:
             worker.pulse = Pulse()
@@ -86,10 +91,12 @@ class Conductor:
     def _build(self) -> None:
         self._journal.sample(Span("build"), "start", idle=True)
         self._journal.open(Span("build"), self._journal.now_s())
-        workers = self._crew.workers
         for user in range(self.scenario.load.users or 0):
-            self._crew.ask(Build(user), [workers[user % len(workers)]])
+            self._crew.ask(Build(user), [self._worker_of(user)])
         self._close()
+
+    def _worker_of(self, user: int) -> Worker:
+        return self._crew.workers[user % len(self._crew.workers)]
 
     def _play_warmup(self, requests: int) -> None:
         stage = Stage(phase="warmup", requests=requests, unison=bool(self.rounds))
@@ -98,6 +105,7 @@ class Conductor:
 
     def _play_rounds(self, warmup_s: float) -> None:
         load = self.scenario.load
+        self._journal.note("release_order", self._order.describe(), "info")
         warm_s = self._journal.now_s() + warmup_s
         while self._journal.now_s() < warm_s and self._play_stage(Stage(phase="warmup", unison=True)):
             pass
@@ -112,12 +120,23 @@ class Conductor:
     def _play_stage(self, stage: Stage, cut_s: float = math.inf) -> bool:
         """From idle to idle. False if nobody was left to play it, or if it has to be cut."""
         errors = self.errors
+        if stage.unison:
+            stage = replace(stage, senders=self._next_senders(stage))
         if not self._release(stage) or not self._settle_by(cut_s):
             return False
         self._close()
         if stage.unison and self.errors > errors:
             gevent.sleep(_REST_AFTER_ERRORS_S)  # rounds must not spin on a dead server
         return True
+
+    def _next_senders(self, stage: Stage) -> tuple[int, ...]:
+        """If the requests that are left do not go round, the first users in the order get them."""
+        users = self._order.users(f"round {stage.round}" if stage.round else f"warm-up {next(self._warmup_rounds)}")
+        if stage.requests and (left := stage.requests - self._crew.counters.taken(stage.phase)) < len(users):
+            present = (user for user in users if any(self._crew.ask(HasUser(user), [self._worker_of(user)])))
+            users = list(itertools.islice(present, left))
+        self._order.sent(users)
+        return tuple(users)
 
     def _play_through(self, stage: Stage) -> None:
         if not self._release(stage):

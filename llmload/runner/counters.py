@@ -21,6 +21,9 @@ class Counters:
         self._taken[take.counter] += count
         return Grant(take.counter, first, count)
 
+    def taken(self, counter: str) -> int:
+        return self._taken[counter]
+
     def used_up(self, counter: str) -> bool:
         return self._taken[counter] == self.limits.get(counter)
 

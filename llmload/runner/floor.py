@@ -127,7 +127,9 @@ class Floor:
             seat.wait(self.gate.preparing)
             ready = self._prepare(seat, turn, labels)
             opening: Opening = seat.wait(self.gate.opened)
-            due = max(seat.due, opening.start + seat.offset_s)
+            if opening.stage.unison and seat.user not in opening.delays_s:
+                continue
+            due = max(seat.due, opening.start + seat.offset_s + opening.delays_s.get(seat.user, 0.0))
             if seat.offset_s and due - time.monotonic() > 2 * LEAD_S:
                 seat.rest(due - LEAD_S)
             elif reply := self._enter(seat, ready, opening, due):
@@ -196,7 +198,10 @@ class Floor:
         call = flight.ready.call
         self.recorder.begin(flight)
         try:
-            call.send(flight.due if flight.due > time.monotonic() else None)
+            if flight.opening and flight.opening.stage.unison:
+                self.client.send_in_order(call, flight.due)
+            else:
+                call.send(flight.due if flight.due > time.monotonic() else None)
             call.wait()
         finally:  # Locust stops a user with GreenletExit
             self.recorder.end(flight)

@@ -11,6 +11,7 @@ from gevent.lock import Semaphore
 
 from llmload.results.rows import Phase
 from llmload.runner.messages import Stage
+from llmload.workloads.order import delays_s
 
 
 @dataclass
@@ -21,12 +22,14 @@ class Opening:
     start: float
     measure_from: float
     end: float
+    delays_s: dict[int, float]  # in unison: how long after `start` each sender is due
     shut: bool = False
     unsettled: int = 0  # requests of the stage's own phase that are about to be sent, or in flight
 
     @classmethod
     def at(cls, start: float, stage: Stage) -> "Opening":
-        return cls(stage, start, start + stage.warmup_s, start + stage.warmup_s + stage.duration_s)
+        measure_from = start + stage.warmup_s
+        return cls(stage, start, measure_from, measure_from + stage.duration_s, delays_s(stage.senders))
 
     def phase_at(self, moment: float) -> Phase:
         return "warmup" if moment < self.measure_from else self.stage.phase if moment < self.end else "drain"

@@ -23,6 +23,7 @@ class Stage(Struct, frozen=True, kw_only=True):
     requests: int | None = None
     unison: bool = False
     round: int | None = None
+    senders: tuple[int, ...] = ()  # in unison: the users who send, in their order
 
 
 class _Message(Struct, frozen=True, tag=True):
@@ -57,6 +58,12 @@ class Setup(_Message, frozen=True, kw_only=True):
 
 
 class Build(_Message, frozen=True):
+    user: int
+
+
+class HasUser(_Message, frozen=True):
+    """Answered with 1 if that user has not left."""
+
     user: int
 
 
@@ -111,6 +118,7 @@ Order = (
     | CheckFiles
     | Setup
     | Build
+    | HasUser
     | Prepare
     | Release
     | Settle

@@ -23,6 +23,7 @@ from llmload.runner.messages import (
     EndAt,
     Finish,
     Grant,
+    HasUser,
     Hello,
     Order,
     Ping,
@@ -119,6 +120,8 @@ class Station:
                 for seat in [seat for seat in floor.seats if seat.user == user and seat.waiting_for is seat.called]:
                     seat.called.set()
                     _wait(lambda: seat.parked or seat.resting or seat not in floor.seats)  # noqa: B023
+            case HasUser(user):
+                return int(any(seat.user == user for seat in floor.seats))
             case Prepare(stage):
                 self._stage = stage
                 crowd.prepare(stage)

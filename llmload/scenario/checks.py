@@ -14,6 +14,7 @@ from llmload.scenario import thresholds
 from llmload.scenario.changes import within
 from llmload.scenario.settings import CountedWarmup, Gamma, Scenario
 from llmload.scenario.validate import plain, suggest
+from llmload.workloads.followup import release_orders
 from llmload.workloads.lengths import Replying
 
 Faults = Iterator[tuple[str, str]]
@@ -65,6 +66,8 @@ def _rounds(scenario: Scenario) -> Faults:
         yield "workload", f"{label} sends its rounds in unison, so it can be mixed only with workloads that do too"
     elif len(set(counts.values())) > 1:
         yield "workload", "these workloads share their rounds; give each the same `rounds`"
+    if len(release_orders(scenario.workload)) > 1:
+        yield "workload", "these workloads are released together; give each the same `order`"
     if load.rate or not load.users:
         yield "load.rate" if load.rate else "load", f"{label} has rounds, so it needs `users` and takes no `rate`"
 

@@ -1,14 +1,16 @@
 """Each user builds a long history, one at a time; then all send a short follow-up at the same moment."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from llmload.scenario.units import Distribution, PositiveCount, Tokens
 from llmload.workloads import tools
 from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Script
+from llmload.workloads.base import Script, Workload
 from llmload.workloads.code import TOOLS, write_code
 from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, fit, planned, require_above, require_context
+from llmload.workloads.order import Order
 
 # One exchange of a history that is made of turns.
 _REPLY_TOKENS = 128
@@ -24,6 +26,7 @@ class Followup(Replying, frozen=True, kw_only=True):
     followup_tokens: PositiveCount = 16
     rounds: PositiveCount = 2
     grow: bool = False
+    order: Order = "random"
 
     def round_count(self) -> int:
         return self.rounds
@@ -103,3 +106,8 @@ class Followup(Replying, frozen=True, kw_only=True):
             return 2 * one - two - 1, two - one
 
         return scene.keep(("history costs", self.history), costs)
+
+
+def release_orders(workloads: Iterable[Workload]) -> set[Order]:
+    """A plugin's workload with rounds has no order of its own: it follows those in its mix, or else the default."""
+    return {workload.order for workload in workloads if isinstance(workload, Followup)} or {"random"}

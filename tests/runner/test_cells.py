@@ -35,8 +35,8 @@ def test_histories_are_built_one_by_one_and_followed_up_together(product, proces
     assert {request.body for request in server.completions[5:10]} == {
         request.body for request in server.completions[10:]
     }
-    due = [record["start_s"] - record["lag_s"] for record in first]
-    assert max(due) - min(due) < 1e-4
+    due = sorted(record["start_s"] - record["lag_s"] for record in first)
+    assert [moment - due[0] for moment in due] == pytest.approx([0, 0.005, 0.01, 0.015, 0.02], abs=1e-4)
     assert {record["worker"] for record in first} == ({0, 1} if processes else {0})
     product.leaves_nothing()
 
