@@ -72,7 +72,7 @@ class Conductor:
         """After a stop: let the measured requests end."""
         stage, span = self._stage, self._journal.span
         if not keep_load:
-            self._crew.tell(Shut())
+            self._crew.tell(Shut(early=True))
         if not stage or not span or span.phase not in ("measure", "drain"):
             return
         if span.phase == "measure" and not stage.unison and not stage.requests:

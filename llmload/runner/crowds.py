@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import gevent
-from gevent.event import AsyncResult
+from gevent.event import AsyncResult, Event
 from gevent.lock import Semaphore
 from locust import task
 from locust.env import Environment
@@ -17,12 +17,21 @@ from locust.exception import StopUser
 from llmload.errors import UsageError
 from llmload.runner.floor import LEAD_S, Floor, Seat
 from llmload.runner.gate import Opening, Slots
-from llmload.runner.messages import Broken, Stage
+from llmload.runner.messages import Broken, Remark, Stage
+from llmload.runner.recorder import Labels
 from llmload.runner.user import LLMUser, next_number
 from llmload.scenario import arrivals, mix
 from llmload.workloads.author import Author
 from llmload.workloads.base import Workload
 from llmload.workloads.steady import mid_session
+
+_FLOOD = arrivals.MAX_RATE + 1
+_MOST_MISSED = 100_000  # arrivals that a worker stores as unsent
+_BACKLOG = (
+    f"A worker had over {_MOST_MISSED:,} arrivals still to send when the measured window ended, and only the first of "
+    "them are stored as unsent. Lower the rate."
+)
+_MOST_COUNTED_AT_ONCE = 10_000  # overdue arrivals; more would hold up the reader
 
 
 class ScenarioUser(LLMUser):
@@ -73,11 +82,12 @@ class Crowd:
     def census(self) -> tuple[int, int]:
         return len(self.floor.seats), 0
 
-    def _spawn(self, user_id: int, offset_s: float, job: Callable[[ScenarioUser, Seat], None]) -> None:
+    def _spawn(self, user_id: int, offset_s: float, job: Callable[[ScenarioUser, Seat], None]) -> Seat:
         assert self.environment.runner
         user = ScenarioUser(self.environment)
         seat = self.floor.sit(user_id, user.start(self.environment.runner.user_greenlets), offset_s)
         user._taken, user._job = (self.floor, seat), job
+        return seat
 
 
 class ClosedLoop(Crowd):
@@ -88,12 +98,17 @@ class ClosedLoop(Crowd):
         scenario, setup = floor.scenario, floor.setup
         chosen = mix.apportion([workload.weight for workload in scenario.workload])
         self._players: Counter[str] = Counter()
+        own = []
         for user, offset_s in enumerate(arrivals.start_offsets(scenario.load)):
             workload = scenario.workload[next(chosen)]
             if user % setup.workers == setup.worker:
                 job = partial(self._converse, workload, self._players[workload.label])
-                self._spawn(user, 0.0 if workload.round_count() else offset_s, job)
+                own.append((user, 0.0 if workload.round_count() else offset_s, job))
             self._players[workload.label] += 1
+            floor.scene.pause()
+        for user, offset_s, job in own:  # only now, since a user needs to know how many play its workload
+            self._spawn(user, offset_s, job)
+            floor.scene.pause()
         for workload in scenario.workload:
             if not self._players[workload.label]:
                 floor.scene.note("mix", f"No user plays {workload.label}: its weight is too small for so few users.")
@@ -133,26 +148,37 @@ class OpenLoop(Crowd):
         cap, setup = floor.scenario.load.max_in_flight, floor.setup
         self._sharers = min(setup.workers, cap or setup.workers)
         if cap and setup.worker < self._sharers:
-            floor.slots = Slots(len(range(setup.worker, cap, self._sharers)))
+            floor.slots = Slots(len(range(setup.worker, cap, self._sharers)), floor.recorder.stalls)
+        if not cap and floor.scenario.workload[0].brings_schedule():
+            self._refuse_a_flood()
         self._played = 0  # by a counted warm-up
-        self._idle: list[AsyncResult] = []
+        self._idle: list[tuple[Seat, AsyncResult]] = []
         self._dispatcher: gevent.Greenlet | None = None
         self._primed = False
-        self._overdue: Callable[[], int] = lambda: 0
+        self._lobby: _Lobby | None = None
+        self._stopping = Event()
 
     def prepare(self, stage: Stage) -> None:
-        self.stop()
+        if self._dispatcher:
+            self._dispatcher.kill()
         gevent.killall([seat.greenlet for seat in self.floor.seats])
         for seat in list(self.floor.seats):
             self.floor.leave(seat)
         self._idle.clear()
         self._primed = False
-        self._dispatcher = gevent.spawn(self._dispatch, self._share(stage, self._played))
+        self._dispatcher = gevent.spawn(self._dispatch, stage, self._played)
         self._played += stage.requests or 0
 
     def stop(self) -> None:
-        if self._dispatcher:
-            self._dispatcher.kill()
+        """The dispatcher ends by itself, once it has stored the arrivals that are overdue."""
+        if not self._dispatcher:
+            return
+        if self.floor.opening and self.floor.opening.stage.phase == "measure":
+            self._stopping.set()
+            if self._lobby:
+                self._lobby.places.release()
+            self._dispatcher.join()
+        self._dispatcher.kill()
 
     @property
     def primed(self) -> bool:
@@ -167,8 +193,17 @@ class OpenLoop(Crowd):
         return len(self.floor.seats) + (not self.exhausted)
 
     def census(self) -> tuple[int, int]:
-        held = max(self.floor.slots.waiting, self._overdue()) if self.floor.slots else 0
+        held = max(self.floor.slots.waiting, self._lobby.overdue()) if self.floor.slots and self._lobby else 0
         return len(self.floor.seats) - len(self._idle), held
+
+    def _refuse_a_flood(self) -> None:
+        scenario = self.floor.scenario
+        first_second = itertools.takewhile(lambda arrival: arrival.offset_s < 1, self._schedule())
+        if sum(1 for _ in itertools.islice(first_second, min(scenario.load.requests or _FLOOD, _FLOOD))) == _FLOOD:
+            raise UsageError(
+                f"{scenario.workload[0].label} would start over {arrivals.MAX_RATE:,} conversations in its first "
+                "second, which is the limit; lower its speedup, or set load.max_in_flight"
+            )
 
     def _schedule(self) -> Iterator[_Arrival]:
         scenario = self.floor.scenario
@@ -191,67 +226,76 @@ class OpenLoop(Crowd):
             if arrival.user % self._sharers == self.floor.setup.worker:
                 yield arrival._replace(offset_s=arrival.offset_s - base_s)
 
-    def _dispatch(self, share: Iterator[_Arrival]) -> None:
-        if self.floor.setup.worker >= self._sharers:
+    def _dispatch(self, stage: Stage, skip: int) -> None:
+        floor, opened = self.floor, self.floor.gate.opened
+        if floor.setup.worker >= self._sharers:
             return
-        opened = self.floor.gate.opened
-        lobby = None
-        if self.floor.slots:
-            share, copy = itertools.tee(share)
-            lobby = _Lobby(self.floor.slots.count, copy, opened)
-            self._overdue = lobby.overdue
+        missed = 0
         try:
-            for arrival in share:
-                if arrival.offset_s > LEAD_S:
-                    self._primed = True
-                    gevent.sleep(max(0.0, opened.get().start + arrival.offset_s - LEAD_S - time.monotonic()))
-                if lobby:
-                    self._primed |= lobby.places.locked()
-                    lobby.places.acquire()
-                if opened.ready() and opened.get().shut:
+            if floor.slots:
+                self._lobby = _Lobby(floor.slots.count, self._share(stage, skip), opened)
+            for arrival in self._share(stage, skip):
+                self._wait_for_turn(arrival, opened)
+                opening: Opening | None = opened.value
+                if opening and opening.missed(opening.start + arrival.offset_s):
+                    if (missed := missed + 1) > _MOST_MISSED:
+                        floor.report(Remark("backlog", "invalid", _BACKLOG))
+                        return
+                    self._record_missed(arrival, opening)
+                elif floor.finished or (opening and opening.shut):
                     return
-                if lobby and opened.ready() and self._missed(arrival, opened.get()):
-                    lobby.leave()
                 else:
-                    self._start(arrival, lobby)
+                    self._start(arrival)
+                    floor.scene.pause()
         except UsageError as error:
-            self.floor.report(Broken(f"the schedule could not be read: {error}"))
+            floor.report(Broken(f"the schedule could not be read: {error}"))
 
-    def _missed(self, arrival: _Arrival, opening: Opening) -> bool:
-        """Record an arrival that the cap has held past the end of the measured window."""
-        due, workload, floor = opening.start + arrival.offset_s, arrival.workload, self.floor
-        if not due < opening.end <= time.monotonic():
-            return False
-        labels = floor.labels(workload.label, arrival.number, mix.pick(workload.model, arrival.number))
-        floor.recorder.never_sent(labels, arrival.user, due, opening.end)
+    def _wait_for_turn(self, arrival: _Arrival, opened: AsyncResult) -> None:
+        if arrival.offset_s > LEAD_S:
+            self._primed = True
+            if (wait_s := opened.get().start + arrival.offset_s - LEAD_S - time.monotonic()) > 0:
+                self._stopping.wait(wait_s)
+        if self._lobby:
+            self._primed |= self._lobby.places.locked()
+            self._lobby.places.acquire()
+
+    def _record_missed(self, arrival: _Arrival, opening: Opening) -> None:
+        self.floor.never_sent(self._labels(arrival), arrival.user, opening.start + arrival.offset_s, opening)
+        if self._lobby:
+            self._lobby.leave()
         with opening.awaited():
-            floor.scene.pause()
-        return True
+            self.floor.scene.pause()
 
-    def _start(self, arrival: _Arrival, lobby: "_Lobby | None") -> None:
+    def _labels(self, arrival: _Arrival) -> Labels:
+        workload, number = arrival.workload, arrival.number
+        return self.floor.labels(workload.label, number, mix.pick(workload.model, number))
+
+    def _start(self, arrival: _Arrival) -> None:
         if self._idle:
-            self._idle.pop().set(arrival)
+            seat, call = self._idle.pop()
+            call.set(arrival)
         else:
-            self._spawn(arrival.user, arrival.offset_s, partial(self._serve, arrival, lobby))
+            seat = self._spawn(arrival.user, arrival.offset_s, partial(self._serve, arrival))
+        seat.user, seat.offset_s, seat.unsent = arrival.user, arrival.offset_s, self._labels(arrival)
+        seat.due = seat.pause_s = seat.failures = 0
 
-    def _serve(self, arrival: _Arrival, lobby: "_Lobby | None", user: ScenarioUser, seat: Seat) -> None:
+    def _serve(self, arrival: _Arrival, user: ScenarioUser, seat: Seat) -> None:
         def entered() -> None:
             seat.on_entry = None
-            if lobby:
-                lobby.leave()
+            if self._lobby:
+                self._lobby.leave()
 
         while True:
-            seat.user, seat.offset_s = arrival.user, arrival.offset_s
-            seat.due = seat.pause_s = seat.failures = 0
             seat.on_entry = entered
             seat.session.forget()
             workload, number = arrival.workload, arrival.number
             if not user._play(
                 workload, number, workload.conversation(Author(self.floor.scene, workload.label, number))
             ):
-                entered()
-            self._idle.append(AsyncResult())
-            arrival = seat.wait(self._idle[-1])
+                seat.enter()
+            call = AsyncResult()
+            self._idle.append((seat, call))
+            arrival = seat.wait(call)
 
 
 class _Lobby:
@@ -270,7 +314,9 @@ class _Lobby:
     def overdue(self) -> int:
         if self._opened.ready() and not self._opened.get().shut:
             now_s = time.monotonic() - self._opened.get().start
-            while self._next and self._next.offset_s <= now_s:
+            for _ in range(_MOST_COUNTED_AT_ONCE):
+                if not self._next or self._next.offset_s > now_s:
+                    break
                 self._overdue += 1
                 self._next = next(self._arrivals, None)
         return max(0, self._overdue)
@@ -279,4 +325,4 @@ class _Lobby:
 def gather(environment: Environment, floor: Floor) -> Crowd:
     if not floor.scenario.workload:
         return Crowd(environment, floor)
-    return (ClosedLoop if floor.scenario.load.users else OpenLoop)(environment, floor)
+    return (OpenLoop if floor.open_loop else ClosedLoop)(environment, floor)

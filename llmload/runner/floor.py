@@ -15,6 +15,7 @@ from locust.exception import StopUser
 
 from llmload.client.client import Call, Session, open_client
 from llmload.client.turn import Reply, Turn
+from llmload.errors import UsageError
 from llmload.runner.counters import Tickets
 from llmload.runner.gate import Gate, Opening, Slots
 from llmload.runner.messages import Remark, Report, Setup, Stage
@@ -41,6 +42,7 @@ class Seat:
     failures: int = 0  # in a row
     waiting_for: AsyncResult | None = None
     resting: bool = False
+    unsent: Labels | None = None  # of its next request, until that is in the recorder's hands
     on_entry: Callable[[], None] | None = None
     called: AsyncResult = field(default_factory=AsyncResult)  # to build
 
@@ -55,8 +57,11 @@ class Seat:
             self.pause_s = 0.0
             self.rest(self.due - early_s)
 
+    def due_in(self, opening: Opening) -> float:
+        return max(self.due, opening.start + self.offset_s + opening.delays_s.get(self.user, 0.0))
+
     def enter(self) -> None:
-        self.offset_s = 0.0
+        self.offset_s, self.unsent = 0.0, None
         if self.on_entry:
             self.on_entry()
 
@@ -76,6 +81,7 @@ class Floor:
         self.setup = setup
         self.scenario = loader.from_plain(setup.scenario)
         self.report = report
+        self.open_loop = bool(self.scenario.workload) and not self.scenario.load.users
         self.scene = scene_for(self.scenario, setup.preflight, self.name, self._note, self._tally)
         self.client = open_client(self.scenario.target, setup.preflight)
         self.tickets = Tickets(report)
@@ -114,6 +120,11 @@ class Floor:
     def request(self, seat: Seat, turn: Turn, labels: Labels) -> Reply:
         if self.finished:
             raise StopUser
+        if turn.build and (self.open_loop or not self.scenario.workload):
+            raise UsageError(
+                f"{labels.workload} has a turn with build=True, but only a scenario with load.users has a build phase; "
+                "run it that way, or send the turn without `build`"
+            )
         if turn.build and self.building:
             seat.wait(seat.called)
             return self._fly(seat, Flight(self._prepare(seat, turn, labels), "build", time.monotonic()))
@@ -122,6 +133,7 @@ class Floor:
             seat.pause_s = max(seat.pause_s, backoff_s)
         if self.building:  # a pause before the first release counts from it, or all users would start as a herd
             seat.offset_s, seat.pause_s = seat.offset_s + seat.pause_s, 0.0
+        seat.unsent = labels
         seat.think()
         while True:
             seat.wait(self.gate.preparing)
@@ -129,27 +141,40 @@ class Floor:
             opening: Opening = seat.wait(self.gate.opened)
             if opening.stage.unison and seat.user not in opening.delays_s:
                 continue
-            due = max(seat.due, opening.start + seat.offset_s + opening.delays_s.get(seat.user, 0.0))
+            due = seat.due_in(opening)
             if seat.offset_s and due - time.monotonic() > 2 * LEAD_S:
                 seat.rest(due - LEAD_S)
             elif reply := self._enter(seat, ready, opening, due):
                 return reply
 
     def release(self, stage: Stage, start: float) -> None:
-        self.opening = Opening.at(start, stage)
+        self.opening = Opening.at(start, stage, self.open_loop)
         self.gate.opened.set(self.opening)
         if stage.unison:
             self.gate.close()
 
-    def shut(self) -> None:
+    def shut(self, early: bool = False) -> None:
+        """A stage that has had all of its requests owes no more. One that ends early owes those that are overdue."""
         self.gate.close()
-        if self.opening:
+        if self.opening and not self.opening.shut:
             self.opening.shut = True
+            self.opening.owed_limit = time.monotonic() if early else -math.inf
+
+    def never_sent(self, labels: Labels, user: int, due: float, opening: Opening) -> None:
+        held_s = self.slots.held_s(due, opening.owed_until) if self.slots else 0.0
+        self.recorder.never_sent(labels, user, due, opening, held_s)
 
     def finish(self) -> None:
+        """Cut what is in flight. `close` follows."""
         self.finished = True
-        self.shut()
+        self.shut(early=True)
         self.recorder.cut_all()
+        for seat in self.seats:
+            if seat.unsent and self.opening:
+                self.never_sent(seat.unsent, seat.user, seat.due_in(self.opening), self.opening)
+            seat.unsent = None
+
+    def close(self) -> None:
         with gevent.Timeout(_STOP_S, False):  # a user's own on_stop may take any time
             gevent.killall([seat.greenlet for seat in self.seats])
         self.client.close()
@@ -161,30 +186,40 @@ class Floor:
         """None if the stage takes no more requests."""
         if not self.slots:
             return self._admit(seat, ready, opening, due, 0.0)
-        seat.rest(due)
         in_time = due < opening.end
         with opening.awaited(in_time):
+            seat.rest(due)
             held_s = self.slots.acquire(due, give_up=opening.end if in_time else math.inf)
         if held_s is None:
-            seat.enter()
-            self.recorder.never_sent(ready.labels, seat.user, due, opening.end)
-            seat.due = opening.end
-            return Reply(status="cut")
+            return self._give_up(seat, opening, due)
         try:
             return self._admit(seat, ready, opening, due, held_s)
         finally:
             self.slots.release()
 
     def _admit(self, seat: Seat, ready: Ready, opening: Opening, due: float, held_s: float) -> Reply | None:
-        phase = opening.phase_at(max(due, time.monotonic()))
+        if opening.owes(due) and opening.missed(due):
+            return self._give_up(seat, opening, due)
+        phase = "measure" if opening.owes(due) else opening.phase_at(max(due, time.monotonic()))
         own = phase == opening.stage.phase
         with opening.awaited(own):
             if opening.shut or (own and opening.stage.requests and self.tickets.take(phase) is None):
                 if opening is self.opening:
                     self.shut()
                 return None
+            if self.finished:  # while it waited for its ticket
+                raise StopUser
             seat.enter()
             return self._fly(seat, Flight(ready, phase, due, opening, held_s))
+
+    def _give_up(self, seat: Seat, opening: Opening, due: float) -> Reply:
+        if self.finished:
+            raise StopUser
+        assert seat.unsent
+        self.never_sent(seat.unsent, seat.user, due, opening)
+        seat.enter()
+        seat.due = max(due, opening.owed_until)
+        return Reply(status="cut")
 
     def _prepare(self, seat: Seat, turn: Turn, labels: Labels) -> Ready:
         self._requests += 1

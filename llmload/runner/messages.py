@@ -90,6 +90,8 @@ class EndAt(_Message, frozen=True):
 class Shut(_Message, frozen=True):
     """Send nothing more in this stage."""
 
+    early: bool = False  # the run was stopped; otherwise the stage has had all of its requests
+
 
 class Stopping(_Message, frozen=True):
     """The master has had a signal, and will see its workers out."""

@@ -19,6 +19,7 @@ from llmload.results.rows import Health, Phase, Record, Traffic
 from llmload.runner.gate import Opening
 from llmload.runner.locust_stats import log_request
 from llmload.runner.messages import Batch, Pulse, Report, Setup
+from llmload.runner.stalls import Stalls
 
 _PROBE_S = 0.05
 _BATCH_S = 0.25
@@ -70,6 +71,7 @@ class Recorder:
     ) -> None:
         self.origin = origin
         self.last_end = origin  # of a request in its stage's own phase
+        self.stalls = Stalls()
         self.census: Callable[[], tuple[int, int]] = lambda: (0, 0)  # users, and requests held back
         self._environment, self._setup, self._report, self._store_text = environment, setup, report, store_text
         self._flights: set[Flight] = set()
@@ -92,10 +94,13 @@ class Recorder:
         call = flight.ready.call
         call.cut()
         reply, timing = call.reply, call.timing
+        opening = flight.opening
         if reply.status == "cut" and call.sent is None:
+            if opening:
+                self.never_sent(flight.ready.labels, flight.ready.user, flight.due, opening, flight.held_s)
             return
-        if flight.opening and not flight.opening.stage.requests:  # it may have left just after a boundary
-            flight.phase = flight.opening.phase_at(timing.sent)
+        if opening and not opening.stage.requests:  # it may have left just after a boundary
+            flight.phase = "measure" if opening.owes(flight.due) else opening.phase_at(timing.sent)
         record = self._record(flight)
         self._add("requests.jsonl", record)
         log_request(self._environment, record, self._setup.preflight.server.simulated)
@@ -105,14 +110,16 @@ class Recorder:
             second.gaps.add(timing.chunk_times, timing.merged_chunks)
             if timing.watched:
                 second.watched_gaps.add(timing.chunk_times, timing.merged_chunks)
-        if not flight.opening or flight.phase == flight.opening.stage.phase:
+        if not opening or flight.phase == opening.stage.phase:
             self.last_end = max(self.last_end, timing.sent + record.elapsed_s)
         self._pulse.ended[flight.phase] = self._pulse.ended.get(flight.phase, 0) + 1
         self._pulse.errors += reply.status == "error"
 
-    def never_sent(self, labels: Labels, user: int, due: float, end: float) -> None:
-        """It was due in time, but `max_in_flight` held it until the measured window ended. It must not vanish."""
-        setup, held_s = self._setup, round(end - due, 6)
+    def never_sent(self, labels: Labels, user: int, due: float, opening: Opening, held_s: float) -> None:
+        """If it was due in the measured window, it must not vanish. `held_s` is what `max_in_flight` caused."""
+        if not opening.owes(due):
+            return
+        setup, end = self._setup, opening.owed_until
         record = Record(
             cell=setup.cell,
             attempt=setup.attempt,
@@ -122,8 +129,8 @@ class Recorder:
             request_id=f"{labels.conversation}-{labels.turn}-unsent",
             status="cut",
             start_s=round(end - self.origin, 6),
-            lag_s=held_s,
-            held_s=held_s,
+            lag_s=round(end - due, 6),
+            held_s=round(min(held_s, end - due), 6),
             elapsed_s=0.0,
             **labels._asdict(),
         )
@@ -205,6 +212,7 @@ class Recorder:
             before = time.monotonic()
             gevent.sleep(_PROBE_S)
             now = time.monotonic()
+            self.stalls.beat()
             self._lags_s.append(max(0.0, now - before - _PROBE_S))
             if now - self._ticked >= 1 - _PROBE_S / 2:
                 self.tick()

@@ -65,10 +65,12 @@ class Station:
         return self._floor
 
     def finish(self) -> None:
-        if self._crowd:
-            self._crowd.stop()
-        if self._floor and not self._floor.finished:
-            self._floor.finish()
+        floor, crowd = self._floor, self._crowd
+        if floor and not floor.finished:
+            floor.finish()
+            if crowd:
+                crowd.stop()
+            floor.close()
 
     def _report(self, report: Report) -> None:
         self._runner.send_message(messages.TO_MASTER, messages.encode(report))
@@ -139,8 +141,8 @@ class Station:
                 return floor.recorder.last_end - self._origin
             case EndAt(end_s) if floor.opening:
                 floor.opening.end = self._origin + end_s
-            case Shut():
-                floor.shut()
+            case Shut(early):
+                floor.shut(early)
         return None
 
     def _set_up(self, setup: Setup) -> int:

@@ -46,7 +46,11 @@ class LLMUser(locust.User):
         workload = floor.scene.keep(repr((kind, settings)), lambda: _workload(floor, {"kind": kind, **settings}))
         number = next_number(floor, workload.label)
         seat.due = time.monotonic()
-        self._play(workload, number, workload.conversation(Author(floor.scene, workload.label, number)))
+        try:
+            self._play(workload, number, workload.conversation(Author(floor.scene, workload.label, number)))
+        except UsageError as error:
+            floor.report(Broken(str(error)))
+            raise StopUser from None
         seat.think(early_s=0)
 
     def _play(self, workload: Workload, number: int, script: Script) -> int:

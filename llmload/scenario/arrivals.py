@@ -7,6 +7,8 @@ from itertools import accumulate, count, repeat
 
 from llmload.scenario.settings import Gamma, Load
 
+MAX_RATE = 100_000  # arrivals a second, or at once
+
 
 def schedule(load: Load, seed: int | str) -> Iterator[float]:
     """Seconds from the start, endlessly. The rate climbs evenly from zero during `ramp`."""

@@ -87,3 +87,41 @@ def test_the_example_plugins_work_everywhere_and_outlive_their_files(product):
 @pytest.mark.parametrize("name", ["own_user", "summarise", "impatience"])
 def test_the_docs_show_the_examples_as_they_are(name):
     assert (ROOT / "examples" / f"{name}.py").read_text() in (ROOT / "docs" / "extending.md").read_text()
+
+
+BUILDER = """
+from llmload.hooks import Declaration, Turn, Workload, hookimpl
+
+class Builder(Workload, frozen=True, kw_only=True):
+    kind = "builder"
+
+    def conversation(self, author):
+        yield Turn(messages=[{"role": "user", "content": "Hello"}], output_tokens=2, build=True)
+
+@hookimpl
+def declare():
+    return Declaration(workloads=[Builder])
+"""
+PLAYER = """
+from locust import task
+from llmload import LLMUser
+
+class Player(LLMUser):
+    @task
+    def build(self):
+        self.play("builder")
+"""
+
+
+@pytest.mark.parametrize("users", ["open loop", pytest.param("locustfile", marks=pytest.mark.slow)])
+def test_a_build_turn_is_refused_where_there_is_no_build_phase(product, users):
+    (product.cwd / "builder.py").write_text(BUILDER)
+    (product.cwd / "player.py").write_text(PLAYER)
+    with ScriptedServer() as server:
+        flags = "--host", server.url, "--plugin", "builder.py"
+        if users == "open loop":
+            product.run(*flags, workload={"kind": "builder"}, load={"rate": 10, "requests": 4}).ends_with(3)
+        else:
+            locust(product, "player.py", *flags, "-u", "1", "-t", "60").ends_with(3)
+    assert "builder has a turn with build=True" in product.folder.events("cell_ended")[0]["reason"]
+    assert not server.completions

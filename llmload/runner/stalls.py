@@ -1,0 +1,25 @@
+"""The times when this process did not run, so that its own delay is not blamed on anything else."""
+
+import time
+from collections import deque
+
+_SHORTEST_S = 0.25
+_REMEMBERED = 100
+
+
+class Stalls:
+    def __init__(self) -> None:
+        self._last_beat = time.monotonic()
+        self._spans: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)
+
+    def beat(self) -> None:
+        """Call it several times within the shortest stall."""
+        now = time.monotonic()
+        if now - self._last_beat > _SHORTEST_S:
+            self._spans.append((self._last_beat, now))
+        self._last_beat = now
+
+    def seconds_running(self, start: float, end: float) -> float:
+        self.beat()  # a stall may have only just ended
+        stalled_s = sum(max(0.0, min(end, until) - max(start, since)) for since, until in self._spans)
+        return max(0.0, end - start - stalled_s)
