@@ -3,7 +3,7 @@
 A hook takes only the arguments that it needs. `settings` is an instance of the class that the plugin declared.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -18,7 +18,7 @@ from llmload.errors import UsageError
 from llmload.report.model import CellReport
 from llmload.report.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table
 from llmload.report.units import quantity
-from llmload.results.data import CellData, Columns, RunData, Slice, Span
+from llmload.results.data import CellData, Columns, Doubt, RunData, Slice, Span
 from llmload.results.folder import Tail
 from llmload.results.gaps import GapHistogram
 from llmload.results.rows import Health, Phase, Record, Traffic
@@ -41,6 +41,7 @@ __all__ = [
     "Count",
     "Declaration",
     "Distribution",
+    "Doubt",
     "Finding",
     "GapHistogram",
     "Health",
@@ -136,8 +137,14 @@ def measure(data: Slice, settings: Any) -> Mapping[str, float | None]:
 
 
 @_hookspec
+def doubt(cell: CellData, settings: Any) -> Iterable[Doubt]:
+    """Say which of a cell's evidence can't be trusted, once every plugin has measured it."""
+    raise NotImplementedError
+
+
+@_hookspec
 def analyse_cell(cell: CellData, settings: Any) -> Section | None:
-    """Give a cell its tables, charts and findings, once every plugin has measured it."""
+    """Give a cell its tables, charts and findings, once it is known which figures are void."""
 
 
 @_hookspec

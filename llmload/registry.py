@@ -99,7 +99,7 @@ class Registry:
             raise UsageError("\n".join(problems))
         return active
 
-    def check_metric(self, path: str, plugins: Mapping[str, Any]) -> None:
+    def check_metric(self, path: str, plugins: Mapping[str, Any]) -> Metric:
         owners: dict[str, tuple[Metric, Plugin | None]] = {
             name: (metric, None) for metric in core.METRICS for name in paths.of(metric)
         }
@@ -114,6 +114,7 @@ class Registry:
         _require_on(name, plugin, plugins)
         if scope == paths.WORST_WINDOW and metric.better is None:
             raise ValueError(f"{name} is neither better high nor better low, so it has no worst window")
+        return metric
 
     def check_finding(self, kind: str, plugins: Mapping[str, Any]) -> None:
         if kind in core.FINDINGS:

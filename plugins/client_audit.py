@@ -16,7 +16,7 @@ from llmload.hooks import (
     Column,
     Columns,
     Declaration,
-    Finding,
+    Doubt,
     Metric,
     Section,
     Slice,
@@ -28,11 +28,11 @@ from llmload.hooks import (
 )
 
 _METRICS = (
-    Metric("client.cpu_share", "share", "lower", "Client CPU, busiest worker"),
-    Metric("client.loop_lag_s", "s", "lower", "Client loop lag, worst"),
-    Metric("client.send_lag_s", "s", "lower", "Send lag", STATS),
-    Metric("client.merged_share", "share", "lower", "Merged gaps"),
-    Metric("client.late_first_share", "share", "lower", "Late first reads"),
+    Metric("client.cpu_share", "share", "lower", "Client CPU, busiest worker", sources=()),
+    Metric("client.loop_lag_s", "s", "lower", "Client loop lag, worst", sources=()),
+    Metric("client.send_lag_s", "s", "lower", "Send lag", STATS, sources=()),
+    Metric("client.merged_share", "share", "lower", "Merged gaps", sources=()),
+    Metric("client.late_first_share", "share", "lower", "Late first reads", sources=()),
 )
 _BUSY_SHARE, _EASY_SHARE = 0.85, 0.5  # of a core
 _SLOW_LOOP_S = 0.02  # on average
@@ -40,18 +40,11 @@ _RARE = 0.01  # a smaller share can't move a p99
 _NO_FLUKE = 3  # late first reads, on a client that is not strained
 _NOTICEABLE_S, _NOTICEABLE_SHARE = 0.005, 0.05
 
-# What else rests on the same stamps as each of these.
-_STAMPED = {"ttft_s": ("answer_s", "reasoning_s"), "tpot_s": ("decode_tok_s",), "e2e_s": ("user_tok_s", "task_s")}
-_SLO = ("slo_attainment", "goodput_per_s")
-_UNDER_LOAD = (
-    *("output_tok_s", "input_tok_s", "total_tok_s", "requests_per_s", "fair_share_tok_s", "concurrency"),
-    *("ttft_s", "answer_s", "tpot_s", "decode_tok_s", "itl_s", "e2e_s", "user_tok_s", "task_s", *_SLO),
-)
-
 
 class _Fault(NamedTuple):
     text: str
-    voids: tuple[str, ...]
+    about: tuple[str, ...] = ()
+    bounds: Mapping[str, tuple[NDArray[np.float64], NDArray[np.float64]]] = {}
 
 
 class _Strain(NamedTuple):
@@ -108,30 +101,35 @@ def _late_first_share(requests: Columns) -> float | None:
 
 
 @hookimpl
-def analyse_cell(cell: CellData) -> Section | None:
+def doubt(cell: CellData) -> Iterator[Doubt]:
     data = cell.measured
-    strains = _strains(data.workers)
     if not len(data.requests) or not data.window_s:
-        return None
+        return
+    strains = _strains(data.workers)
     strained = [strain for strain in strains.values() if strain.high]
     stall_s = max((strain.stall_s for strain in strained), default=0.0)
     late_sends = list(_late_sends(data, bool(strained)))
-    faults = [*late_sends, *_late_reads(cell, stall_s), *_merges(data, bool(strained))]
+    if not (faults := [*late_sends, *_late_reads(cell, stall_s), *_merges(data, bool(strained))]):
+        return
     causes = "; ".join(fault.text for fault in faults)
-    voids = dict.fromkeys(name for fault in faults for name in fault.voids)
-    if "output_tok_s" in voids:
-        voids |= dict.fromkeys(path for path in data.metrics if path.startswith("cost_"))
-    findings = []
-    if late_sends or (faults and strained):
-        text = f"The client distorted this cell: {causes}. {_advice(strains)}"
-        findings.append(Finding("client_bound", "invalid", text, tuple(voids)))
-    elif faults:
+    if late_sends or strained:
+        kind, text = "client_bound", f"The client distorted this cell: {causes}. {_advice(strains)}"
+    else:
+        kind = "merged_reads"
         text = (
             f"{causes}. The client was not busy, so something else held it up now and then,"
             " such as other work on its machine."
         )
-        findings.append(Finding("merged_reads", "invalid", text, tuple(voids)))
-    return Section("Client", [_asked(data), _by_worker(cell, strains)], (), findings)
+    for fault in faults:
+        yield Doubt(kind, text, fault.about, fault.bounds, transient=True)
+
+
+@hookimpl
+def analyse_cell(cell: CellData) -> Section | None:
+    data = cell.measured
+    if not len(data.requests) or not data.window_s:
+        return None
+    return Section("Client", [_asked(data), _by_worker(cell, _strains(data.workers))])
 
 
 def _late_sends(data: Slice, strained: bool) -> Iterator[_Fault]:
@@ -143,33 +141,35 @@ def _late_sends(data: Slice, strained: bool) -> Iterator[_Fault]:
         # The median, so that one hiccup in a short cell is not taken for the client's pace.
         if lost > _NOTICEABLE_SHARE and (strained or np.median(lag_s) > _SLOW_LOOP_S):
             share = quantity(min(lost, 1), "share")
-            yield _Fault(
-                f"users spent {share} of their time waiting for it to send, so the load fell short", _UNDER_LOAD
-            )
+            yield _Fault(f"users spent {share} of their time waiting for it to send, so the load fell short", ("load",))
     else:
         late_s = float(np.percentile(lag_s, 90 if strained else 50))
         if late_s > max(0.05, (data.metrics["ttft_s.p50"] or 0) / 10):
             text = f"{'a tenth' if strained else 'half'} of the requests left {quantity(late_s, 's')} or more late"
-            yield _Fault(f"{text}, so the server did not get the load that was asked for", _UNDER_LOAD)
+            yield _Fault(f"{text}, so the server did not get the load that was asked for", ("load",))
 
 
 def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
-    """A late stamp is off by up to a stall, which matters only beside a time that is not much longer."""
-    data = cell.measured
-    ttft_s, e2e_s = (data.metrics[f"{name}.p50"] or 0 for name in ("ttft_s", "e2e_s"))
-    share = data.metrics["client.late_first_share"] or 0
+    """A late stamp is off by up to a stall."""
+    data, requests = cell.measured, cell.requests
+    share, gap_s = data.metrics["client.late_first_share"] or 0, data.metrics["itl_s.p50"] or 0
+    about: tuple[str, ...] = ()
     if cell.clock != "kernel" or data.settings.get("target", {}).get("client") == "openai":
-        times = {"ttft_s": ttft_s, "tpot_s": e2e_s - ttft_s, "e2e_s": e2e_s, "itl_s": data.metrics["itl_s.p50"] or 0}
         text = f"it has no kernel timestamps, and read tokens up to {quantity(stall_s, 's')} late"
+        first_s = last_s = np.full(len(requests), stall_s)
+        about = ("gaps",) if stall_s > _NOTICEABLE_SHARE * gap_s else ()
     elif share > _RARE and (stall_s or data.requests["ttft_doubtful"].sum() >= _NO_FLUKE):
-        times = {"ttft_s": ttft_s, "tpot_s": e2e_s - ttft_s}
         stall_s = max(stall_s, data.metrics["itl_s.mean"] or 0)  # such a token has the stamp of a later one
         text = f"{quantity(share, 'share')} of first tokens were read late, by about {quantity(stall_s, 's')}"
+        first_s, last_s = requests["ttft_doubtful"] * stall_s, np.zeros(len(requests))
     else:
         return
-    if off := [name for name, time_s in times.items() if stall_s > max(_NOTICEABLE_S, _NOTICEABLE_SHARE * time_s)]:
-        resting = [other for name in off for other in _STAMPED.get(name, ())]
-        yield _Fault(text, (*off, *resting, *(_SLO if off != ["itl_s"] else ())))
+    if stall_s > _NOTICEABLE_S:
+        late_s = {"ttft_s": first_s, "answer_s": first_s, "e2e_s": last_s, "elapsed_s": last_s}
+        bounds = {name: (requests[name] - late, requests[name]) for name, late in late_s.items()}
+        tpot_s, decode_s = requests["tpot_s"], requests["elapsed_s"] - requests["ttft_s"]
+        bounds["tpot_s"] = tpot_s * (1 - last_s / decode_s), tpot_s * (1 + first_s / decode_s)
+        yield _Fault(text, about, bounds)
 
 
 def _merges(data: Slice, strained: bool) -> Iterator[_Fault]:
@@ -179,7 +179,7 @@ def _merges(data: Slice, strained: bool) -> Iterator[_Fault]:
     shows = share > 10 * _RARE or (share > _RARE and p99_s > 1.5 * p50_s)
     # Tokens that come faster than the reader looks always merge, and are then off by no more than its pace.
     if shows and (strained or mean_s > _NOTICEABLE_S):
-        yield _Fault(f"{quantity(share, 'share')} of the gaps between tokens merged while unread", ("itl_s",))
+        yield _Fault(f"{quantity(share, 'share')} of the gaps between tokens merged while unread", ("gaps",))
 
 
 def _advice(strains: Mapping[int, _Strain]) -> str:

@@ -111,10 +111,8 @@ class Exporter:
         labels = record.phase, record.workload
         self._counters["requests"].labels(*labels, record.status).inc()
         self._counters["input_tokens"].labels(*labels).inc(record.input_tokens or 0)
-        seconds = {"ttft": record.ttft_s, "e2e": record.e2e_s, "send_lag": record.lag_s}
-        later_tokens = record.output_tokens - (record.first_chunk_tokens or 1)
-        if record.e2e_s is not None and record.ttft_s is not None and record.chunks > 1 and later_tokens > 0:
-            seconds["tpot"] = (record.e2e_s - record.ttft_s) / later_tokens
+        tpot_s = record.tpot_s if record.status == "ok" else None
+        seconds = {"ttft": record.ttft_s, "tpot": tpot_s, "e2e": record.e2e_s, "send_lag": record.lag_s}
         for name, value in seconds.items():
             if value is not None:
                 self._histograms[name].labels(*labels).observe(value)

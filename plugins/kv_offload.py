@@ -34,19 +34,28 @@ _SOURCES = {
     "recomputed": "Computed",
 }
 _BETTER: dict[str, Literal["lower", "higher"]] = {"gpu": "higher", "cached": "higher", "recomputed": "lower"}
+_COUNTERS = ("server.counted",)
+_COUNTS = (*_COUNTERS, "input_tokens", "cached_tokens")
+_LENGTHS = ("load", "input_tokens", "output_tokens")
 _METRICS = (
     *(
-        Metric(f"kv.{one}_share", "share", _BETTER.get(one), f"Prompt share: {label}")
+        Metric(f"kv.{one}_share", "share", _BETTER.get(one), f"Prompt share: {label}", sources=_COUNTS)
         for one, label in _SOURCES.items()
     ),
-    *(Metric(f"kv.{one}_tokens", "tokens", None, f"Prompt tokens: {label}") for one, label in _SOURCES.items()),
-    Metric("kv.prompt_tokens", "tokens", None, "Prompt tokens"),
-    Metric("kv.loaded_bytes", "bytes", None, "Loaded to the GPU"),
-    Metric("kv.stored_bytes", "bytes", None, "Stored from the GPU"),
-    Metric("kv.disk_read_bytes", "bytes", None, "Read from disk"),
-    Metric("kv.transfer_s", "s", "lower", "Time in loads and disk reads"),
-    Metric("kv.live_tokens", "tokens", None, "Live history"),
-    Metric("kv.live_share", "share", None, "Live history, of the GPU cache"),
+    *(
+        Metric(f"kv.{one}_tokens", "tokens", None, f"Prompt tokens: {label}", sources=_COUNTS)
+        for one, label in _SOURCES.items()
+    ),
+    Metric("kv.prompt_tokens", "tokens", None, "Prompt tokens", sources=_COUNTS),
+    Metric("kv.loaded_bytes", "bytes", None, "Loaded to the GPU", sources=_COUNTERS),
+    Metric("kv.stored_bytes", "bytes", None, "Stored from the GPU", sources=_COUNTERS),
+    Metric("kv.disk_read_bytes", "bytes", None, "Read from disk", sources=_COUNTERS),
+    Metric("kv.transfer_s", "s", "lower", "Time in loads and disk reads", sources=_COUNTERS),
+    Metric("kv.live_tokens", "tokens", None, "Live history", sources=_LENGTHS),
+    # Not a share, since it may be above 1.
+    Metric(
+        "kv.live_share", "", None, "Live history / GPU cache", sources=("kv.live_tokens", "server.kv_capacity_tokens")
+    ),
 )
 _TRAFFIC = {
     "kv.live_tokens": Column("Live history", "tokens"),
@@ -144,7 +153,7 @@ def analyse_cell(cell: CellData) -> Section | None:
         parts["measured"] = cell.measured
     figures = {name.replace(".", " ").capitalize(): _narrowed(cell.metrics, x.scope) for name, x in parts.items()}
     if all(one.get("kv.prompt_tokens") is None for one in figures.values()):
-        return None
+        return Section("KV cache tiers", unchecked={"longest_wait": "the server does not say what it had cached"})
     sources = _sources(list(figures.values()))
     waits = {
         name: wait

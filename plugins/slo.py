@@ -11,9 +11,10 @@ from llmload.hooks import CellData, Column, Columns, Declaration, Metric, Sectio
 
 @hookimpl
 def declare() -> Declaration:
+    times = ("ttft_s", "tpot_s", "e2e_s", "answer_s")
     metrics = (
-        Metric("slo_attainment", "share", "higher", "SLO attainment", headline=("slo_attainment",)),
-        Metric("goodput_per_s", "req/s", "higher", "Goodput", headline=("goodput_per_s",)),
+        Metric("slo_attainment", "share", "higher", "SLO attainment", headline=("slo_attainment",), sources=times),
+        Metric("goodput_per_s", "req/s", "higher", "Goodput", headline=("goodput_per_s",), sources=times),
     )
     return Declaration(metrics=metrics, tab="Tokens")
 
@@ -78,9 +79,7 @@ def _judge(requests: Columns, settings: Mapping[str, Any]) -> tuple[NDArray[np.b
 def _breaks(requests: Columns, name: str, limit: float) -> NDArray[np.bool_]:
     ok, cut, elapsed_s = requests["status"] == "ok", requests["status"] == "cut", requests["elapsed_s"]
     if name == "tpot_s":
-        # A cut request was still waiting for one more token.
-        later_tokens = requests["output_tokens"] - np.nan_to_num(requests["first_chunk_tokens"], nan=1) + cut
-        seconds = np.where(later_tokens > 0, (elapsed_s - requests["ttft_s"]) / later_tokens, 0)
+        seconds = requests["tpot_s"]
     else:
         # What a finished reply never reached, such as an answer after its reasoning, it did not reach in time.
         seconds = np.where(np.isnan(requests[name]), np.where(ok, np.inf, elapsed_s), requests[name])

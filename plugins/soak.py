@@ -1,7 +1,6 @@
-"""A long cell over time: its figures by window, whether they drift, and when the server was out."""
+"""A long cell over time: its figures by window, and whether they drift."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,6 @@ from llmload.hooks import (
     CellData,
     Chart,
     Column,
-    Columns,
     Declaration,
     Finding,
     Mark,
@@ -19,7 +17,6 @@ from llmload.hooks import (
     Slice,
     Span,
     Table,
-    counted,
     hookimpl,
     quantity,
 )
@@ -46,21 +43,27 @@ _WATCHED = {
 }
 _DRIFT = 1.15
 _LEAST_WINDOWS = 8
-_SILENCE_S = 5.0
 _LISTED = 10
 
 
 @hookimpl
 def declare() -> Declaration:
     reads = ("ttft_s", "tpot_s", "e2e_s", "input_tokens")
-    return Declaration(reads=reads, findings=("drift", "outage"), tab="Tokens")
+    return Declaration(reads=reads, findings=("drift",), tab="Tokens")
 
 
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
     windows = [part for scope, part in cell.parts.items() if scope.startswith("window.")]
-    outages = _outages(cell)
-    findings = [*_drift(_steady(windows, outages)), *_outage(outages, cell)]
+    outages = cell.outages
+    steady = _steady(windows, outages)
+    findings = list(_drift(steady))
+    unchecked = {}
+    if len(steady) < _LEAST_WINDOWS:
+        unchecked["drift"] = (
+            f"it takes {_LEAST_WINDOWS} time windows under a steady load, and the cell has {len(steady)};"
+            " run it for longer, or shorten load.window"
+        )
     tables, charts = [], []
     if outages:
         columns = [Column("Start", "s"), Column("End", "s"), Column("Length", "s")]
@@ -81,7 +84,7 @@ def analyse_cell(cell: CellData) -> Section | None:
                 charts.append(
                     Chart(f"{y.title} by window", "line", Column("Time", "s"), y, series, marks, timeline=True)
                 )
-    return Section("Over time", tables, charts, findings) if tables or findings else None
+    return Section("Over time", tables, charts, findings, unchecked)
 
 
 def _steady(windows: Sequence[Slice], outages: Sequence[Span]) -> list[Slice]:
@@ -162,70 +165,3 @@ def _steps_up(values: NDArray[np.float64]) -> bool:
 def _ends(values: NDArray[np.float64]) -> tuple[float, float]:
     part = max(3, len(values) // 5)
     return float(np.median(values[:part])), float(np.median(values[-part:]))
-
-
-def _outages(cell: CellData) -> list[Span]:
-    requests = cell.requests.where(cell.requests["phase"] != "build")
-    if not len(requests):
-        return []
-    merged: list[Span] = []
-    for span in sorted([*_failing(requests), *_silent(cell.traffic, requests)]):
-        if merged and span.start_s <= merged[-1].end_s + 1:
-            span = Span(merged[-1].start_s, max(merged.pop().end_s, span.end_s))
-        merged.append(span)
-    return merged
-
-
-def _failing(requests: Columns) -> Iterator[Span]:
-    """From a failure to the next request that got through, where more failed in between than chance explains."""
-    start_s, ends_s = requests["start_s"], requests["start_s"] + requests["elapsed_s"]
-    alive = (requests["status"] == "ok") | np.isfinite(requests["ttft_s"])
-    kinds, codes = requests.codes("error_kind")
-    # A server that refuses a request is there to refuse it.
-    refused = np.isin(codes, [code for code, kind in enumerate(kinds) if kind in ("http_400", "http_413", "http_429")])
-    failed_s = np.sort(ends_s[(requests["status"] == "error") & ~refused])
-    sent_s, busy_until_s = start_s[alive], np.maximum.accumulate(np.append(0, ends_s[alive]))
-    after = np.searchsorted(sent_s, failed_s)
-    idle = failed_s >= busy_until_s[after]
-    spells, firsts, sizes = np.unique(after[idle], return_index=True, return_counts=True)
-    chance = (len(spells) - 1) / (len(spells) + len(sent_s) or 1)
-    for spell, first_s, size in zip(spells, failed_s[idle][firsts], sizes, strict=True):
-        end_s = sent_s[spell] if spell < len(sent_s) else failed_s[-1]
-        if size >= 3 and end_s - first_s >= 1 and len(spells) * chance ** (size - 1) < 0.001:
-            yield Span(float(first_s), float(end_s))
-
-
-def _silent(traffic: Columns, requests: Columns) -> Iterator[Span]:
-    """No token for seconds on end, while a reply was under way or until a request failed. A long prefill is neither."""
-    heard = traffic.where(traffic["tokens"] > 0)
-    start_s, ends_s = requests["start_s"], requests["start_s"] + requests["elapsed_s"]
-    if not len(heard):
-        return
-    order = np.argsort(heard["t_s"])
-    lasts_s = heard["t_s"][order]
-    nexts_s = np.append(lasts_s[1:] - heard["span_s"][order][1:], ends_s.max())
-    usual_s = 3 * _median(requests["ttft_s"])
-    long = nexts_s - lasts_s >= max(_SILENCE_S, usual_s)
-    first_s = np.where(requests["status"] == "error", start_s, start_s + requests["ttft_s"])
-    for last_s, next_s in zip(lasts_s[long], nexts_s[long], strict=True):
-        waited = (np.minimum(ends_s, next_s) - np.maximum(first_s, last_s)) >= _SILENCE_S
-        if waited.any():
-            yield Span(float(max(last_s, first_s[waited].min())), float(min(next_s, ends_s[waited].max())))
-
-
-def _median(values: NDArray[Any]) -> float:
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if len(known) else 0
-
-
-def _outage(outages: Sequence[Span], cell: CellData) -> Iterator[Finding]:
-    if outages:
-        listed = [f"from {start:,.1f} s to {end:,.1f} s" for start, end in outages[:_LISTED]]
-        listed += [f"and {len(outages) - _LISTED:,} more"] * (len(outages) > _LISTED)
-        total = quantity(sum(end - start for start, end in outages), "s")
-        text = (
-            f"{counted(len(outages), 'outage')}, {total} in all, with nothing served: {', '.join(listed)} of the run."
-        )
-        ends_s = (cell.requests["start_s"] + cell.requests["elapsed_s"])[cell.requests["status"] == "ok"]
-        back = (ends_s >= outages[-1].end_s).any()
-        yield Finding("outage", "warning", text + ("" if back else " No request succeeded after that."))

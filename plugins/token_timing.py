@@ -11,7 +11,6 @@ from llmload.hooks import (
     CellData,
     Chart,
     Column,
-    Columns,
     Declaration,
     Finding,
     GapHistogram,
@@ -27,26 +26,26 @@ from llmload.hooks import (
 )
 
 _DISTRIBUTIONS = (
-    Metric("ttft_s", "s", "lower", "TTFT", STATS, headline=("ttft_s.p50", "ttft_s.p99")),
-    Metric("answer_s", "s", "lower", "Time to answer", STATS),
-    Metric("tpot_s", "s", "lower", "TPOT", STATS, headline=("tpot_s.p50",)),
-    Metric("itl_s", "s", "lower", "ITL", STATS),
-    Metric("e2e_s", "s", "lower", "E2E", STATS),
-    Metric("decode_tok_s", "tok/s", "higher", "Decode speed", STATS),
+    Metric("ttft_s", "s", "lower", "TTFT", STATS, ("ttft_s.p50", "ttft_s.p99"), sources=("ttft_s",)),
+    Metric("answer_s", "s", "lower", "Time to answer", STATS, sources=("answer_s",)),
+    Metric("tpot_s", "s", "lower", "TPOT", STATS, ("tpot_s.p50",), sources=("tpot_s",)),
+    Metric("itl_s", "s", "lower", "ITL", STATS, sources=("gaps",)),
+    Metric("e2e_s", "s", "lower", "E2E", STATS, sources=("e2e_s",)),
+    Metric("decode_tok_s", "tok/s", "higher", "Decode speed", STATS, sources=("tpot_s",)),
 )
 _SHARES = (
-    Metric("unanswered_share", "share", "lower", "Replies with only reasoning"),
-    Metric("itl_merged_share", "share", "lower", "Merged gaps behind ITL"),
+    Metric("unanswered_share", "share", "lower", "Replies with only reasoning", sources=()),
+    Metric("itl_merged_share", "share", "lower", "Merged gaps behind ITL", sources=()),
 )
 _HARMLESS_MERGES = 0.002  # each one doubles a gap, so near 1% they would make the p99
-_LONG_REPLY_TOKENS = 16
-_BURST_S = 20e-6  # a token: no model decodes that fast
+_HUNG_S = 1.0  # a cut request that was silent for less may only have been between two chunks
+_UNSEEN_TOKENS = 8
 _POINTS = 300
 
 
 @hookimpl
 def declare() -> Declaration:
-    return Declaration(metrics=(*_DISTRIBUTIONS, *_SHARES), findings=("buffered_stream", "no_answer"), tab="Tokens")
+    return Declaration(metrics=(*_DISTRIBUTIONS, *_SHARES), findings=("late_first_chunk", "no_answer"), tab="Tokens")
 
 
 @hookimpl
@@ -54,7 +53,11 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     requests, starved, gaps = data.requests, data.starved, _truest_gaps(data)
     cut, ok = (requests.where(requests["status"] == status) for status in ("cut", "ok"))
     cut = cut.where(cut["elapsed_s"] > 0)  # the others were never sent
-    tpot_s, answer_s = _tpot_s(ok), ok["answer_s"][np.isfinite(ok["ttft_s"])]
+    hung = cut.where(cut["silent_s"] >= _HUNG_S)
+    answer_s = ok["answer_s"][np.isfinite(ok["ttft_s"])]
+    speeds, with_hung = (
+        distribution("decode_tok_s", 1 / rows) for rows in (ok["tpot_s"], np.append(ok["tpot_s"], hung["tpot_s"]))
+    )
 
     def with_waits(name: str) -> dict[str, float | None]:
         known = np.concatenate([ok[name], cut[name]])
@@ -65,21 +68,12 @@ def measure(data: Slice) -> Mapping[str, float | None]:
         **with_waits("ttft_s"),
         **with_waits("answer_s"),
         **with_waits("e2e_s"),
-        **distribution("tpot_s", tpot_s),
-        **distribution("decode_tok_s", 1 / tpot_s),
-        **gaps.distribution("itl_s"),
+        **distribution("tpot_s", ok["tpot_s"], at_least=hung["tpot_s"]),
+        **{path: speed and min(speed, speeds[path] or speed) for path, speed in with_hung.items()},
+        **gaps.distribution("itl_s", at_least=cut["silent_s"][np.isfinite(cut["silent_s"])]),
         "unanswered_share": float(np.isnan(answer_s).mean()) if len(answer_s) else None,
         "itl_merged_share": gaps.merged_share,
     }
-
-
-def _tpot_s(ok: Columns) -> NDArray[np.float64]:
-    later_tokens = ok["output_tokens"] - np.nan_to_num(ok["first_chunk_tokens"], nan=1)
-    decode_s = ok["e2e_s"] - ok["ttft_s"]
-    # Chunks that arrived together say as little about decoding as one chunk does.
-    timed = (ok["chunks"] > 1) & (later_tokens > 0) & (decode_s > 0)
-    tpot_s: NDArray[np.float64] = decode_s[timed] / later_tokens[timed]
-    return tpot_s
 
 
 def _truest_gaps(data: Slice) -> GapHistogram:
@@ -106,17 +100,14 @@ def analyse_cell(cell: CellData) -> Section | None:
 
 def _findings(data: Slice) -> Iterator[Finding]:
     ok = data.requests.where(data.requests["status"] == "ok")
-    long = ok.where(ok["output_tokens"] >= _LONG_REPLY_TOKENS)
-    at_once = long["e2e_s"] - long["ttft_s"] <= np.minimum(_BURST_S * long["output_tokens"], long["ttft_s"] / 20)
-    # A reply that only waited unread is the client's doing.
-    whole = int(np.sum(at_once & ~long["ttft_doubtful"]))
-    if whole > len(long) / 2:
+    first, per_chunk = ok["first_chunk_tokens"], (ok["output_tokens"] - ok["first_chunk_tokens"]) / (ok["chunks"] - 1)
+    if (late := first >= np.maximum(_UNSEEN_TOKENS, 4 * per_chunk)).sum() > len(ok) / 10:
         text = (
-            f"{whole:,} of {counted(len(long), 'long request')} got the whole reply at once, so TTFT is the time to the"
-            " last token and the gaps say nothing about the model. Turn off buffering in any proxy on the way"
-            " (for nginx, proxy_buffering off)."
+            f"For {late.sum():,} of {counted(len(ok), 'request')}, {first[late].mean():,.0f} tokens on average had been"
+            " made before the first chunk came, as with hidden reasoning or a tool parser. TTFT includes them, and"
+            " TPOT leaves them out."
         )
-        yield Finding("buffered_stream", "invalid", text, ("tpot_s", "decode_tok_s", "itl_s"))
+        yield Finding("late_first_chunk", "info", text)
     if share := data.metrics["unanswered_share"]:
         text = (
             f"{quantity(share, 'share')} of replies spent their whole budget on reasoning and gave no answer; answer_s"

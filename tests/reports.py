@@ -1,8 +1,9 @@
 """Reports made directly, for the renderers' tests."""
 
 from llmload.client.server import ServerInfo
-from llmload.report.model import CellReport, Check, Counts, Report
+from llmload.report.model import CellReport, Check, Counts, Report, Uncertainty
 from llmload.report.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table
+from llmload.results import paths
 from llmload.results.rows import RunInfo
 
 STATS = ("mean", "p50", "p99")
@@ -20,6 +21,9 @@ def cell(name="cell", metrics=None, *, load=None, workload=None, more=None, **fi
     settings = {"workload": [{"kind": "fixed", **(workload or {})}], "load": load or {"users": 4}, **(more or {})}
     metrics = {"output_tok_s": 100.0, "error_rate": 0.0, "ttft_s.p99": 0.25, "tpot_s.p50": 0.02, **(metrics or {})}
     fields = {"outcome": "finished", "requests": Counts(ok=8), **fields}
+    if voids := [name for finding in fields.get("findings", ()) for name in finding.voids]:
+        uncertain = {path: Uncertainty(("test",)) for path in metrics if paths.covers(voids, path)}
+        fields = {"void": voids, "uncertain": uncertain, **fields}
     return CellReport(index=0, name=name, settings=settings, metrics=metrics, **fields)
 
 

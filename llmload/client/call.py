@@ -27,7 +27,7 @@ class Call(ABC):
         self._reader = reader
         self._turn = turn
         self._timeouts = timeouts
-        self._transcript = Transcript()
+        self._transcript = Transcript(turn.cap)
         self._end_event = Event()
 
     @property
@@ -93,14 +93,7 @@ class Call(ABC):
         self.ended = True
         transcript, ended = self._transcript, time or monotonic()
         self.reply = transcript.reply(self._turn, cut)
-        self.timing = Timing(
-            sent=ended if self.sent is None else self.sent,
-            ended=ended,
-            chunk_times=transcript.times,
-            chunk_totals=transcript.running_totals,
-            answer_time=transcript.answer_time,
-            queue_s=transcript.queue_s,
-        )
+        self.timing = transcript.timing(self._turn, self.reply, ended if self.sent is None else self.sent, ended)
         self._release(self.timing)
         self._reader.forget(self)
         self._end_event.set()

@@ -1,16 +1,24 @@
 """What a stream of completion events adds up to. Pure: the caller brings each event's time."""
 
+import math
+import re
 from array import array
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
 
 from llmload import secrets
 from llmload.client.body import flatten
-from llmload.client.turn import Reply, Turn
+from llmload.client.counts import Stream, reconcile_output, reconcile_prompt
+from llmload.client.turn import Reply, Timing, Turn
 
 _EXCERPT_CHARS = 300
+_SPARE_CHUNKS = 256  # beyond twice the cap, before a stream is taken for endless
+_GAVE_UP = re.compile(r"(?i)abort|error|cancel|time_?out|fail|insufficient")
+_FILTERED = re.compile(r"(?i)filter|safety|recitation|sensitive|block|prohibited|guardrail")
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=50_000_000)]
 
 
 class _Function(Struct, gc=False):
@@ -24,11 +32,20 @@ class _ToolCall(Struct, gc=False):
     function: _Function | None = None
 
 
+class _Part(Struct, gc=False):
+    text: str | None = None
+    summary: Any = None
+    thinking: "str | list[_Part] | None" = None
+
+
 class _Delta(Struct, gc=False):
     role: str | None = None
-    content: str | None = None
+    content: str | list[_Part] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    reasoning_text: str | None = None
+    thinking: str | None = None
+    reasoning_details: list[_Part] | None = None
     refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
 
@@ -40,13 +57,19 @@ class _Choice(Struct, gc=False):
 
 
 class _PromptDetails(Struct, gc=False):
-    cached_tokens: int | None = None
+    cached_tokens: _Count | None = None
+
+
+class _OutputDetails(Struct, gc=False):
+    reasoning_tokens: _Count | None = None
 
 
 class _Usage(Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
+    reasoning_tokens: _Count | None = None  # SGLang's place for it
     prompt_tokens_details: _PromptDetails | None = None
+    completion_tokens_details: _OutputDetails | None = None
 
 
 class Event(Struct, gc=False):
@@ -62,12 +85,15 @@ _NO_DELTA = _Delta()
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, cap: int | None = None) -> None:
         self.times = array("d")  # of each chunk that carried a token
         self.totals: list[int] = []  # the running count, for as long as each of those chunks has brought one
         self.finish_reason: str | None = None
         self.failure: tuple[str, str] | None = None
         self.queue_s: float | None = None
+        self._cap = cap
+        self._most_chunks = 2 * cap + _SPARE_CHUNKS if cap else math.inf
+        self._first_bytes = 0
         self._text = bytearray()
         self._reasoning = bytearray()
         self._calls: dict[int, dict[str, Any]] = {}
@@ -85,16 +111,17 @@ class Transcript:
             delta = choice.delta or _NO_DELTA
             carries = False
             if text := delta.content or choice.text or delta.refusal:
+                if isinstance(text, list):
+                    text = _text_of(text)
                 self._text += text.encode()
-                carries = True
+                carries = bool(text)
             if delta.tool_calls:
                 self._add_calls(delta.tool_calls)
                 carries = True
             if carries and self._answered is None:
                 self._answered = time
-            if text := delta.reasoning or delta.reasoning_content:
-                self._reasoning += text.encode()
-                carries = True
+            if not carries or delta.reasoning or delta.reasoning_content:
+                carries = self._add_reasoning(delta) or carries
             if usage and (total := usage.completion_tokens) and len(self.totals) == len(self.times):
                 before = self.totals[-1] if self.totals else 0
                 # Part of a character, a held-back stop string and the end-of-text token have no text, but are counted.
@@ -103,6 +130,8 @@ class Transcript:
                     self.totals.append(total)
             if carries:
                 self.times.append(time)
+                if not 1 < len(self.times) <= self._most_chunks:
+                    self._note_first_or_excess()
             if choice.finish_reason:
                 self.finish_reason, self._finished = choice.finish_reason, time
         if usage and usage.completion_tokens is not None:
@@ -125,8 +154,10 @@ class Transcript:
         """The stream has ended; `done` if the server said so."""
         if self.finish_reason and not self.times and self._usage.completion_tokens:
             self.times.append(self._finished)  # its only tokens had no text
-        if self.finish_reason in ("abort", "error"):
-            self.fail("stream_error", f"the server gave up, with finish_reason {self.finish_reason}")
+        if _GAVE_UP.search(self.finish_reason or ""):
+            self.fail("stream_error", f"the server gave up, with finish_reason {excerpt(self.finish_reason or '')}")
+        elif _FILTERED.search(self.finish_reason or ""):
+            self.fail("filtered", f"a filter stopped the reply, with finish_reason {excerpt(self.finish_reason or '')}")
         elif not done and not self.finish_reason:
             self.fail("unfinished", "the stream stopped with no finish_reason and no [DONE]")
         elif not self.times:
@@ -148,9 +179,8 @@ class Transcript:
     def reply(self, turn: Turn, cut: bool = False) -> Reply:
         input_tokens, output_tokens = self._usage.prompt_tokens, self._usage.completion_tokens or 0
         estimated = False
-        if self.times and (output_tokens <= 0 or self._counted_chunks < len(self.times)):
-            calls = "".join(call["function"]["arguments"] for call in self._calls.values()).encode()
-            output_tokens, estimated = _estimate(self._reasoning + self._text + calls, self.tokens), True
+        if self.times and self._output_uncounted:
+            output_tokens, estimated = _estimate(self._shown(), self.tokens), True
         if self.times and not input_tokens:
             input_tokens, estimated = turn.input_tokens or _estimate(flatten(turn).encode(), 1), True
         kind, error = self.failure or (None, None)
@@ -167,6 +197,68 @@ class Transcript:
             tokens_estimated=estimated,
         )
 
+    def timing(self, turn: Turn, reply: Reply, sent: float, ended: float) -> Timing:
+        """With the server's counts set against the text."""
+        totals = self.running_totals
+        timing = Timing(
+            sent=sent,
+            ended=ended,
+            chunk_times=self.times,
+            chunk_totals=totals,
+            first_tokens=totals[0] if totals else None,
+            answer_time=self.answer_time,
+            queue_s=self.queue_s,
+        )
+        if not reply.ok or not self.times:
+            return timing
+        timing.first_tokens, ends_at_finish, timing.bounds = reconcile_output(self._stream(reply), self._cap)
+        if ends_at_finish:
+            timing.chunk_times = self.times + array("d", [self._finished])
+            timing.chunk_totals = [*totals, reply.output_tokens] if totals else []
+        estimated = not self._usage.prompt_tokens
+        timing.bounds |= reconcile_prompt(turn, reply.input_tokens or 0, reply.cached_tokens, estimated)
+        return timing
+
+    @property
+    def _output_uncounted(self) -> bool:
+        return not self._usage.completion_tokens or self._counted_chunks < len(self.times)
+
+    def _stream(self, reply: Reply) -> Stream:
+        details = self._usage.completion_tokens_details
+        reasoning_tokens = details.reasoning_tokens if details else self._usage.reasoning_tokens
+        return Stream(
+            times=self.times,
+            totals=self.running_totals,
+            text=self._shown(),
+            first_bytes=self._first_bytes,
+            tokens=reply.output_tokens,
+            estimated=self._output_uncounted,
+            hidden_tokens=0 if self._reasoning else reasoning_tokens or 0,
+            finish_reason=self.finish_reason,
+            finished=self._finished,
+            has_calls=bool(self._calls),
+        )
+
+    def _shown(self) -> bytes:
+        calls = "".join(call["function"]["name"] + call["function"]["arguments"] for call in self._calls.values())
+        return b"".join([self._reasoning, self._text, calls.encode()])
+
+    def _note_first_or_excess(self) -> None:
+        if len(self.times) == 1:
+            self._first_bytes = len(self._shown())
+        else:
+            self.fail("endless_reply", f"the reply went on for {len(self.times):,} chunks, past its cap of {self._cap}")
+
+    def _add_reasoning(self, delta: _Delta) -> bool:
+        """Under any of the names that servers have for it. Some give the same text under two."""
+        text = delta.reasoning or delta.reasoning_content or delta.reasoning_text or delta.thinking
+        if not text and delta.reasoning_details:
+            text = "".join(part.text or str(part.summary or "") for part in delta.reasoning_details)
+        if not text and isinstance(delta.content, list):
+            text = "".join(_text_of(part.thinking) for part in delta.content)
+        self._reasoning += (text or "").encode()
+        return bool(text)
+
     def _add_calls(self, parts: list[_ToolCall]) -> None:
         for part in parts:
             index = part.index
@@ -177,6 +269,10 @@ class Transcript:
             if part.function:
                 function["name"] = function["name"] or part.function.name or ""
                 function["arguments"] += part.function.arguments or ""
+
+
+def _text_of(content: str | list[_Part] | None) -> str:
+    return "".join(part.text or "" for part in content) if isinstance(content, list) else content or ""
 
 
 def _estimate(text: bytes | bytearray, at_least: int) -> int:

@@ -21,6 +21,14 @@ class Turn(Struct, frozen=True, kw_only=True):
     tags: dict[str, str | float] = {}
     build: bool = False  # sent in the build phase, one user at a time
     number: int | None = None  # its place in a conversation that is joined midway; later turns count on from it
+    input_doubt: int | None = None  # the most that the prompt can have beyond `input_tokens`, if that is known
+    new_tokens: int = 0  # of the prompt, how many were never sent before, and so can't be cached
+
+    @property
+    def cap(self) -> int | None:
+        """The most tokens that the server is asked for."""
+        own = self.extra_body.get("max_completion_tokens") or self.extra_body.get("max_tokens")
+        return own if isinstance(own, int) else self.output_tokens or self.max_output_tokens
 
 
 class Reply(Struct, kw_only=True):
@@ -57,6 +65,8 @@ class Timing(Struct, kw_only=True):
     connect_s: float = 0.0
     chunk_times: Sequence[float] = ()  # each chunk that carried a token
     chunk_totals: Sequence[int] = ()  # the server's running count at each of them; empty if it keeps none
+    first_tokens: int | None = None  # how many had been made when the first chunk came
+    bounds: dict[str, int] = {}  # on the counts that the text leaves open or contradicts
     answer_time: float | None = None
     queue_s: float | None = None  # the server's own figure
     replica: str | None = None

@@ -1,7 +1,8 @@
-"""A report's metrics by path: what each is called, and whether a finding has voided it."""
+"""A report's metrics by path: what each is called, and whether it is void."""
 
 import math
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from llmload.report.model import CellReport
 from llmload.report.sections import Column, Metric
@@ -16,6 +17,10 @@ class Catalogue:
     def metric(self, path: str) -> Metric | None:
         return self.metrics.get(paths.split(path, self.metrics)[1])
 
+    def unit(self, path: str) -> str | None:
+        metric = self.metric(path)
+        return metric.unit if metric else None
+
     def column(self, path: str) -> Column:
         scope, base = paths.split(path, self.metrics)
         if base not in self.metrics:
@@ -25,8 +30,7 @@ class Catalogue:
         return Column(f"{metric.label} {stat}".rstrip() + (f", {scope}" if scope else ""), metric.unit)
 
     def void(self, path: str, cells: Sequence[CellReport]) -> bool:
-        names = {name for cell in cells for finding in cell.findings for name in finding.voids}
-        return paths.covers(names, path) or paths.covers(names, paths.split(path, self.metrics)[1])
+        return any(cell.is_void(path) for cell in cells)
 
 
 def by_name(cells: Iterable[CellReport]) -> dict[str, list[CellReport]]:
@@ -45,3 +49,12 @@ def counting(repeats: Sequence[CellReport]) -> Sequence[CellReport]:
 def measured(path: str, cells: Sequence[CellReport]) -> list[float]:
     """The metric in each of the cells that has it."""
     return [value for cell in cells if (value := cell.metrics.get(path)) is not None and math.isfinite(value)]
+
+
+def is_extreme(path: str) -> bool:
+    return path.endswith((".min", ".max"))
+
+
+def over_repeats(path: str, values: Sequence[float]) -> float:
+    """Their mean; but the lowest of minima and the highest of maxima, since a mean of those is what nobody got."""
+    return min(values) if path.endswith(".min") else max(values) if path.endswith(".max") else fmean(values)

@@ -1,13 +1,12 @@
 """What the console, Markdown and HTML all say, in the order of its importance. A comparison is a digest too."""
 
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from llmload.errors import Exit
-from llmload.report.catalogue import Catalogue, by_name, counting, measured
+from llmload.report.catalogue import Catalogue, by_name, counting, is_extreme, measured, over_repeats
 from llmload.report.contrast import LEAST_REPEATS
 from llmload.report.model import CellReport, Check, Report
 from llmload.report.sections import Column, Finding, Section, Table, Value
@@ -143,14 +142,18 @@ def _headline(report: Report) -> Table:
     repeats = by_name(report.cells)
     most = max(map(len, repeats.values()), default=0)
     interval = ", ± half the width of its 95% confidence interval" * (most >= LEAST_REPEATS)
-    note = f"Each figure is the mean over the cell's repeats{interval}." * (most > 1)
+    note = (
+        f"Each figure is the mean over the cell's repeats{interval}; a min or max is over all of them."
+        if most > 1
+        else ""
+    )
 
     def figure(path: str, cells: Sequence[CellReport], unit: str) -> str:
         if not (values := measured(path, cells := counting(cells))):
             return MISSING
-        margin = margin_95(values) if len(values) >= LEAST_REPEATS else None
+        margin = margin_95(values) if len(values) >= LEAST_REPEATS and not is_extreme(path) else None
         after = f" ± {quantity(margin, unit * (unit in SCALED))}" if margin else ""
-        return quantity(fmean(values), unit) + (" (void)" if catalogue.void(path, cells) else after)
+        return quantity(over_repeats(path, values), unit) + (" (void)" if catalogue.void(path, cells) else after)
 
     rows: list[list[Value]]
     if len(repeats) == 1:

@@ -45,6 +45,7 @@ def _summary(report: Report) -> dict[str, Any]:
             "settings": cell.settings,
             "requests": cell.requests,
             "metrics": _nested(cell.metrics),
+            **({"void": cell.void} if cell.void else {}),
             "findings": _findings(cell.findings),
         }
         for cell in report.cells

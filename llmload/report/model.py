@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from llmload.client.server import ServerInfo
 from llmload.report.sections import Finding, Mark, Metric, Section
-from llmload.results.rows import RunInfo
+from llmload.results.rows import RunInfo, Setback
 
 
 class Counts(Struct, frozen=True):
@@ -51,6 +51,8 @@ class CellReport(Struct, kw_only=True):
     ended_requests: int = 0  # of any phase, ok or not, but not cut
     metrics: dict[str, float | None] = {}  # by dotted path, narrowed ones included; summary.json nests them
     uncertain: dict[str, Uncertainty] = {}  # by path, the figures that are in doubt
+    void: list[str] = []  # the void ones in brief: a distribution's name stands for all of its statistics
+    setback: Setback | None = None  # a bad moment, which repeating the cell might avoid
     flaw: str | None = None  # why it was not measured whole, such as "an outage"; no conclusion may rest on it then
     findings: list[Finding] = []  # all of them, the sections' included, gravest first
     checks: list[Check] = []

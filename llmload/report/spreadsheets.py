@@ -37,7 +37,7 @@ def _figures(cell: CellReport) -> dict[str, Any]:
         **cell.axes,
         "outcome": cell.outcome,
         "passed": cell.passed,
-        "void": " ".join(dict.fromkeys(name for finding in cell.findings for name in finding.voids)),
+        "void": " ".join(name for name in cell.void if not _NUMBERED_PART.match(name)),
         "window_s": cell.window_s,
         "requests.ok": cell.requests.ok,
         "requests.error": cell.requests.error,

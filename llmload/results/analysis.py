@@ -16,10 +16,10 @@ from llmload.results import checks, core, search
 from llmload.results.cell import analyse_cell, gravest_first
 from llmload.results.data import RunData
 from llmload.results.folder import read_info
-from llmload.results.judgement import Judgement
+from llmload.results.judgement import Judgement, judge
 from llmload.results.panel import Panel
 from llmload.results.reader import Reader, last_stored_s
-from llmload.results.rows import RunInfo
+from llmload.results.rows import RunInfo, Setback
 from llmload.results.stored import Stored
 from llmload.results.timeline import CellLog, Timeline
 from llmload.results.verdict import verdict
@@ -40,7 +40,8 @@ def judge_cell(folder: Path, cell: int) -> Judgement:
     """Of a cell that has ended."""
     info = read_info(folder)
     watch = _watch(folder, info.started)
-    return Judgement(watch.finished(info)[cell].passed, None)
+    report = watch.finished(info)[cell]
+    return judge(report, watch.timeline.cells[cell].started.setbacks)
 
 
 class _Run:
@@ -74,13 +75,16 @@ class _Run:
             if section := panel.section(plugin, "analyse_run", run=RunData(info=info, cells=cells)):
                 sections[plugin.name] = section
 
+        unchecked = panel.unchecked(sections)
+        sections = {name: each for name, each in sections.items() if each.tables or each.charts or each.findings}
         own = list(dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in timeline.notes))
+        own += [_repeated(log, setback) for log in timeline.cells.values() for setback in log.started.setbacks]
         own += [Finding("plugin_failed", "warning", f"The {cause}") for cause in registry().broken.values()]
         own += [*panel.failures.values(), *self._stored.findings]
         tables, found = [], []
         if searching:
             try:
-                answer, table = search.conclude(info, cells)
+                answer, table = search.conclude(info, cells, timeline.ended)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 raise UsageError(f"{self.folder / 'run.json'} is damaged: its search fits no cell ({error})") from error
             own.append(Finding("capacity", "info", answer.text))
@@ -91,7 +95,7 @@ class _Run:
         if not running:
             damaged = self._damaged + Counter({"events.jsonl": timeline.damaged})
             fail_on = dict.fromkeys(kind for each in rules for kind in each.fail_on)
-            found += checks.of_run(timeline.ended, cells, findings, fail_on, damaged)
+            found += checks.of_run(timeline.ended, cells, findings, fail_on, unchecked, damaged)
 
         whole = all(cell.outcome == "finished" or (searching and cell.outcome == "aborted") for cell in cells)
         report = Report(
@@ -139,6 +143,11 @@ class _Watch(_Run):
         report = self.conclude(info, cells, running=self.timeline.ended is None)
         report.live_window_s = covered_s
         return report
+
+
+def _repeated(log: CellLog, setback: Setback) -> Finding:
+    text = f"An attempt at {log.started.name} was set aside, and the cell repeated. {setback.text.rstrip('.')}."
+    return Finding(setback.kind, "warning", text)
 
 
 @functools.lru_cache(maxsize=1)

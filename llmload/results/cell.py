@@ -1,4 +1,4 @@
-"""Analyses one cell: every plugin measures every slice, then each writes its section, then the rules are checked."""
+"""Analyses one cell: plugins measure it, doubts spread to the figures, plugins write sections, rules are checked."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,50 +9,75 @@ from msgspec import structs
 from llmload.report.catalogue import Catalogue
 from llmload.report.model import CellReport
 from llmload.report.sections import Finding, Mark, Metric, Section, Value
-from llmload.results import checks, core, overview, paths
-from llmload.results.data import CellData, Figures, Slice
+from llmload.results import checks, core, judgement, outages, overview, paths, reconcile_cell, reconcile_replies
+from llmload.results.data import NO_ROWS, CellData, Doubt, Figures, Slice
+from llmload.results.doubts import Doubts
+from llmload.results.measuring import Measurer
 from llmload.results.panel import Panel
 from llmload.results.rows import RunInfo
 from llmload.results.slicer import Slicer
 from llmload.results.stored import Stored
+from llmload.results.voids import Voids
 
 
 def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
-    log, started = slicer.log, slicer.log.started
+    log, started, requests = slicer.log, slicer.log.started, slicer.requests
     panel = Panel(log.rules.plugins)
-    slices = {part.scope: part for part in slicer.slices()}
-    samplers = {plugin.name: slicer.sampler(plugin.name) for plugin in panel.members}
+    catalogue = Catalogue([*panel.declared, *stored.declared])
+    measurer = Measurer(panel, slicer)
+    slices = measurer.slices
+    kept = stored.of_cell(started)
+    metrics = Figures(_by_path(slices, panel.declared) | kept.metrics)
+    found_outages = outages.find(requests, slicer.traffic)
+    own = list(overview.findings(log, requests, slices[""]))
+    own += [outages.finding(found_outages, requests)] if found_outages else []
+    data = CellData(
+        name=started.name,
+        clock=info.clock,
+        measured=slices[""],
+        parts={scope: part for scope, part in slices.items() if scope},
+        requests=requests,
+        traffic=slicer.traffic,
+        workers=slicer.workers,
+        samples=NO_ROWS,
+        metrics=metrics,
+        findings=own,
+        outages=found_outages,
+    )
 
-    def view(part: Slice, plugin: str) -> Slice:
-        return replace(part, samples=samplers[plugin].of(part.scope))
+    def view(plugin: str) -> CellData:
+        parts = {scope: measurer.view(part, plugin) for scope, part in data.parts.items()}
+        measured = measurer.view(data.measured, plugin)
+        return replace(data, measured=measured, parts=parts, samples=measurer.samples(plugin))
 
+    raised: dict[str, list[Doubt]] = {
+        "": [*reconcile_cell.doubts(data, log, slicer.row_counts), *reconcile_replies.doubts(data)]
+    }
+    for plugin in panel.working("doubt"):
+        raised[plugin.name] = panel.doubts(plugin, view(plugin.name))
+    doubts = Doubts(measurer, requests, catalogue)
+    doubts.add((plugin, doubt) for plugin, each in raised.items() for doubt in each)
+    doubts.add_findings(own, "")
+    voids = Voids(doubts.uncertain(), catalogue, metrics)
+    own += voids.findings(raised.pop(""))
+
+    sections = dict(kept.sections)
     for plugin in panel.members:
-        if plugin.has("measure"):
-            measured = [panel.measure(plugin, data=view(part, plugin.name)) for part in slices.values()]
-            if plugin.name not in panel.failures:
-                for part, figures in zip(list(slices.values()), measured, strict=True):
-                    slices[part.scope] = replace(part, metrics=Figures({**part.metrics, **figures}))
-
-    kept_metrics, sections = stored.of_cell(started)
-    metrics = _by_path(slices, panel.declared) | kept_metrics
-    own = list(overview.findings(log, slicer.requests, slices[""]))
-    for plugin in panel.members:
-        if plugin.has("analyse_cell") and plugin.name not in panel.failures:
-            data = CellData(
-                name=started.name,
-                clock=info.clock,
-                measured=view(slices[""], plugin.name),
-                parts={scope: view(part, plugin.name) for scope, part in slices.items() if scope},
-                requests=slicer.requests,
-                traffic=slicer.traffic,
-                workers=slicer.workers,
-                samples=samplers[plugin.name].all,
-                metrics=Figures(metrics),
-                findings=[*own, *(finding for section in sections.values() for finding in section.findings)],
-            )
-            if section := panel.section(plugin, "analyse_cell", cell=data):
-                sections[plugin.name] = section
+        section = None
+        if plugin in panel.working("analyse_cell"):
+            earlier = [*own, *(finding for each in sections.values() for finding in each.findings)]
+            cell = replace(view(plugin.name), findings=earlier, void=voids.paths)
+            section = panel.section(plugin, "analyse_cell", cell=cell)
+        if section and doubts.add_findings(section.findings, plugin.name):
+            voids = Voids(doubts.uncertain(), catalogue, metrics)
+            section = structs.replace(section, findings=list(map(voids.completed, section.findings)))
+        if doubted := voids.findings(raised.get(plugin.name, ())):
+            section = section or Section(plugin.name)
+            section = structs.replace(section, findings=[*doubted, *section.findings])
+        if section:
+            sections[plugin.name] = section
     own += panel.failures.values()
+    voids = Voids(voids.uncertain | kept.uncertain, catalogue, metrics)
 
     report = CellReport(
         index=started.cell,
@@ -68,20 +93,20 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
         phases=_phases(slicer),
         window_s=slices[""].window_s or None,
         requests=overview.count(slices[""].requests),
-        ended_requests=int((slicer.requests["status"] != "cut").sum()),
-        metrics=metrics,
+        ended_requests=int((requests["status"] != "cut").sum()),
+        metrics=dict(metrics),
+        uncertain=voids.uncertain,
+        void=voids.names(),
         findings=gravest_first([*own, *(finding for section in sections.values() for finding in section.findings)]),
     )
-    catalogue = Catalogue([*panel.declared, *stored.declared])
-    void = {path for path in catalogue.metrics if catalogue.void(path, [report])}
-    report.sections = {core.SECTION: overview.section(slicer.requests, slices, catalogue, own, void), **sections}
-    for plugin in panel.members:
-        labels = tuple(metric.label for metric in plugin.declaration.metrics if void.intersection(paths.of(metric)))
-        if labels and plugin.name in sections:
-            report.sections[plugin.name] = _marked(sections[plugin.name], labels)
-    failed = len(overview.failures(slicer.requests))
-    report.checks = list(checks.of_cell(report, log, catalogue, failed, panel.silenced, checks.is_search(info)))
-    report.passed = all(check.outcome == "pass" for check in report.checks)
+    report.sections = {core.SECTION: overview.section(requests, slices, catalogue, own, voids.paths)}
+    labels = {plugin.name: voids.labels(plugin.declaration.metrics) for plugin in panel.members}
+    for name, section in sections.items():
+        if section.tables or section.charts or section.findings:
+            report.sections[name] = _marked(section, labels.get(name, {}))
+    evidence = checks.Evidence(log, data, catalogue, doubts.all, panel.unchecked(sections))
+    report.checks = list(checks.of_cell(report, evidence, checks.is_search(info)))
+    judgement.assess(report, evidence, doubts.on_load(), info)
     return report
 
 
@@ -89,14 +114,15 @@ def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: ("invalid", "warning", "info").index(finding.severity))
 
 
-def _marked(section: Section, void_labels: tuple[str, ...]) -> Section:
-    """A plugin can't mark the rows of its own void metrics: the finding may come from one that runs after it."""
+def _marked(section: Section, marks: Mapping[str, str]) -> Section:
+    """Adds a mark to each row that starts with one of these labels."""
 
     def mark(row: Sequence[Value]) -> Sequence[Value]:
-        return [f"{row[0]} (void)", *row[1:]] if row and str(row[0]).startswith(void_labels) else row
+        label = next((label for label in marks if row and str(row[0]).startswith(label)), None)
+        return row if label is None else [f"{row[0]} ({marks[label]})", *row[1:]]
 
     tables = [structs.replace(table, rows=list(map(mark, table.rows))) for table in section.tables]
-    return structs.replace(section, tables=tables)
+    return structs.replace(section, tables=tables) if marks else section
 
 
 def _by_path(slices: Mapping[str, Slice], declared: Sequence[Metric]) -> dict[str, float | None]:

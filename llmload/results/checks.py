@@ -1,13 +1,18 @@
 """The rules that decide whether a cell and a run pass, and the exit code that follows from them."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from llmload.errors import Exit
 from llmload.report.catalogue import Catalogue
 from llmload.report.model import CellReport, Check
 from llmload.report.sections import Finding
 from llmload.report.units import quantity
-from llmload.results import paths
+from llmload.results import outages, overview, paths
+from llmload.results.data import CellData, Columns, Doubt
 from llmload.results.rows import RunEnded, RunInfo
 from llmload.results.timeline import CellLog
 from llmload.results.wording import counted
@@ -15,6 +20,7 @@ from llmload.scenario import thresholds
 
 SEARCH = "some value passes"
 ANY_ENDS = "a request ends"
+KEEPS_SERVING = "the server keeps serving"
 _NONE_ENDED = "No measured request ended"
 
 
@@ -22,9 +28,18 @@ def is_search(info: RunInfo) -> bool:
     return bool(info.scenario.get("search"))
 
 
-def of_cell(
-    cell: CellReport, log: CellLog, catalogue: Catalogue, failed: int, silenced: Collection[str], searching: bool
-) -> Iterator[Check]:
+class Evidence(NamedTuple):
+    """What a cell is judged on, besides its report."""
+
+    log: CellLog
+    data: CellData
+    catalogue: Catalogue
+    doubts: Sequence[Doubt]
+    unchecked: Mapping[str, str]  # the kinds of finding that nothing could have seen, each with the reason
+
+
+def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[Check]:
+    log, data = evidence.log, evidence.data
     reason = f": {log.ended.reason}" if log.ended and log.ended.reason else ""
     if cell.outcome == "failed":
         yield _failure("cell", reason)
@@ -33,26 +48,25 @@ def of_cell(
     elif cell.outcome == "finished" and not cell.requests.ok + cell.requests.error:
         # A search expects to go too far; a value at which the server finishes nothing has simply failed.
         yield Check(ANY_ENDS, "fail" if searching and cell.requests.cut else "void", _NONE_ENDED)
+    if cell.outcome == "finished" and data.outages and outages.recovery_s(data.outages[-1], data.requests) is None:
+        since = f"{data.outages[-1].start_s:,.1f} s into the run"
+        yield Check(KEEPS_SERVING, "fail", f"The server served nothing from {since} to the end of the cell")
     yield from _distrust(cell.findings)
-    limited = set()
+    error_limits = []
     for rule in log.rules.thresholds:
         try:
-            threshold = thresholds.parse(rule)
+            threshold = thresholds.parse(rule, evidence.catalogue.unit)
         except ValueError as error:
             yield Check(rule, "void", str(error))
         else:
-            limited.add(paths.split(threshold.path, catalogue.metrics)[1])
-            yield _threshold(rule, threshold, cell, catalogue)
-    if "error_rate" not in limited:
-        text = f"{counted(failed, 'request')} failed; to allow some, set a threshold on error_rate"
-        yield Check("no request fails", "fail" if failed else "pass", text if failed else "No request failed")
-    for kind in dict.fromkeys([*log.rules.fail_on, *(["overloaded"] if searching else [])]):
-        if found := _found(kind, cell.findings):
-            yield found
-        elif kind in silenced:
-            yield Check(f"no {kind}", "void", f"The plugin that looks for {kind} failed")
-        else:
-            yield Check(f"no {kind}", "pass", f"No {kind} finding")
+            yield _threshold(rule, threshold, cell, evidence)
+            if paths.split(threshold.path, evidence.catalogue.metrics)[1] == "error_rate":
+                error_limits.append(threshold)
+    yield from _uncounted_failures(data.requests, error_limits)
+    # A closed loop waits for the server, and so can't overload it.
+    open_search = searching and not data.measured.closed_loop
+    for kind in dict.fromkeys([*log.rules.fail_on, *(["overloaded"] if open_search else [])]):
+        yield _forbidden(kind, cell.findings, evidence.unchecked)
 
 
 def of_run(
@@ -60,6 +74,7 @@ def of_run(
     cells: Sequence[CellReport],
     findings: Sequence[Finding],
     fail_on: Collection[str],
+    unchecked: Mapping[str, str],
     damaged: Mapping[str, int],
 ) -> Iterator[Check]:
     reason = f": {ended.reason}" if ended and ended.reason else ""
@@ -76,34 +91,90 @@ def of_run(
     if not early and not any(cell.requests.ok + cell.requests.error for cell in cells):
         yield Check(ANY_ENDS, "void", _NONE_ENDED)
     yield from _distrust(findings)
-    yield from filter(None, (_found(kind, findings) for kind in fail_on))
+    said = {check for cell in cells for check in cell.checks}
+    forbidden = (_forbidden(kind, findings, unchecked) for kind in fail_on)
+    yield from (check for check in forbidden if check not in said and check.outcome != "pass")
 
 
 def exit_code(run: Sequence[Check], cells: Sequence[CellReport], signal: int | None, searching: bool) -> int:
-    of_cells = {check.outcome for cell in cells for check in cell.checks}
-    of_run = {check.outcome for check in run}
-    if "void" in of_cells | of_run:
+    """A search's own check speaks for its cells."""
+    outcomes = {check.outcome for check in run}
+    if not searching:
+        outcomes |= {check.outcome for cell in cells for check in cell.checks}
+    if "void" in outcomes:
         return Exit.UNTRUSTED.value
     if signal:
         return 128 + signal
-    return (Exit.FAILED if "fail" in of_run or ("fail" in of_cells and not searching) else Exit.OK).value
+    return (Exit.FAILED if "fail" in outcomes else Exit.OK).value
 
 
 def _failure(what: str, reason: str) -> Check:
     return Check(f"the {what} finishes", "void", f"The {what} failed{reason}")
 
 
-def _threshold(rule: str, threshold: thresholds.Threshold, cell: CellReport, catalogue: Catalogue) -> Check:
-    path, value = threshold.path, cell.metrics.get(threshold.path)
-    if catalogue.void(path, [cell]):
-        kinds = dict.fromkeys(finding.kind for finding in cell.findings if finding.voids)
-        return Check(rule, "void", f"{path} is void ({', '.join(kinds)})")
-    shown = "not measured" if value is None else quantity(value, catalogue.column(path).unit)
-    return Check(rule, "pass" if threshold.holds(value) else "fail", f"{path} was {shown}")
+def _threshold(rule: str, threshold: thresholds.Threshold, cell: CellReport, evidence: Evidence) -> Check:
+    path, unit = threshold.path, evidence.catalogue.unit(threshold.path) or ""
+    value, uncertain = cell.metrics.get(path), cell.uncertain.get(path)
+    if uncertain is None:
+        if value is not None:
+            return Check(rule, "pass" if threshold.holds(value) else "fail", f"{path} was {quantity(value, unit)}")
+        if cell.requests.error and not cell.requests.ok:
+            return Check(rule, "fail", f"{path} was not measured, since no request succeeded")
+        return Check(rule, "void", f"{path} was not measured")
+    low, high = uncertain.low, uncertain.high
+    holds = threshold.holds_between(-math.inf if low is None else low, math.inf if high is None else high)
+    kinds = ", ".join(uncertain.kinds)
+    if low is None and high is None:
+        found = f"{path} is void ({kinds})"
+    elif low is None or high is None:
+        found = f"{path} was {f'at least {quantity(low, unit)}' if high is None else f'at most {quantity(high, unit)}'}"
+    elif holds is None or uncertain.void:
+        found = f"{path} was between {quantity(low, unit)} and {quantity(high, unit)} ({kinds})"
+    else:
+        found = f"{path} was {quantity(value, unit)}"
+    if holds is not None:
+        return Check(rule, "pass" if holds else "fail", found)
+    # The finding of a void figure says why. A doubt that voids nothing has none.
+    causes = [doubt.text for doubt in evidence.doubts if doubt.kind in uncertain.kinds and not uncertain.void]
+    return Check(rule, "void", f"{found}. {causes[0]}" if causes else found)
 
 
-def _found(kind: str, findings: Sequence[Finding]) -> Check | None:
-    return next((Check(f"no {kind}", "fail", finding.text) for finding in findings if finding.kind == kind), None)
+def _uncounted_failures(requests: Columns, limits: Sequence[thresholds.Threshold]) -> Iterator[Check]:
+    """A threshold on an error rate allows only the failures that it counts."""
+    failures = overview.failures(requests)
+    phase = failures["phase"]
+    allowed = np.zeros(len(failures), np.bool_)
+    for limit in limits:
+        scope = paths.split(limit.path, ["error_rate"])[0]
+        column, _, name = scope.partition(".")
+        if scope == "build":
+            allowed |= phase == "build"
+        elif name:
+            allowed |= (phase == "measure") & (failures[column] == (int(name) if column == "round" else name))
+        else:
+            allowed |= phase == "measure"
+        if not scope and (phase == "warmup").any():  # it has no scope of its own, so the cell's limit is put to it
+            warmup = requests["failed"][requests["phase"] == "warmup"]
+            allowed |= (phase == "warmup") & limit.holds(float(warmup.mean()))
+    left = failures.where(~allowed)
+    if not len(left):
+        if not limits:
+            yield Check("no request fails", "pass", "No request failed")
+        return
+    path = "build.error_rate" if (left["phase"] == "build").all() else "error_rate"
+    text = f"{counted(len(left), 'request')} failed; to allow some, set a threshold on {path}"
+    if limits:
+        where = ", ".join(f"{len(rows):,} in {phase}" for phase, rows in left.groups("phase"))
+        text = f"{counted(len(left), 'request')} failed ({where}) that no threshold on an error rate allows"
+    yield Check("no request fails", "fail", text)
+
+
+def _forbidden(kind: str, findings: Sequence[Finding], unchecked: Mapping[str, str]) -> Check:
+    if found := next((finding for finding in findings if finding.kind == kind), None):
+        return Check(f"no {kind}", "fail", found.text)
+    if kind in unchecked:
+        return Check(f"no {kind}", "void", f"Nothing could have seen {kind}: {unchecked[kind].rstrip('.')}")
+    return Check(f"no {kind}", "pass", f"No {kind} finding")
 
 
 def _distrust(findings: Sequence[Finding]) -> Iterator[Check]:

@@ -1,6 +1,7 @@
 """Turns stored rows into columns, a block at a time, so that the rows are never all in memory."""
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from llmload.results.data import Columns, Texts
 
 _NOT_COLUMNS = ("messages", "watched_gaps")
+_DERIVED: dict[str, type] = {"tpot_s": np.float64, "failed": np.bool_}  # a record's properties
 _ID = "request_id"  # no two are alike, so codes would save nothing
-_SPREAD = {"tags": "tags.", "values": ""}  # mappings whose keys become columns, with this prefix
+_SPREAD = {"tags": "tags.", "bounds": "bounds.", "values": ""}  # mappings whose keys become columns, with this prefix
 
 
 class ColumnBuilder:
@@ -24,6 +26,8 @@ class ColumnBuilder:
         }
         if "gaps" in self._fields:
             self._dtypes |= {"gaps": np.int64, "merged_gaps": np.int64}
+        self._derived = {name: dtype for name, dtype in _DERIVED.items() if hasattr(row_type, name)}
+        self._dtypes |= self._derived
         # A bytearray grows in place; a list of blocks would need twice the memory to be joined.
         self._bytes = {name: bytearray() for name in self._dtypes}
         self._codes: dict[str, dict[str | None, int]] = {
@@ -51,10 +55,14 @@ class ColumnBuilder:
                 self._add(name, list(map(self._codes[name].__getitem__, values)))
             elif name in self._dtypes:
                 self._add(name, values)
+        for name in self._derived:
+            self._add(name, list(map(operator.attrgetter(name), rows)))
         self._count += len(rows)
 
     def build(self) -> Columns:
-        arrays: dict[str, NDArray[Any] | Texts] = {_ID: np.concatenate(self._ids)} if self._ids else {}
+        arrays: dict[str, NDArray[Any] | Texts] = {}
+        if _ID in self._fields:
+            arrays[_ID] = np.concatenate(self._ids) if self._ids else np.zeros(0, np.dtypes.StringDType())
         for name, dtype in self._dtypes.items():
             array: NDArray[Any] = np.frombuffer(self._bytes.pop(name), dtype)
             arrays[name] = Texts(np.array(list(self._codes.pop(name)), object), array) if name in self._codes else array
@@ -65,7 +73,7 @@ class ColumnBuilder:
             for start, block in blocks:
                 present = np.flatnonzero(block == block)  # NaN is not equal to itself
                 array[start + present] = block[present]
-        return Columns(arrays, np.arange(self._count))
+        return Columns(arrays, np.arange(self._count), closed="values" not in self._fields)
 
     def _add(self, name: str, values: Sequence[Any]) -> None:
         self._bytes[name] += np.fromiter(values, self._dtypes[name], len(values)).data

@@ -1,6 +1,7 @@
 """What plugins analyse: a run's stored rows as numpy columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,10 +30,14 @@ class Texts:
 
 
 class Columns:
-    """Rows as named arrays. A missing number is NaN, a missing text None; a column that no row has is all NaN."""
+    """Rows as named arrays. A missing number is NaN, a missing text None; a tag that no row has is all NaN."""
 
-    def __init__(self, arrays: Mapping[str, NDArray[Any] | Texts], rows: NDArray[np.intp] | None = None) -> None:
+    def __init__(
+        self, arrays: Mapping[str, NDArray[Any] | Texts], rows: NDArray[np.intp] | None = None, *, closed: bool = False
+    ) -> None:
+        """`closed` says that the rows have fixed fields, so that any other name is a mistake."""
         self._arrays = arrays
+        self._closed = closed
         # A selection shares the arrays and gathers a column when asked, since a cell has dozens of selections.
         self._rows = np.arange(len(next(iter(arrays.values()), ()))) if rows is None else rows
 
@@ -40,7 +45,12 @@ class Columns:
         return len(self._rows)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self._arrays[name][self._rows] if name in self._arrays else np.full(len(self), np.nan)
+        if name in self._arrays:
+            return self._arrays[name][self._rows]
+        if self._closed and not name.startswith(("tags.", "bounds.")):
+            near = difflib.get_close_matches(name, self.names, n=1)
+            raise LookupError(f"there is no column {name!r}" + (f"; did you mean {near[0]}?" if near else ""))
+        return np.full(len(self), np.nan)
 
     @property
     def names(self) -> list[str]:
@@ -48,7 +58,7 @@ class Columns:
 
     def where(self, rows: NDArray[Any] | slice) -> "Columns":
         """By mask, by index or by slice."""
-        return Columns(self._arrays, self._rows[rows])
+        return Columns(self._arrays, self._rows[rows], closed=self._closed)
 
     def codes(self, name: str) -> tuple[list[Any], NDArray[np.intp]]:
         """A column's values in order, and each row's place among them; -1 for a row that has none."""
@@ -77,6 +87,20 @@ class Columns:
             yield value, self.where(order[start:end])
 
 
+def with_columns(rows: Columns, columns: Mapping[str, NDArray[Any]]) -> Columns:
+    """The same rows, with columns added or replaced. `same_rows` carries those over to a selection of them."""
+    arrays = dict(rows._arrays)
+    length = len(next(iter(arrays.values()), ()))
+    for name, values in columns.items():
+        arrays[name] = array = np.zeros(length, values.dtype)
+        array[rows._rows] = values
+    return Columns(arrays, rows._rows, closed=rows._closed)
+
+
+def same_rows(selection: Columns, source: Columns) -> Columns:
+    return Columns(source._arrays, selection._rows, closed=source._closed)
+
+
 def _in_order(column: NDArray[np.object_]) -> tuple[list[Any], NDArray[np.intp]]:
     distinct = [value for value in dict.fromkeys(column) if value is not None]
     texts = [value for value in distinct if isinstance(value, str)]
@@ -98,6 +122,16 @@ class Figures(dict[str, float | None]):
 class Span(NamedTuple):
     start_s: float
     end_s: float
+
+
+def merged(spans: Iterable[Span], within_s: float = 0) -> list[Span]:
+    """In order, with those joined that overlap or lie that close."""
+    joined: list[Span] = []
+    for span in sorted(spans):
+        if joined and span.start_s <= joined[-1].end_s + within_s:
+            span = Span(joined[-1].start_s, max(joined.pop().end_s, span.end_s))
+        joined.append(span)
+    return joined
 
 
 def overlap_s(spans: Sequence[Span], start_s: NDArray[Any], end_s: NDArray[Any]) -> NDArray[np.float64]:
@@ -160,6 +194,22 @@ class CellData:
     samples: Columns  # this plugin's, over the whole cell: t_s, phase, round, edge, and a column for each value
     metrics: Mapping[str, float | None]  # every plugin's, by dotted path, narrowed ones included
     findings: Sequence[Finding]  # the core's, and those of the plugins that ran before
+    outages: Sequence[Span] = ()  # when nothing was served
+    void: Collection[str] = ()  # the paths in `metrics` that are void
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A reason not to trust some of a cell's evidence. It flows to every metric that is computed from that."""
+
+    kind: str  # of the finding that it becomes if it voids a figure
+    text: str
+    about: Sequence[str] = ()  # "load", "gaps", "samples" or the plugin's own metrics: off by an unknown amount
+    # For columns of the records: the lowest and the highest true value of each of the cell's requests.
+    bounds: Mapping[str, tuple[NDArray[Any], NDArray[Any]]] = field(default_factory=dict)
+    scopes: Collection[str] | None = None  # the slices that it concerns, "" being the cell's own; None for all
+    transient: bool = False  # repeating the cell may clear it
+    warns: bool = False  # it is worth a warning even if it voids nothing
 
 
 @dataclass(frozen=True, kw_only=True)

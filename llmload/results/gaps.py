@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from llmload.results.rows import Gaps
 from llmload.results.stats import PERCENTILES, STATS, distribution
@@ -79,8 +79,13 @@ class GapHistogram:
     def merged_share(self) -> float | None:
         return min(self.merged, len(self)) / len(self) if len(self) else None
 
-    def distribution(self, name: str) -> dict[str, float | None]:
+    def distribution(self, name: str, *, at_least: ArrayLike = ()) -> dict[str, float | None]:
         """What `distribution` gives for the gaps themselves, within 1%."""
+        if len(open_s := np.asarray(at_least, np.float64)):
+            with_open = GapHistogram([self])
+            np.add.at(with_open.counts, bin_of(open_s), 1)
+            closed = self.distribution(name)
+            return {path: max(value or 0, closed[path] or 0) for path, value in with_open.distribution(name).items()}
         if not len(self):
             return distribution(name, ())
         seconds = seconds_of(np.arange(BIN_COUNT))

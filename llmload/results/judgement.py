@@ -1,10 +1,91 @@
-"""What the running test is told about a cell that has ended."""
+"""Whether a cell passed, whether a bad moment spoiled it, and whether it is to be repeated."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmload.results.rows import Setback
+from llmload.report.model import CellReport, Check
+from llmload.results import checks, overview
+from llmload.results.data import Doubt
+from llmload.results.rows import RunInfo, Setback
+
+MOST_REPEATS = 2
+UNSPOILED = "the cell is measured whole"
 
 
 class Judgement(NamedTuple):
     passed: bool | None  # None if that is unknown
     setback: Setback | None  # set if the cell is to be repeated
+
+
+def passed(cell: CellReport) -> bool | None:
+    """One broken check settles it, unless the cell was not measured whole."""
+    outcomes = {check.outcome for check in cell.checks}
+    if cell.outcome not in ("finished", "aborted") or any(check.rule == UNSPOILED for check in cell.checks):
+        return None
+    return False if "fail" in outcomes else None if "void" in outcomes else True
+
+
+def judge(cell: CellReport, earlier: Sequence[Setback]) -> Judgement:
+    # Errors that come twice are the server's answer to the load.
+    errors_again = cell.setback and cell.setback.kind == "errors" and any(one.kind == "errors" for one in earlier)
+    return Judgement(passed(cell), None if errors_again or len(earlier) >= MOST_REPEATS else cell.setback)
+
+
+def assess(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None, info: RunInfo) -> None:
+    """Fills in the cell's `flaw`, `setback` and `passed`."""
+    spoiler = _spoiler(cell, evidence, on_load)
+    if spoiler and spoiler.kind == "outage":
+        cell.flaw = "an outage"
+    elif cell.outcome != "finished":
+        cell.flaw = "an early end"
+    elif on_load:
+        cell.flaw = f"a load in doubt ({on_load.kind})"
+    scenario = info.scenario
+    among_others = scenario.get("search") or scenario.get("sweep") or scenario.get("load", {}).get("repeats", 1) > 1
+    if spoiler and among_others:
+        cell.checks.insert(0, Check(UNSPOILED, "void", _after(spoiler, evidence.log.started.setbacks)))
+    elif on_load and checks.is_search(info):
+        cell.checks.insert(0, Check(UNSPOILED, "void", on_load.text))
+    cell.setback = spoiler or _lesser_setback(cell, evidence, checks.is_search(info))
+    cell.passed = all(check.outcome == "pass" for check in cell.checks)
+
+
+def _spoiler(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None) -> Setback | None:
+    """What leaves no figure of the cell fit to be set beside those of others."""
+    ended = evidence.log.ended
+    if not ended or ended.outcome == "stopped" or evidence.log.lost:
+        return None
+    if ended.outcome == "failed":
+        had_started = len(evidence.data.requests) > 0
+        return Setback("outage", f"The cell failed: {ended.reason}") if had_started and cell.command else None
+    if evidence.data.outages:
+        return Setback("outage", next(finding.text for finding in cell.findings if finding.kind == "outage"))
+    return Setback(on_load.kind, on_load.text) if on_load and on_load.transient else None
+
+
+def _lesser_setback(cell: CellReport, evidence: checks.Evidence, searching: bool) -> Setback | None:
+    if cell.outcome not in ("finished", "aborted"):
+        return None
+    if passed(cell) is False:
+        requests = evidence.data.requests
+        if searching and len(overview.failures(requests)):
+            return Setback("errors", next(finding.text for finding in cell.findings if finding.kind == "errors"))
+        if searching and not requests["output_tokens"][requests["phase"] == "measure"].any():
+            return Setback("errors", "No measured request got a token.")
+        return None
+    for check in cell.checks:
+        if check.outcome == "void" and check.rule in evidence.log.rules.thresholds:
+            uncertain = next((each for path, each in cell.uncertain.items() if check.text.startswith(f"{path} ")), None)
+            kinds = uncertain.kinds if uncertain else ()
+            if searching or any(doubt.transient and doubt.kind in kinds for doubt in evidence.doubts):
+                return Setback("cell_repeated", check.text)
+    return None
+
+
+def _after(last: Setback, earlier: Sequence[Setback]) -> str:
+    if last.kind == "outage" and earlier and all(setback.kind == "outage" for setback in earlier):
+        return (
+            f"The server had an outage in each of {len(earlier) + 1} attempts, and came back between them, so the load"
+            " itself may bring it down"
+        )
+    return f"{last.text.rstrip('.')} (attempt {len(earlier) + 1})" if earlier else last.text

@@ -29,7 +29,8 @@ def failures(requests: Columns) -> Columns:
 
 def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
     measured = data.requests
-    yield from dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in log.notes)
+    notes = [note for note in log.notes if note.unsampled_since_s is None]  # the others are doubts
+    yield from dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in notes)
     for lost in log.lost:
         text = (
             f"Worker {lost.worker} was lost with {counted(lost.users, 'user')}, last heard {lost.last_heard_s:,.1f} s"
@@ -67,27 +68,23 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
             " load was lighter than asked: the server may ignore ignore_eos, or its context may be full."
         )
         yield Finding("short_replies", "warning", text)
-    if estimated := int(np.sum(measured["tokens_estimated"] & (status == "ok"))):
-        text = (
-            f"The server sent no usage for {estimated:,} of {counted(len(measured), 'request')}, so their token counts,"
-            " and every figure in tokens, are estimates."
-        )
-        yield Finding("estimated_tokens", "warning", text)
 
 
 def section(
     requests: Columns, slices: Mapping[str, Slice], catalogue: Catalogue, found: list[Finding], void: set[str]
 ) -> Section:
+    def shown(part: Slice, path: str) -> Value:
+        value = part.metrics[path]
+        is_void = value is not None and f"{part.scope}.{path}" in void
+        return f"{quantity(value, catalogue.column(path).unit)} (void)" if is_void else value
+
     def table(kind: str, paths: list[str], *, least: int, detail: bool = False) -> Iterator[Table]:
         parts = {scope.partition(".")[2]: part for scope, part in slices.items() if scope.startswith(f"{kind}.")}
         paths = [path for path in paths if any(part.metrics[path] is not None for part in parts.values())]
         if len(parts) >= least:
             columns = [catalogue.column(path) for path in paths]
-            columns = [
-                Column(f"{c.title} (void)", c.unit) if p in void else c for p, c in zip(paths, columns, strict=True)
-            ]
             rows: list[list[Value]] = [
-                [name, len(part.requests), *(part.metrics[path] for path in paths)] for name, part in parts.items()
+                [name, len(part.requests), *(shown(part, path) for path in paths)] for name, part in parts.items()
             ]
             yield Table(f"By {kind}", [Column(kind.capitalize()), Column("Requests"), *columns], rows, detail=detail)
 

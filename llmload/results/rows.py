@@ -54,19 +54,37 @@ class Record(Struct, kw_only=True):
     answer_s: float | None = None
     e2e_s: float | None = None  # only when ok
     elapsed_s: float  # time in flight, whatever the status; equals e2e_s when that is known
+    silent_s: float | None = None  # of a cut request, how long before its end its last token came
     queue_s: float | None = None
     input_tokens: int | None = None
     output_tokens: int = 0
+    asked_input_tokens: int | None = None  # what the workload expected
     asked_output_tokens: int | None = None  # only when the length was forced
-    first_chunk_tokens: int | None = None
+    first_chunk_tokens: int | None = None  # made by the time of the first chunk, hidden reasoning included
     chunks: int = 0
     window_tokens: float = 0.0  # output tokens that arrived in the measured window, whatever the request's phase
     cached_tokens: int | None = None
     tokens_estimated: bool = False
+    bounds: dict[str, int] = {}  # such as least_output_tokens, where the text leaves a count open or contradicts it
     ttft_doubtful: bool = False
     replica: str | None = None
     tags: dict[str, str | float] = {}
     messages: list[Message] | None = None  # with store_text: the request's messages, then the reply
+
+    @property
+    def failed(self) -> bool:
+        return self.status == "error"
+
+    @property
+    def tpot_s(self) -> float | None:
+        """The time per token after the first chunk. For a cut request, as if one more token had come just then."""
+        if self.ttft_s is None or self.failed:
+            return None
+        is_cut = self.status == "cut"
+        later_tokens = self.output_tokens - (self.first_chunk_tokens or 1) + is_cut
+        decode_s = self.elapsed_s - self.ttft_s
+        # Chunks that arrived together say as little about decoding as one chunk does.
+        return decode_s / later_tokens if later_tokens > 0 and decode_s > 0 and (is_cut or self.chunks > 1) else None
 
 
 class Gaps(Struct, omit_defaults=True):

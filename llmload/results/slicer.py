@@ -61,6 +61,7 @@ class Slicer:
         self._gaps: defaultdict[frozenset[str], tuple[GapHistogram, GapHistogram]]
         self._gaps = defaultdict(lambda: (GapHistogram(), GapHistogram()))
         self._pieces_of: dict[str, Sequence[_Piece]] = {}
+        self._measured: dict[str, tuple[Sequence[_Piece], Columns]] = {}  # what each scope's core metrics came from
 
     def add_gaps(self, row: Traffic) -> None:
         if not row.gaps or row.t_s < self._since_s or row.phase not in self._by_phase:
@@ -92,13 +93,23 @@ class Slicer:
             yield self._measure(self._slice(scope, pieces), pieces, self.traffic)
         for column in SHARES:
             overlapping = dict(cell.overlapping.groups(column))
-            traffic = dict(self.traffic.groups(column))
+            traffic = dict(self.traffic.groups(column)) if column in self.traffic.names else {}
             for place, (name, requests) in enumerate(cell.requests.groups(column)):
                 scope = f"{column}.{name}"
                 if place < _MOST_SHARES or self._named(scope):
                     rows = overlapping.get(name, requests)
                     share = replace(cell, scope=scope, requests=requests, overlapping=rows, workers=NO_ROWS)
                     yield self._measure(share, self._pieces, traffic.get(name, NO_ROWS))
+
+    def measure_again(self, data: Slice) -> Slice:
+        """One of `slices`, with other values in its requests."""
+        return self._measure(data, *self._measured[data.scope])
+
+    @property
+    def row_counts(self) -> dict[str, int]:
+        files = {"requests": self.requests, "traffic": self.traffic, "workers": self.workers}
+        files |= {f"samples-{plugin}": samples for plugin, samples in self.samples.items()}
+        return {f"{name}.jsonl": len(rows) for name, rows in files.items()}
 
     def sampler(self, plugin: str) -> "SamplePicker":
         return SamplePicker(self.samples.get(plugin, NO_ROWS), self._pieces_of)
@@ -177,6 +188,7 @@ class Slicer:
         )
 
     def _measure(self, data: Slice, pieces: Sequence[_Piece], traffic: Columns) -> Slice:
+        self._measured[data.scope] = pieces, traffic
         own = all(piece.own for piece in pieces)
         # Until a request ends it has no record, and only the per-second rows know of its tokens.
         recorded = self.log.ended is not None or all(piece.stage.idle_end for piece in pieces)

@@ -1,16 +1,23 @@
 """What the last report holds from plugins that took part in the run and are no longer installed."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from llmload.registry import registry
 from llmload.report.catalogue import Catalogue
-from llmload.report.model import Report
+from llmload.report.model import Report, Uncertainty
 from llmload.report.sections import Finding, Metric, Section
 from llmload.results import core
 from llmload.results.folder import UNREADABLE
 from llmload.results.rows import CellStarted, RunInfo
+
+
+class Kept(NamedTuple):
+    metrics: dict[str, float | None]
+    uncertain: dict[str, Uncertainty]
+    sections: dict[str, Section]
 
 
 class Stored:
@@ -30,14 +37,15 @@ class Stored:
     def sections(self) -> dict[str, Section]:
         return self._theirs(self._report.sections) if self._report else {}
 
-    def of_cell(self, started: CellStarted) -> tuple[dict[str, float | None], dict[str, Section]]:
+    def of_cell(self, started: CellStarted) -> Kept:
         if self._report:
             metric_of = Catalogue(self._report.declared).metric
             for cell in self._report.cells:
                 if (cell.index, cell.start_s) == (started.cell, started.t_s):
                     metrics = {path: value for path, value in cell.metrics.items() if metric_of(path) in self.declared}
-                    return metrics, self._theirs(cell.sections)
-        return {}, {}
+                    uncertain = {path: each for path, each in cell.uncertain.items() if path in metrics}
+                    return Kept(metrics, uncertain, self._theirs(cell.sections))
+        return Kept({}, {}, {})
 
     def _theirs(self, sections: dict[str, Section]) -> dict[str, Section]:
         return {name: section for name, section in sections.items() if name in self._gone}

@@ -88,7 +88,7 @@ def metrics(data: Slice, flow: Flow, users: int | None) -> dict[str, float | Non
         "requests_per_s": rate(float(flow.served.sum())),
         "fair_share_tok_s": output_tok_s / users if users and output_tok_s is not None else None,
         "concurrency": rate(flow.in_flight_s),
-        "error_rate": float(failed[tried].mean()) if tried.any() else None,
+        "error_rate": float(data.requests["failed"][tried].mean()) if tried.any() else None,
         "release_spread_s": _release_spread_s(data.requests.where(~failed)),
     }
 

@@ -142,7 +142,7 @@ def server(scenario: Scenario) -> Faults:
 def limits(scenario: Scenario) -> Faults:
     for index, text in enumerate(scenario.thresholds):
         try:
-            _check_metric(thresholds.parse(text).path, scenario)
+            thresholds.parse(text, lambda path: _unit_of(path, scenario))
         except ValueError as error:
             yield f"thresholds[{index}]", str(error)
     for index, kind in enumerate(scenario.fail_on):
@@ -152,8 +152,13 @@ def limits(scenario: Scenario) -> Faults:
             yield f"fail_on[{index}]", str(error)
 
 
-def _check_metric(path: str, scenario: Scenario) -> None:
-    registry().check_metric(path, scenario.plugins)
+def _unit_of(path: str, scenario: Scenario) -> str:
+    unit = registry().check_metric(path, scenario.plugins).unit
+    _check_scope(path, scenario)
+    return unit
+
+
+def _check_scope(path: str, scenario: Scenario) -> None:
     labels = [workload.label for workload in scenario.workload]
     if not labels:
         return

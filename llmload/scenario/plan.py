@@ -37,15 +37,15 @@ class Plan:
     cell_at: Callable[[float], Cell] | None = None  # for a value of the search
 
     def next_cell(self, passed: Sequence[bool | None]) -> Cell | None:
-        """`passed` holds the verdict of each finished cell."""
+        """`passed` holds the verdict of each finished cell, or None where that is unknown."""
         if self.search is None or self.cell_at is None:
             return self.cells[len(passed)] if len(passed) < len(self.cells) else None
         values, repeats = candidates(self.search), self.cells[0].scenario.load.repeats
-        tried: list[tuple[float, bool]] = []
+        tried: list[tuple[float, bool | None]] = []
         while (value := next_value(values, tried, repeats)) is not None:
             if len(tried) == len(passed):
                 return replace(self.cell_at(value), index=len(tried), repeat=1 + tried.count((value, True)))
-            tried.append((value, bool(passed[len(tried)])))
+            tried.append((value, passed[len(tried)]))
         return None
 
 

@@ -1,8 +1,11 @@
-"""The largest value of one setting that passes the thresholds. A value that fails once has failed."""
+"""The largest value of one setting that passes the thresholds. A value that fails once has failed.
+
+A value whose result is unknown bounds the search as a failure does, but no answer can rest on it.
+"""
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from llmload.scenario import thresholds
@@ -11,12 +14,17 @@ from llmload.scenario.units import spell_tokens
 
 MAX_VALUES = 100_000
 _SPARE_CELLS = 2  # beyond plain bisection; they pay for starting at a light load
+_MOST_UNKNOWN = 3  # cells, each of which has been repeated
 _RELATIONS = {"<": "below", "<=": "at or below", ">": "above", ">=": "at or above", "==": "at"}
+
+
+Tried = Sequence[tuple[float, bool | None]]  # each finished cell's value and verdict, in order
 
 
 class Answer(NamedTuple):
     best: float | None
     text: str
+    settled: bool  # the search has ended, and the next larger value is known to fail
 
 
 def default_step(search: Search, *, whole: bool) -> float:
@@ -35,8 +43,10 @@ def candidates(search: Search) -> list[float]:
     return [value if value % 1 else int(value) for value in sorted(values) if search.low <= value <= search.high]
 
 
-def next_value(values: Sequence[float], tried: Sequence[tuple[float, bool]], repeats: int = 1) -> float | None:
-    """None once the answer has passed twice, or `repeats` times if that is more."""
+def next_value(values: Sequence[float], tried: Tried, repeats: int = 1) -> float | None:
+    """None once the answer has passed twice, or `repeats` times if that is more, or once too much is unknown."""
+    if sum(passed is None for _, passed in tried) >= _MOST_UNKNOWN:
+        return None
     best, failing = _bracket(tried)
     low = -1 if best is None else bisect_left(values, best)
     high = len(values) if failing is None else bisect_left(values, failing)
@@ -49,40 +59,53 @@ def next_value(values: Sequence[float], tried: Sequence[tuple[float, bool]], rep
     return values[min(max(gentle, high - reach, low + 1), low + reach, high - 1)]
 
 
-def _bracket(tried: Sequence[tuple[float, bool]]) -> tuple[float | None, float | None]:
+def _bracket(tried: Tried) -> tuple[float | None, float | None]:
     failing = min((value for value, passed in tried if not passed), default=None)
     return max((value for value, _ in tried if failing is None or value < failing), default=None), failing
 
 
-def answer(plain_scenario: dict[str, Any], tried: Sequence[tuple[float, bool]]) -> Answer:
-    """`tried` is each finished cell's value and verdict, in order."""
+def answer(plain_scenario: dict[str, Any], tried: Tried, causes: Mapping[float, str] = {}) -> Answer:
+    """`causes` says why a value did not pass, where the goal does not."""
     stored = plain_scenario["search"]
     search = Search(setting=stored["setting"], low=stored["from"], high=stored["to"], step=stored.get("step"))
+    if not tried:
+        return Answer(None, "The search ended before any cell did.", settled=False)
     best, failing = _bracket(tried)
+    unknown = failing is not None and (failing, False) not in tried
     goal = " and ".join(map(_goal, plain_scenario.get("thresholds", ()))) or "within the thresholds"
+    cause = "" if failing is None else causes.get(failing, "").rstrip(".")
+    every_time = " every time" if (failing, True) in tried else ""
     if best is not None:
         text = f"{_subject(search.setting, best, plain_scenario)} {_verb('keep', search.setting, best)} {goal}"
-        if failing is not None:
-            text += f"; {_amount(search.setting, failing)} {_verb('do', search.setting, failing)} not"
-            text += " every time" if (failing, True) in tried else ""
+        if failing is not None and unknown:
+            text += f"; the result at {_amount(search.setting, failing)} is unknown, so the limit may be higher"
+        elif failing is not None and cause:
+            text += f"; {_amount(search.setting, failing)} {_verb('do', search.setting, failing)} not pass{every_time}"
+        elif failing is not None:
+            text += f"; {_amount(search.setting, failing)} {_verb('do', search.setting, failing)} not{every_time}"
         elif best == search.high:
             text += "; that is the largest value searched, so raise search.to to find the limit"
-    elif failing is not None:
-        text = f"{_subject(search.setting, failing, plain_scenario)} {_verb('do', search.setting, failing)} not keep "
-        text += goal + (" every time" if (failing, True) in tried else "")
-        text += "; that is the smallest value searched, so none passes" if failing == search.low else ""
     else:
-        return Answer(None, "The search ended before any cell did.")
+        assert failing is not None
+        subject, does = _subject(search.setting, failing, plain_scenario), _verb("do", search.setting, failing)
+        if unknown:
+            text = f"No value is known to pass; the result for {subject} is unknown"
+        else:
+            text = f"{subject} {does} not {'pass' if cause else f'keep {goal}'}{every_time}"
+            text += "; that is the smallest value searched, so none passes" if failing == search.low else ""
+    if failing is not None and cause:
+        text += f". At {_amount(search.setting, failing)}: {cause}"
     repeats = plain_scenario.get("load", {}).get("repeats", 1)
     finished = next_value(candidates(search), tried, repeats) is None
-    return Answer(best, f"{text}." if finished else f"{text}. The search is not finished, so this is unconfirmed.")
+    text += "." if finished else ". The search is not finished, so this is unconfirmed."
+    return Answer(best, text, settled=finished and not unknown)
 
 
 def _goal(text: str) -> str:
-    path, op, limit = thresholds.parse(text)
+    path, op, limit = thresholds.split(text)
     if path == "user_tok_s.min":
-        return f"the slowest {_RELATIONS[op]} {limit:g} tok/s"
-    return f"{path} {_RELATIONS[op]} {text.partition(op)[2].strip()}"
+        return f"the slowest {_RELATIONS[op]} {limit.removesuffix('tok/s').strip()} tok/s"
+    return f"{path} {_RELATIONS[op]} {limit}"
 
 
 def _amount(setting: str, value: float) -> str:

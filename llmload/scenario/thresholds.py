@@ -2,9 +2,10 @@
 
 import operator
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
-from llmload.scenario.units import excerpt, parse_amount, parse_bytes, parse_seconds
+from llmload.scenario.units import excerpt, parse_amount, parse_bytes, parse_seconds, parse_share
 
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 
@@ -14,22 +15,39 @@ class Threshold(NamedTuple):
     op: str
     limit: float
 
-    def holds(self, value: float | None) -> bool:
-        """What was not measured fails."""
-        return value is not None and bool(_OPERATORS[self.op](value, self.limit))
+    def holds(self, value: float) -> bool:
+        return bool(_OPERATORS[self.op](value, self.limit))
+
+    def holds_between(self, low: float, high: float) -> bool | None:
+        """For a value that may lie anywhere from `low` to `high`. None if that decides it."""
+        outcomes = {self.holds(value) for value in (low, high, min(max(self.limit, low), high))}
+        return outcomes.pop() if len(outcomes) == 1 else None
 
 
-def parse(text: str) -> Threshold:
-    """Raises ValueError. The limit may carry a unit that fits the metric."""
-    match = re.fullmatch(r"([^\s<>=]+)\s*(<=|>=|==|<|>)\s*(-?)([^\s<>=].*)", text.strip())
+def split(text: str) -> tuple[str, str, str]:
+    """The metric's path, the operator and the limit. Raises ValueError."""
+    match = re.fullmatch(r"([^\s<>=]+)\s*(<=|>=|==|<|>)\s*([^\s<>=].*)", text.strip())
     if not match:
         raise ValueError(f"{excerpt(text)} is not a threshold; write a metric, one of < <= > >= ==, and a limit")
-    path, op, minus, limit = match.groups()
-    if re.search(r"(?<!tok)(?<!per)_s(\.\w+)?$", path):
-        amount = parse_seconds(limit)
-    elif path.endswith("_bytes"):
-        amount = parse_bytes(limit)
-    else:
-        units = {"": 1, "k": 1024} | ({} if re.search(r"_s(\.\w+)?$", path) else {"%": 0.01})
-        amount = parse_amount(limit, units, f"a limit for {path}; write a plain number")
-    return Threshold(path, op, -amount if minus else amount)
+    return match[1], match[2], match[3]
+
+
+def parse(text: str, unit_of: Callable[[str], str | None]) -> Threshold:
+    """Raises ValueError. The limit is read by the unit that the metric declares."""
+    path, op, limit = split(text)
+    amount = _amount(limit.removeprefix("-"), unit_of(path) or "", path)
+    return Threshold(path, op, -amount if limit.startswith("-") else amount)
+
+
+def _amount(limit: str, unit: str, path: str) -> float:
+    if unit == "share":
+        return parse_share(limit)
+    if unit == "ms":
+        return parse_seconds(limit) * 1000 if limit[-1:].isalpha() else parse_seconds(limit)
+    # A name may tell what an unusual unit does not.
+    if unit == "s" or re.search(r"(?<!tok)(?<!per)_s(\.\w+)?$", path):
+        return parse_seconds(limit)
+    if unit == "bytes" or path.endswith("_bytes"):
+        return parse_bytes(limit)
+    units = {"": 1, "k": 1024, "m": 1024**2, unit.lower(): 1} | ({} if unit.endswith("/s") else {"%": 0.01})
+    return parse_amount(limit, units, f"a limit for {path}; write a plain number")

@@ -35,6 +35,7 @@ class History:
         self.messages: list[Message] = []
         self.tokens = author.scene.vocabulary.user_overhead
         self.doubt = 0
+        self._new_tokens = 0  # written since the last turn
         self._real: list[Message] = []  # those with real text
         if offered:
             self._add_unknown(tools.describe(offered))
@@ -69,6 +70,7 @@ class History:
     def write(self, role: str, tokens: int, **fields: Any) -> None:
         """Add filler of the conversation's own."""
         self.add(role, self.author.text(tokens), tokens, **fields)
+        self._new_tokens += tokens
 
     def learn(self, reply: Reply) -> None:
         """Take the server's own count of the prompt that it has just answered."""
@@ -135,10 +137,13 @@ class History:
         self.author.tally("context_full", f"a conversation ended early, at the context limit of {context} tokens")
 
     def turn(self, output: Output, *, tags: dict[str, str | float] | None = None, build: bool = False) -> Turn:
+        new_tokens, self._new_tokens = self._new_tokens, 0
         return Turn(
             messages=list(self.messages),
             tools=self.offered,
             input_tokens=self.tokens,
+            input_doubt=self.doubt if self.author.scene.vocabulary.exact else None,
+            new_tokens=new_tokens,
             output_tokens=output.tokens if output.forced else None,
             max_output_tokens=None if output.forced else output.tokens,
             tags=tags or {},

@@ -1,10 +1,10 @@
 """The server's own figures, from /metrics or a Prometheus server. Other plugins read them as `server.*` metrics."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from llmload.hooks import CellData, Declaration, Sampler, Section, Slice, hookimpl
+from llmload.hooks import CellData, Declaration, Doubt, Sampler, Section, Slice, hookimpl
 
-from . import figures, section
+from . import doubts, figures, section
 from .sampler import ServerSampler
 from .sources import ServerMetricsSettings
 
@@ -22,6 +22,11 @@ def start_sampler(settings: ServerMetricsSettings) -> Sampler:
 @hookimpl
 def measure(data: Slice) -> Mapping[str, float | None]:
     return figures.measure(data)
+
+
+@hookimpl
+def doubt(cell: CellData, settings: ServerMetricsSettings) -> Iterator[Doubt]:
+    return doubts.find(cell, settings.prometheus.interval if settings.prometheus else 0)
 
 
 @hookimpl

@@ -1,6 +1,7 @@
 """Stored samples -> the `server.*` metrics of a slice, and the same figures over time."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,31 +9,40 @@ from numpy.typing import NDArray
 from llmload.hooks import Columns, Metric, Slice
 
 from .names import COUNTERS, HISTOGRAMS
-from .sampler import BALANCER, RESET
+from .sampler import AFRESH, BALANCER, RESET
 
 Floats = NDArray[np.float64]
+Better = Literal["lower", "higher"] | None
 Figures = dict[str, float | None]
 
 STEP_S = 5.0  # counters move in jumps, so a rate over one second says little
 _BOTH = ("mean", "max")
 _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 
+_SAMPLED = ("load", "samples")
+
+
+def _sampled(name: str, unit: str, better: Better, label: str, stats: tuple[str, ...] = ()) -> Metric:
+    """One that holds only if its time was sampled throughout."""
+    return Metric(f"server.{name}", unit, better, label, stats, sources=_SAMPLED)
+
+
 LEVELS = (
-    Metric("server.running", "", None, "Requests running", _BOTH),
-    Metric("server.waiting", "", "lower", "Requests waiting", _BOTH),
-    Metric("server.deferred", "", "lower", "Of those, deferred", _BOTH),
-    Metric("server.kv_use", "share", None, "KV cache in use", _BOTH),
+    _sampled("running", "", None, "Requests running", _BOTH),
+    _sampled("waiting", "", "lower", "Requests waiting", _BOTH),
+    _sampled("deferred", "", "lower", "Of those, deferred", _BOTH),
+    _sampled("kv_use", "share", None, "KV cache in use", _BOTH),
 )
 RATES = (
-    Metric("server.prompt_tok_s", "tok/s", "higher", "Prompt throughput", _BOTH),
-    Metric("server.output_tok_s", "tok/s", "higher", "Output throughput", _BOTH),
-    Metric("server.total_tok_s", "tok/s", "higher", "Total throughput", _BOTH),
-    Metric("server.preemptions_per_s", "/s", "lower", "Preemptions", _BOTH),
-    Metric("server.prefix_hit_rate", "share", "higher", "GPU prefix hit rate", _BOTH),
-    Metric("server.spec_acceptance", "share", "higher", "Speculative acceptance", _BOTH),
+    _sampled("prompt_tok_s", "tok/s", "higher", "Prompt throughput", _BOTH),
+    _sampled("output_tok_s", "tok/s", "higher", "Output throughput", _BOTH),
+    _sampled("total_tok_s", "tok/s", "higher", "Total throughput", _BOTH),
+    _sampled("preemptions_per_s", "/s", "lower", "Preemptions", _BOTH),
+    _sampled("prefix_hit_rate", "share", "higher", "GPU prefix hit rate", _BOTH),
+    _sampled("spec_acceptance", "share", "higher", "Speculative acceptance", _BOTH),
 )
 LATENCIES = tuple(
-    Metric(f"server.{name}", "s", "lower", f"Server's {label}", ("mean", "peak", *_QUANTILES))
+    _sampled(name, "s", "lower", f"Server's {label}", ("mean", "peak", *_QUANTILES))
     for name, label in zip(
         HISTOGRAMS, ("queue time", "prefill", "decode", "TTFT", "TPOT", "token gap", "E2E"), strict=True
     )
@@ -41,16 +51,17 @@ METRICS = (
     *LEVELS,
     *RATES,
     *LATENCIES,
-    Metric("server.preemptions", "", "lower", "Preemptions"),
-    Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size"),
-    Metric("server.queued.samples", "", None, "Samples with a queue"),
-    Metric("server.queued.share", "share", "lower", "Time with a queue"),
-    Metric("server.queued.waiting", "", "lower", "Waiting, when any are"),
-    Metric("server.queued.running", "", None, "Running, while others wait"),
-    Metric("server.queued.kv_use", "share", None, "KV cache in use, while requests wait"),
-    Metric("server.queued.flat_share", "share", None, "Queue time with running at its highest"),
-    Metric("server.queued.no_room_share", "share", "lower", "Queue time with no KV room"),
-    Metric("server.counted", "", None, "Server's counters", tuple(COUNTERS)),
+    Metric("server.preemptions", "", "lower", "Preemptions", sources=("server.counted",)),
+    Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size", sources=()),
+    _sampled("queued.samples", "", None, "Samples with a queue"),
+    _sampled("queued.share", "share", "lower", "Time with a queue"),
+    _sampled("queued.waiting", "", "lower", "Waiting, when any are"),
+    _sampled("queued.running", "", None, "Running, while others wait"),
+    _sampled("queued.kv_use", "share", None, "KV cache in use, while requests wait"),
+    _sampled("queued.flat_share", "share", None, "Queue time with running at its highest"),
+    _sampled("queued.no_room_share", "share", "lower", "Queue time with no KV room"),
+    # Totals are given only where the counters ran on from edge to edge, so a hole between the edges does no harm.
+    Metric("server.counted", "", None, "Server's counters", tuple(COUNTERS), sources=("load",)),
 )
 
 # Each is what some counters gained, over what another did.
@@ -76,6 +87,7 @@ def measure(data: Slice) -> Figures:
     # A failed reading in mid-span loses nothing, since the next one counts from the last good one.
     ends = lengths.cumsum()
     whole = lengths.min() > 1 and good[ends - lengths].all() and good[ends - 1].all() and RESET not in losses(samples)
+    whole = whole and np.isnan(gains[AFRESH]).all()
     start_s, end_s = np.array(data.spans)[span].T
     during = good & (samples["t_s"] >= start_s) & (samples["t_s"] <= end_s)
     if data.idle_edges:
@@ -83,7 +95,8 @@ def measure(data: Slice) -> Figures:
 
     known = {name for name in (*COUNTERS, *HISTOGRAMS) if not np.isnan(samples[name]).all()}
     figures = _levels(samples.where(during)) | _queue(samples.where(during))
-    figures["kv_capacity_tokens"] = _highest(samples["kv_capacity"])
+    sizes = samples["kv_capacity"][np.isfinite(samples["kv_capacity"])]
+    figures["kv_capacity_tokens"] = float(sizes[-1]) if len(sizes) else None
     if whole:
         figures |= {f"counted.{name}": float(np.nansum(gains[name])) for name in COUNTERS if name in known}
         figures["preemptions"] = figures.get("counted.preemptions")

@@ -11,6 +11,7 @@ from .sources import Direct, Prometheus, ServerMetricsSettings, Source
 # Stored in place of figures, under `lost`; any other text there is the cause of a failed reading.
 RESET = "reset"
 BALANCER = "balancer"
+AFRESH = "afresh"  # marks a sampler's first reading: what the counters gained before it is unknown
 
 _ZEROS_EVERY = 5
 
@@ -75,4 +76,5 @@ class History:
         self._count += 1
         counted = {key: gain for key, gain in now.counted_since(before).items() if gain or (zeros and key in COUNTERS)}
         values = {"span_s": now.at_s - before.at_s} | now.gauges() | counted
+        values |= {AFRESH: 1} if now is before else {}
         return {key: round(value, 6) for key, value in values.items()}

@@ -8,11 +8,14 @@ import numpy as np
 from llmload.hooks import CellData, Chart, Column, Columns, Finding, Metric, Section, Series, Slice, Table, quantity
 
 from .figures import LATENCIES, LEVELS, RATES, STEP_S, by_step, losses
-from .sampler import BALANCER, RESET
+from .names import COUNTERS
+from .sampler import AFRESH, BALANCER, RESET
 from .sources import PrometheusSettings
 
-FINDINGS = ("no_server_metrics", "server_reset", "metrics_balancer", "foreign_traffic", "missing_traffic")
+_TRAFFIC = ("foreign_traffic", "missing_traffic")
+FINDINGS = ("no_server_metrics", "metrics_gap", "server_reset", "metrics_balancer", *_TRAFFIC)
 
+_EXACT_SLACK = 0.02
 _POINTS = 300
 _TIMELINES = {
     "Server's output throughput": (Column("Throughput", "tok/s"), ["output_tok_s"]),
@@ -29,12 +32,29 @@ _TIMELINES = {
 
 def build(cell: CellData, prometheus: PrometheusSettings | None) -> Section | None:
     if not len(cell.samples):
-        return None
-    findings = list(_losses(cell.samples))
+        return Section("Server", unchecked=dict.fromkeys(FINDINGS, "the server's metrics were not sampled"))
+    findings, unchecked = list(_losses(cell.samples)), _unchecked(cell)
     if BALANCER in losses(cell.samples):
-        return Section("Server", findings=findings)
-    findings += _traffic(cell.measured, cell.metrics, prometheus.interval if prometheus else 0)
-    return Section("Server", list(_tables(cell, prometheus)), list(_timelines(cell.samples)), findings)
+        return Section("Server", findings=findings, unchecked=unchecked)
+    if slack := _slack(cell.measured, cell.metrics, prometheus.interval if prometheus else 0):
+        findings += _traffic(cell.measured, cell.metrics, slack)
+    else:
+        why = "it takes the server's token counters over all of a window that is 10 s long, or idle at both ends"
+        unchecked = dict.fromkeys(_TRAFFIC, why) | unchecked
+    return Section("Server", list(_tables(cell, prometheus)), list(_timelines(cell.samples)), findings, unchecked)
+
+
+def _unchecked(cell: CellData) -> dict[str, str]:
+    """A restart shows only in a good reading after it, and only in a counter or a start time."""
+    good = np.isfinite(cell.samples["span_s"])
+    if not good.any() or BALANCER in losses(cell.samples):
+        why = "the server's metrics could not be read; set target.metrics_urls"
+        return dict.fromkeys(("metrics_gap", "server_reset", "metrics_balancer", *_TRAFFIC), why)
+    if not (good[0] and good[-1]) or np.isfinite(cell.samples[AFRESH][1:]).any():
+        return {"server_reset": "the server's metrics were not read from the cell's start to its end"}
+    if all(np.isnan(cell.samples[name]).all() for name in COUNTERS):
+        return {"server_reset": "the server's metrics have no counters"}
+    return {}
 
 
 def _tables(cell: CellData, prometheus: PrometheusSettings | None) -> Iterator[Table]:
@@ -111,16 +131,20 @@ def _losses(samples: Columns) -> Iterator[Finding]:
         yield Finding("no_server_metrics", "info", text)
 
 
-def _traffic(data: Slice, metrics: Mapping[str, float | None], interval_s: float) -> Iterator[Finding]:
+def _slack(data: Slice, metrics: Mapping[str, float | None], interval_s: float) -> float | None:
+    """By what share the server's counts may differ from ours. None if they can't be compared."""
     requests = data.requests
     if not len(requests) or requests["tokens_estimated"].any() or metrics.get("server.counted.output_tokens") is None:
-        return
+        return None
     ended = all(samples["edge"][-1] == "end" for samples in data.samples)
-    exact = ended and data.idle_edges and (requests["status"] == "ok").all()
-    if not exact and data.window_s < 10:
-        return
+    if ended and data.idle_edges and (requests["status"] == "ok").all():
+        return _EXACT_SLACK
     # Some servers count a reply only at its end, and readings at a busy boundary are not on time.
-    slack = 0.02 if exact else 0.1 + (requests["elapsed_s"].mean() + interval_s + 1) / data.window_s
+    return 0.1 + (requests["elapsed_s"].mean() + interval_s + 1) / data.window_s if data.window_s >= 10 else None
+
+
+def _traffic(data: Slice, metrics: Mapping[str, float | None], slack: float) -> Iterator[Finding]:
+    exact = slack == _EXACT_SLACK
     for kind, our_path in [("output", "output_tok_s"), ("prompt", "input_tok_s")][: 2 if exact else 1]:
         rate, our_rate = metrics.get(f"server.{kind}_tok_s.mean"), metrics.get(our_path)
         if rate is None or not our_rate:

@@ -41,8 +41,8 @@ def test_what_did_no_harm_is_no_finding(tmp_path, case):
         pytest.param({"merged": 100}, "itl_s", "ttft_s", id="merged reads"),
         pytest.param({"request": {"ttft_doubtful": True}}, "ttft_s", "itl_s", id="late first reads"),
         pytest.param({"clock": "recv"}, "e2e_s", "output_tok_s", id="no kernel stamps"),
-        pytest.param({"request": {"lag_s": 0.5}}, "output_tok_s", "error_rate", id="slow turnaround"),
-        pytest.param({"load": OPEN, "request": {"lag_s": 0.5}}, "ttft_s", "error_rate", id="late arrivals"),
+        pytest.param({"request": {"lag_s": 0.5}}, "output_tok_s", "client.cpu_share", id="slow turnaround"),
+        pytest.param({"load": OPEN, "request": {"lag_s": 0.5}}, "ttft_s", "client.cpu_share", id="late arrivals"),
     ],
 )
 def test_a_busy_client_voids_only_what_is_off(tmp_path, case, void, sound):

@@ -41,4 +41,4 @@ def test_with_no_whole_task_there_is_no_task_time(tmp_path):
     cell.phase("measure", 0, 9)
     cell.request(0, tags={"task": 1, "step": 1})
     report = run.analyse()
-    assert (report.cells[0].metrics["task_s.p50"], report.exit_code) == (None, 1)
+    assert (report.cells[0].metrics["task_s.p50"], report.exit_code) == (None, 3)

@@ -17,8 +17,8 @@ def one_round(folder, requests=({},), **settings):
     [
         pytest.param([{}], {"thresholds": ["ttft_s.p99 < 1"]}, 0, id="held"),
         pytest.param([{"ttft_s": 2}], {"thresholds": ["ttft_s.p99 < 1"]}, 1, id="broken"),
-        pytest.param([{"output_tokens": 1}], {"thresholds": ["tpot_s.p99 < 1"]}, 1, id="on null"),
-        pytest.param([{}], {"thresholds": ["round.9.ttft_s.p99 < 1"]}, 1, id="on a round that never was"),
+        pytest.param([{"output_tokens": 1}], {"thresholds": ["tpot_s.p99 < 1"]}, 3, id="on null"),
+        pytest.param([{}], {"thresholds": ["round.9.ttft_s.p99 < 1"]}, 3, id="on a round that never was"),
         pytest.param([{}, {"status": "error"}], {}, 1, id="a failed request"),
         pytest.param([{}, {"status": "error"}], {"thresholds": ["error_rate <= 0.5"]}, 0, id="an allowed one"),
         pytest.param([{"status": "cut"}], {}, 3, id="none ended"),
@@ -90,11 +90,11 @@ def test_the_verdict_gives_the_answer_with_its_numbers(tmp_path):
     )
 
 
-def search(folder, ttfts_s):
+def search(folder, ttfts_s, **settings):
     limits = ["ttft_s.max < 1"]
     run = Run(folder, scenario={"search": {"setting": "load.users", "from": 1, "to": 2}, "thresholds": limits})
     for place, (users, ttft_s) in enumerate(ttfts_s):
-        run.cell(f"{users} users", axes={"load.users": users}, thresholds=limits).round(
+        run.cell(f"{users} users", axes={"load.users": users}, thresholds=limits, **settings).round(
             1, place * 9, [{"ttft_s": ttft_s}]
         )
     return run
@@ -108,7 +108,7 @@ def test_a_search_passes_if_some_value_does(tmp_path):
 
 
 def test_an_overloaded_cell_never_passes_a_search(tmp_path):
-    run = search(tmp_path, [(1, 0.5)])
+    run = search(tmp_path, [(1, 0.5)], load={"rate": 1})
     run.cells[0].event(Note, 2, kind="overloaded", severity="warning", text="The queue grew.")
     assert not judge_cell(run.write(), 0).passed
 

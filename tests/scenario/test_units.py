@@ -116,6 +116,9 @@ def test_draws_have_the_quartiles_of_their_shape():
     assert quartiles(lognormal) == pytest.approx([4 * math.exp(-z / 2), 4, 5], rel=0.02)
 
 
+UNITS = {"user_tok_s.min": "tok/s", "error_rate": "share", "kv.live_tokens": "tokens", "latency.p99": "s", "wait": "ms"}
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -124,20 +127,46 @@ def test_draws_have_the_quartiles_of_their_shape():
         ("error_rate < 1%", ("error_rate", "<", 0.01)),
         ("error_rate == 0", ("error_rate", "==", 0)),
         ("kv.loaded_bytes >= 2GiB", ("kv.loaded_bytes", ">=", 2**31)),
+        ("kv.live_tokens < 1M", ("kv.live_tokens", "<", 2**20)),
+        ("kv.live_share < 1.5", ("kv.live_share", "<", 1.5)),
+        ("user_tok_s.min > 20 tok/s", ("user_tok_s.min", ">", 20)),
+        ("latency.p99 < 500ms", ("latency.p99", "<", 0.5)),
+        ("wait < 2s", ("wait", "<", 2000)),
+        ("wait < 200", ("wait", "<", 200)),
     ],
 )
 def test_thresholds(text, expected):
-    assert thresholds.parse(text) == expected
+    assert thresholds.parse(text, UNITS.get) == expected
 
 
 @pytest.mark.parametrize(
-    "text", ["ttft_s.p99", "a = 1", "a => 1", "a < 1 < 2", "output_tok_s > 5ms", "ttft_s.p99 < 5%", "error_rate < 1s"]
+    "text",
+    [
+        "ttft_s.p99",
+        "a = 1",
+        "a => 1",
+        "a < 1 < 2",
+        "user_tok_s.min > 5ms",
+        "ttft_s.p99 < 5%",
+        "error_rate < 1s",
+        "error_rate < 5",
+    ],
 )
 def test_bad_thresholds(text):
     with pytest.raises(ValueError, match="write"):
-        thresholds.parse(text)
+        thresholds.parse(text, UNITS.get)
 
 
-def test_a_threshold_fails_on_what_was_not_measured():
-    threshold = thresholds.parse("error_rate < 0.5")
-    assert [threshold.holds(value) for value in (0, 0.5, None, math.nan)] == [True, False, False, False]
+@pytest.mark.parametrize(
+    ("text", "low", "high", "holds"),
+    [
+        ("a < 2", 0, 1, True),
+        ("a < 2", 1, 2, None),
+        ("a < 2", 2, math.inf, False),
+        ("a == 0", 0, 0, True),
+        ("a == 1", 0, 2, None),
+        ("a == 0", 1, 2, False),
+    ],
+)
+def test_a_threshold_on_a_range(text, low, high, holds):
+    assert thresholds.parse(text, UNITS.get).holds_between(low, high) is holds

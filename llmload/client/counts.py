@@ -1,0 +1,149 @@
+"""Sets a server's token counts against the text, and works out which tokens a reply's time was spent on.
+
+Where the text can't settle a count, the result holds bounds on it, which the record stores and analysis doubts.
+"""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from llmload.client.turn import Turn
+
+BURST_GAP_S = 0.0009  # chunks closer than this left a buffer together
+_SLACK_SHARE = 0.03
+_TEMPLATE_TOKENS = 2048  # the most that a chat template or a gateway plausibly adds
+
+_PIECE = re.compile(rb"[\w\x80-\xff]+|[^\w\s]+")  # tokenizers split at least here
+_SMALL_PIECE = re.compile(rb" ?(?:[A-Za-z]{1,4}|[^A-Za-z ])| {1,4}")  # and, in ordinary text, at most here
+_ASCII = bytes(range(128))
+
+
+class Stream(NamedTuple):
+    """What a reply showed."""
+
+    times: Sequence[float]  # of each chunk that carried a token
+    totals: Sequence[int]  # the server's running count at each of them, if it keeps one
+    text: bytes  # reasoning, answer and tool calls
+    first_bytes: int  # of `text`, in the first chunk
+    tokens: int  # the server's count, or else our estimate
+    estimated: bool
+    hidden_tokens: int  # reasoning that the server counted and did not stream
+    finish_reason: str | None
+    finished: float
+    has_calls: bool
+
+
+class Output(NamedTuple):
+    first_tokens: int  # made by the time of the first chunk
+    ends_at_finish: bool  # the last tokens had no chunk of their own
+    bounds: dict[str, int]
+
+
+def reconcile_output(stream: Stream, cap: int | None) -> Output:
+    """For a reply that ended well."""
+    chunks, tokens = len(stream.times), stream.tokens
+    together = _first_burst(stream.times)
+    plausible = tokens * (1 + _SLACK_SHARE) + 1 >= max(chunks, len(stream.text.split()))
+    if plausible and not stream.estimated:
+        if stream.totals and _trusts_running_count(stream, cap):
+            held_back = tokens > stream.totals[-1] and stream.finished > stream.times[-1]
+            return Output(stream.totals[together - 1], held_back, {})
+        if tokens <= chunks:
+            return Output(together, False, {})
+    return _by_text(stream, cap, together, plausible)
+
+
+def _first_burst(times: Sequence[float]) -> int:
+    """How many chunks arrived as one with the first. Their tokens were made before it, not after."""
+    gap_s = min(BURST_GAP_S, (times[-1] - times[0]) / len(times) / 10)
+    return next((place for place in range(1, len(times)) if times[place] - times[place - 1] > gap_s), 1)
+
+
+def _trusts_running_count(stream: Stream, cap: int | None) -> bool:
+    """It does if something bears the count out: the chunks, the cap, a tool parser at work, or the text."""
+    tokens, chunks = stream.tokens, len(stream.times)
+    if tokens <= chunks + 1 or tokens == cap:
+        return True
+    if cap and tokens > cap + stream.hidden_tokens:
+        return False
+    streamed = stream.totals[-1] - stream.totals[0] - stream.hidden_tokens
+    is_call = stream.has_calls or stream.finish_reason == "tool_calls"
+    return is_call or streamed <= max(chunks, len(_SMALL_PIECE.findall(stream.text[stream.first_bytes :])) + 1)
+
+
+def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) -> Output:
+    times, tokens = stream.times, stream.tokens
+    chunks, hidden = len(times), min(stream.hidden_tokens, max(tokens - len(times), 0))
+    one_by_one = chunks >= len(_PIECE.findall(stream.text)) and len(stream.text) <= 8 * chunks
+    first_least, first_most = _tokens_in(stream.text[: stream.first_bytes], 1, one_by_one)
+    later_least, later_most = _tokens_in(stream.text[stream.first_bytes :], chunks - 1, one_by_one)
+    least, most = first_least + later_least, first_most + later_most
+    counted = cap if stream.estimated and cap and stream.finish_reason == "length" else tokens - hidden
+    end_token = int(stream.finish_reason != "length" and counted > least)  # it is counted, and has no text
+    tail_s, pace_s = stream.finished - times[-1], (times[-1] - times[0]) / max(later_least, 1)
+    ends_at_finish = counted > least and tail_s > max(pace_s / 2, BURST_GAP_S)
+
+    bounds = {}
+    if counted > most + end_token:  # some tokens have no text: they may have come at any time, or not exist
+        in_tail = min(round(tail_s / pace_s), counted - least) if ends_at_finish and pace_s else 0
+        later, low, high = later_least + in_tail, later_least, counted - first_least
+        bounds = {"least_output_tokens": least + hidden, "most_output_tokens": counted + hidden}
+    elif stream.estimated or not plausible:
+        later, low, high = round(tokens * (1 - stream.first_bytes / max(len(stream.text), 1))), later_least, later_most
+        later = tokens - 1 if one_by_one else later
+        bounds = {"least_output_tokens": least, "most_output_tokens": most if plausible else max(most, cap or 0)}
+    else:
+        low = max(later_least + end_token, counted - first_most)
+        high = max(low, min(later_most + end_token, counted - first_least))
+        later = min(max(round(counted * (1 - stream.first_bytes / max(len(stream.text), 1))), low), high)
+    if _paused_for(hidden, times, later_least):
+        high += hidden
+
+    after_burst = (chunks - together) / (chunks - 1) if together > 1 else 1
+    later, low, high = (round(count * after_burst) for count in (min(later, tokens - 1), low, high))
+    if not low == later == high:
+        bounds |= {"least_later_tokens": low, "most_later_tokens": high}
+    return Output(tokens - later, ends_at_finish, bounds)
+
+
+def _tokens_in(text: bytes, chunks: int, one_by_one: bool) -> tuple[int, int]:
+    """The fewest and the most. Where a server streams token by token, only a split character joins several."""
+    least = max(chunks, len(text.split()))
+    most = chunks + len(text.translate(None, _ASCII)) if one_by_one else len(_SMALL_PIECE.findall(text))
+    return least, max(least, most)
+
+
+def _paused_for(hidden_tokens: int, times: Sequence[float], later_tokens: int) -> bool:
+    """Reasoning comes first, as a rule. Whether the stream has a gap in which it could have come instead."""
+    if not hidden_tokens or len(times) < 3:
+        return False
+    gaps_s = sorted(after - before for before, after in itertools.pairwise(times))
+    pace_s = sum(gaps_s[:-1]) / later_tokens
+    return gaps_s[-1] - gaps_s[-2] > hidden_tokens * pace_s / 2
+
+
+def reconcile_prompt(turn: Turn, tokens: int, cached_tokens: int | None, estimated: bool) -> dict[str, int]:
+    """Bounds on the prompt's counts: none if the server's agree with what was sent."""
+    contents = [message.get("content") or "" for message in turn.messages]
+    texts = [content for content in contents if isinstance(content, str)]
+    if turn.input_tokens and turn.input_doubt == 0 and abs(tokens - turn.input_tokens) <= 1:
+        least = most = tokens
+    else:
+        # Each lone space starts a token. This is much faster than splitting a long history.
+        least = sum(text.count(" ") - 2 * text.count("  ") for text in texts)
+        if turn.input_tokens and turn.input_doubt is not None:
+            most = turn.input_tokens + turn.input_doubt
+        elif estimated:
+            most = max(tokens, sum(map(len, texts)))
+        elif turn.tools or len(texts) < len(contents):  # such as images, which may cost anything
+            most = tokens
+        else:
+            most = 4 * sum(map(len, texts)) + _TEMPLATE_TOKENS
+    bounds = {}
+    slack = 8 + _SLACK_SHARE * tokens
+    if (estimated and least < most) or not least - slack <= tokens <= most + slack:
+        bounds = {"least_input_tokens": least, "most_input_tokens": max(least, most)}
+    if turn.new_tokens and cached_tokens and cached_tokens > tokens - turn.new_tokens + slack:
+        bounds["most_cached_tokens"] = max(tokens - turn.new_tokens, 0)
+    return bounds
