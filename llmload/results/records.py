@@ -11,6 +11,7 @@ def record_of(
     turn: Turn,
     reply: Reply,
     timing: Timing,
+    /,
     *,
     origin: float,
     due: float,
