@@ -1,8 +1,10 @@
 """What tokens and requests cost, from the price of the servers under test."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import harmonic_mean
+from typing import NamedTuple
 
 from llmload.hooks import (
     CellReport,
@@ -25,6 +27,8 @@ _COSTS = {
     "cost_per_million_total": ("total_tok_s", 1e6, "1M tokens, in and out"),
     "cost_per_thousand_requests": ("requests_per_s", 1e3, "1,000 requests"),
 }
+_MAIN = "cost_per_million_output"
+_MOST_NAMED = 6
 
 
 class CostSettings(Settings, frozen=True, kw_only=True):
@@ -35,8 +39,8 @@ class CostSettings(Settings, frozen=True, kw_only=True):
 @hookimpl
 def declare() -> Declaration:
     metrics = [
-        Metric(name, "", "lower", f"Cost of {label}", headline=(name,) if name == "cost_per_million_output" else ())
-        for name, (_, _, label) in _COSTS.items()
+        Metric(name, "", "lower", f"Cost of {label}", headline=(name,) if name == _MAIN else (), sources=(rate,))
+        for name, (rate, _, label) in _COSTS.items()
     ]
     return Declaration(settings=CostSettings, metrics=metrics, findings=("best_cost",), tab="Cells", default_on=False)
 
@@ -51,38 +55,120 @@ def measure(data: Slice, settings: CostSettings) -> Mapping[str, float | None]:
     }
 
 
+class _Load(NamedTuple):
+    """A cell's repeats, at their own price."""
+
+    name: str
+    price: CostSettings
+    repeats: list[CellReport]
+
+    @property
+    def whole(self) -> list[CellReport]:
+        return [cell for cell in self.repeats if not _flaw(cell)]
+
+    @property
+    def rate(self) -> float:
+        """Of arrivals; 0 for a closed loop."""
+        return float(self.repeats[0].settings.get("load", {}).get("rate") or 0)
+
+    @property
+    def overloaded(self) -> bool:
+        return any(finding.kind == "overloaded" for cell in self.whole for finding in cell.findings)
+
+    def cost(self, path: str) -> float | None:
+        """The harmonic mean, which is the cost at the repeats' mean rate."""
+        values = [cell.sound(path) or 0 for cell in self.whole]
+        return harmonic_mean(values) if values and all(values) else None
+
+
 @hookimpl
-def analyse_run(run: RunData, settings: CostSettings) -> Section | None:
-    repeats: dict[str, list[CellReport]] = defaultdict(list)
+def analyse_run(run: RunData, settings: CostSettings) -> Section:
+    by_name: dict[str, _Load] = {}
     for cell in run.cells:
-        if cell.metrics.get("cost_per_million_output") is not None:
-            repeats[cell.name].append(cell)
-    if not repeats:
+        if _MAIN in cell.metrics and cell.outcome != "unfinished":
+            by_name.setdefault(cell.name, _Load(cell.name, _price(cell) or settings, [])).repeats.append(cell)
+    by_currency: dict[str, list[_Load]] = defaultdict(list)
+    # Tokens of different shapes are not the same goods, and prices in different currencies can't be ranked.
+    rivals: dict[tuple[str, str], list[_Load]] = defaultdict(list)
+    for load in by_name.values():
+        by_currency[load.price.currency].append(load)
+        rivals[repr(load.repeats[0].settings.get("workload")), load.price.currency].append(load)
+    tables = [_table(loads) for loads in by_currency.values() if any(load.cost(_MAIN) for load in loads)]
+    # Among several shapes, one with a single load had nothing to choose from, and the table has its cost.
+    findings = [best for tried in rivals.values() if (len(tried) > 1 or len(rivals) == 1) and (best := _best(tried))]
+    judged = any(cell.sound("slo_met") is not None for load in by_name.values() for cell in load.whole)
+    unchecked = {} if judged else {"best_cost": "set an slo, and leave the diagnosis plugin on"}
+    return Section("Cost", tables, findings=findings, unchecked=unchecked)
+
+
+def _price(cell: CellReport) -> CostSettings | None:
+    stored = cell.settings.get("plugins", {}).get("cost")
+    return CostSettings(**stored) if isinstance(stored, dict) else None
+
+
+def _table(loads: Sequence[_Load]) -> Table:
+    price = loads[0].price
+    columns = [Column("Cell"), *(Column(label, price.currency) for _, _, label in _COSTS.values())]
+    rows: list[list[float | str | None]] = [[load.name, *map(load.cost, _COSTS)] for load in loads]
+    at = f"{_money(price.per_hour, price.currency)} an hour"
+    if any(load.price != price for load in loads):
+        at = "each cell's own price"
+        columns.append(Column("An hour", price.currency))
+        rows = [[*row, load.price.per_hour] for row, load in zip(rows, loads, strict=True)]
+    return Table("Cost", columns, rows, f"At {at}, if every hour paid for ran at this load.", detail=len(rows) > 1)
+
+
+def _best(tried: Sequence[_Load]) -> Finding | None:
+    reasons = {load.name: reason for load in tried if (reason := _why_left_out(load, tried))}
+    meeting = [
+        load for load in tried if load.name not in reasons and all(cell.sound("slo_met") == 1 for cell in load.whole)
+    ]
+    if not meeting:
         return None
-    columns = [Column("Cell"), *(Column(label, settings.currency) for _, _, label in _COSTS.values())]
-    rows = [[name, *(_mean(cells, path) for path in _COSTS)] for name, cells in repeats.items()]
-    note = f"At {_money(settings.per_hour, settings.currency)} an hour, if every hour paid for ran at this load."
-    table = Table("Cost", columns, rows, note, detail=len(rows) > 1)
-    return Section("Cost", [table], findings=list(_best(list(repeats.values()), settings.currency)))
+    best = min(meeting, key=lambda load: load.cost(_MAIN) or 0)
+    output, total, requests = (_money(best.cost(path), best.price.currency) for path in _COSTS)
+    where = "cheapest load that" if tried[1:] else "one load, which"
+    text = (
+        f"At the {where} meets the SLO ({best.name}), a million output tokens cost {output},"
+        f" a million in and out {total}, and a thousand requests {requests}."
+    )
+    named = [f"{name} ({reason})" for name, reason in reasons.items()]
+    named += [
+        f"a repeat of {load.name} ({flaw})"
+        for load in tried
+        for cell in load.repeats
+        if load.name not in reasons and (flaw := _flaw(cell))
+    ]
+    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
+    return Finding("best_cost", "info", f"{text} Left out: {', '.join(named[:_MOST_NAMED])}{more}." if named else text)
 
 
-def _best(loads: Sequence[Sequence[CellReport]], currency: str) -> Iterator[Finding]:
-    """For each workload, since tokens of different shapes are not the same goods."""
-    shapes = defaultdict(list)
-    for cells in loads:
-        shapes[repr(cells[0].settings.get("workload"))].append(cells)
-    for tried in shapes.values():
-        candidates = [cells for cells in tried if all(map(_meets_slo, cells))]
-        if not candidates or len(tried) == 1 < len(shapes):  # nothing was chosen, and the table has each cost
-            continue
-        cells = min(candidates, key=lambda cells: _mean(cells, "cost_per_million_output") or 0)
-        output, total, requests = (_money(_mean(cells, path), currency) for path in _COSTS)
-        where = "cheapest load that" if tried[1:] else "one load, which"
-        text = (
-            f"At the {where} meets the SLO ({cells[0].name}), a million output tokens cost {output},"
-            f" a million in and out {total}, and a thousand requests {requests}."
-        )
-        yield Finding("best_cost", "info", text)
+def _why_left_out(load: _Load, tried: Sequence[_Load]) -> str | None:
+    if not load.whole:
+        return _flaw(load.repeats[0])
+    if load.overloaded:
+        return "overloaded"
+    if math.isinf(load.rate) and len(tried) > 1:
+        return "a batch"
+    if any(other.overloaded and 0 < other.rate < load.rate and _server(other) == _server(load) for other in tried):
+        return "above an overloaded rate"
+    if any("overloaded" in section.unchecked for cell in load.whole for section in cell.sections.values()):
+        return "too few requests to rule out overload"
+    if any(cell.is_void("slo_met") for cell in load.whole):
+        return "no sound SLO attainment"
+    return None if load.cost(_MAIN) else "no sound throughput"
+
+
+def _server(load: _Load) -> list[object]:
+    return [load.repeats[0].settings.get(key) for key in ("target", "server", "simulator")]
+
+
+def _flaw(cell: CellReport) -> str | None:
+    """Why none of the cell's figures describes its load, as a noun phrase."""
+    counts = cell.requests
+    if cell.flaw or cell.outcome != "finished":
+        return cell.flaw or "an early end"
+    return "mostly errors" if counts.error > counts.ok else None
 
 
 def _money(amount: float | None, currency: str) -> str:
@@ -90,14 +176,3 @@ def _money(amount: float | None, currency: str) -> str:
         return "an unknown amount"
     digits = f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.2g}"
     return f"{digits} {currency}" if currency.isalpha() else currency + digits
-
-
-def _meets_slo(cell: CellReport) -> bool:
-    doubtful = any(one.kind == "overloaded" or "slo_attainment" in one.voids for one in cell.findings)
-    return cell.outcome == "finished" and cell.metrics.get("slo_met") == 1 and not doubtful
-
-
-def _mean(cells: Sequence[CellReport], path: str) -> float | None:
-    """Harmonic, which is the cost at the repeats' mean rate."""
-    values = [value for cell in cells if (value := cell.metrics.get(path))]
-    return harmonic_mean(values) if values else None

@@ -1,4 +1,4 @@
-"""What limited the server, in a cell and over a sweep. With too little evidence it says nothing."""
+"""What limited the server, in a cell and over a sweep. With too little evidence it says that it can't tell."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ class DiagnosisSettings(Settings, frozen=True):
 def declare() -> Declaration:
     return Declaration(
         settings=DiagnosisSettings,
-        metrics=[Metric("slo_met", "", "higher", "Meets the SLO")],
+        metrics=[Metric("slo_met", "", "higher", "Meets the SLO", sources=("slo_attainment",))],
         reads=("server", "kv", "slo_attainment"),
         findings=("sequence_cap", "kv_full", "cache_spill", "overloaded", "knee", "peak", "best_load"),
         tab="Cells",
@@ -32,19 +32,29 @@ def measure(data: Slice, settings: DiagnosisSettings) -> Mapping[str, float | No
 @hookimpl
 def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section | None:
     data = cell.measured
+    metrics = cell.metrics
     cap = settings.max_num_seqs or limits.declared_cap(data.settings)
-    # With other traffic, the server's cache figures are not about our users' histories.
-    shared = any(finding.kind == "foreign_traffic" for finding in cell.findings)
-    found = [
-        limits.sequence_cap(cell.metrics, cap),
-        limits.kv_full(cell.metrics, cap),
-        None if shared else spill.cache_spill(cell.metrics, cell.requests, data.server),
-        None if data.closed_loop else overload.overloaded(cell.requests),
-    ]
+    found = [limits.sequence_cap(metrics, cap), limits.kv_full(metrics, cap)]
+    unchecked = limits.unchecked(metrics, data.window_s)
+
+    if any(finding.kind == "foreign_traffic" for finding in cell.findings):
+        unchecked["cache_spill"] = "keep other traffic off the server, whose cache figures count it too"
+    elif metrics.get("kv.cached_share") is None:
+        unchecked["cache_spill"] = "have the server report cached tokens, in /metrics or in each reply's usage"
+    else:
+        found.append(spill.cache_spill(metrics, cell.requests, data.server))
+
+    # Users who wait for each reply can't overload a server, and a batch has no rate to keep up with.
+    if not data.closed_loop and data.settings.get("load", {}).get("rate") != "inf":
+        found.append(overload.overloaded(cell.requests))
+        unchecked |= overload.unchecked(cell.requests)
+
     findings = [finding for finding in found if finding]
-    return Section("Diagnosis", findings=findings) if findings else None
+    for finding in findings:
+        unchecked.pop(finding.kind, None)
+    return Section("Diagnosis", findings=findings, unchecked=unchecked) if findings or unchecked else None
 
 
 @hookimpl
-def analyse_run(run: RunData) -> Section | None:
+def analyse_run(run: RunData) -> Section:
     return sweep.build(run.cells)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from llmload.hooks import Chart, Column, Mark, Series
 
-from .curves import LOADS, Curves, knee
+from .curves import LOADS, Curves
+from .saturation import Saturation
 
 _THROUGHPUT = Column("Output throughput", "tok/s")
 _SLOWEST = Column("Slowest user's speed", "tok/s")
@@ -65,6 +66,6 @@ def trade_off(axis: str, curves: Curves) -> Iterator[Chart]:
 def _knees(curves: Curves) -> dict[float, str]:
     owners: dict[float, list[str]] = {}
     for label, points in curves.items():
-        if bend := knee(points):
+        if bend := Saturation(points).knee:
             owners.setdefault(bend.x, []).append(label)
     return {at: "knee" if len(own) == len(curves) else f"knee, {'; '.join(own)}" for at, own in owners.items()}

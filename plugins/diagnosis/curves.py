@@ -11,23 +11,45 @@ from llmload.hooks import CellReport
 LOADS = ("load.users", "load.rate")
 
 
+def flaw(cell: CellReport) -> str | None:
+    """Why none of the cell's figures describes its load, as a noun phrase."""
+    counts = cell.requests
+    if cell.flaw or cell.outcome != "finished":
+        return cell.flaw or "an early end"
+    return "mostly errors" if counts.error > counts.ok else None
+
+
 class Point(NamedTuple):
+    """One load. Its figures and findings are those of the repeats that were measured whole."""
+
     x: float
     repeats: list[CellReport]
 
+    @property
+    def whole(self) -> list[CellReport]:
+        return [cell for cell in self.repeats if not flaw(cell)]
+
+    @property
+    def flaws(self) -> list[str]:
+        return [reason for cell in self.repeats if (reason := flaw(cell))]
+
     def mean(self, path: str) -> float | None:
-        values = [cell.metrics.get(path) for cell in self.repeats]
-        voided = [name for cell in self.repeats for finding in cell.findings for name in finding.voids]
-        if None in values or any(f"{path}.".startswith(f"{name}.") for name in voided):
-            return None
-        return fmean(value or 0 for value in values)
+        values = [cell.sound(path) for cell in self.whole]
+        return None if not values or None in values else fmean(value or 0 for value in values)
 
     @property
     def output_tok_s(self) -> float:
         return self.mean("output_tok_s") or 0
 
+    @property
+    def attainment(self) -> float | None:
+        return self.mean("slo_attainment")
+
     def has(self, kind: str) -> bool:
-        return any(finding.kind == kind for cell in self.repeats for finding in cell.findings)
+        return any(finding.kind == kind for cell in self.whole for finding in cell.findings)
+
+    def is_unchecked(self, kind: str) -> bool:
+        return any(kind in section.unchecked for cell in self.whole for section in cell.sections.values())
 
 
 Curves = dict[str, list[Point]]
@@ -56,29 +78,6 @@ def along(cells: Sequence[CellReport], axis: str) -> Curves:
     curves = {key: [Point(x, points[x]) for x in sorted(points)] for key, points in grouped.items() if len(points) > 1}
     named = {_shared_words(points): points for points in curves.values()}
     return named if splitting and len(named) == len(curves) and all(named) else curves
-
-
-def peak(points: Sequence[Point]) -> Point | None:
-    return max((point for point in points if point.output_tok_s), key=lambda point: point.output_tok_s, default=None)
-
-
-def knee(points: Sequence[Point]) -> Point | None:
-    """The smallest load with 90% of the peak, once a clearly larger load has shown that the curve flattens."""
-    points = [point for point in points if point.output_tok_s]
-    if len(points) < 3 or not (top := peak(points)):
-        return None
-    found = next(point for point in points if point.output_tok_s >= 0.9 * top.output_tok_s)
-    return found if math.isfinite(found.x) and points[-1].x >= 1.25 * found.x else None
-
-
-def best_load(points: Sequence[Point]) -> Point | None:
-    """The one with the most goodput, of those where every repeat met the SLO with a queue that settled."""
-    meeting = [
-        point
-        for point in points
-        if point.mean("slo_met") == 1 and point.mean("slo_attainment") is not None and not point.has("overloaded")
-    ]
-    return max(meeting, key=lambda point: point.mean("goodput_per_s") or 0, default=None)
 
 
 def _shared_words(points: Sequence[Point]) -> str:

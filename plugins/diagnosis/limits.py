@@ -9,6 +9,8 @@ from llmload.hooks import Finding, counted, quantity
 Metrics = Mapping[str, float | None]
 
 _STEP_BUDGET_TOKENS = 2048  # the smallest default of --max-num-batched-tokens
+_FEWEST_READINGS = 3
+_FLAT_SHARE = 0.25  # of the readings with a queue; the others catch seats that are about to be filled again
 
 
 def declared_cap(settings: Mapping[str, Any]) -> int | None:
@@ -24,7 +26,7 @@ def declared_cap(settings: Mapping[str, Any]) -> int | None:
 
 def sequence_cap(metrics: Metrics, cap: int | None) -> Finding | None:
     queue = _queue(metrics)
-    if queue.get("samples", 0) < 3 or queue["share"] < 0.1 or not queue["running"]:
+    if queue.get("samples", 0) < _FEWEST_READINGS or queue["share"] < 0.1 or not queue["running"]:
         return None
     if _at_cap(queue, cap):
         running, advice = f"its cap of {counted(cap or 0, 'request')}", "Raise"
@@ -67,6 +69,19 @@ def kv_full(metrics: Metrics, cap: int | None) -> Finding | None:
     return Finding("kv_full", "warning", text)
 
 
+def unchecked(metrics: Metrics, window_s: float) -> dict[str, str]:
+    """The server's gauges are read once a second."""
+    needs = {
+        "sequence_cap": ("server.queued.samples", "running and waiting requests"),
+        "kv_full": ("server.kv_use.max", "KV cache use"),
+    }
+    return {
+        kind: f"read the server's {what} from /metrics, all through a cell of {_FEWEST_READINGS} s or more"
+        for kind, (path, what) in needs.items()
+        if window_s < _FEWEST_READINGS or None in (metrics.get(path), metrics.get("server.queued.samples"))
+    }
+
+
 def _queue(metrics: Metrics) -> dict[str, float]:
     prefix = "server.queued."
     return {path.removeprefix(prefix): x for path, x in metrics.items() if path.startswith(prefix) and x is not None}
@@ -79,11 +94,14 @@ def _at_cap(queue: Mapping[str, float], cap: int | None) -> bool:
 
 
 def _looks_capped(queue: Mapping[str, float], metrics: Metrics) -> bool:
-    """Running is flat, and nothing else explains the queue: not KV space, transfers, or the tokens of a step."""
-    if queue["flat_share"] < 0.7 or queue.get("no_room_share", 0) > 0.25:
+    """Requests waited while running was at its highest, and not for KV space, transfers, or the tokens of a step."""
+    if queue["flat_share"] < _FLAT_SHARE or round(queue["samples"] * queue["flat_share"]) < _FEWEST_READINGS:
+        return False
+    if queue.get("no_room_share", 0) > 0.25:
         return False
     if (metrics.get("server.deferred.mean") or 0) > (metrics.get("server.waiting.mean") or 0) / 2:
         return False
     prompt, output = metrics.get("server.prompt_tok_s.mean") or 0, metrics.get("server.output_tok_s.mean")
     prefill = prompt * (1 - (metrics.get("kv.cached_share") or 0))
-    return not output or queue["running"] * (1 + prefill / output) < 0.8 * _STEP_BUDGET_TOKENS
+    # With no output at all, one long step or a frozen server has left its gauges standing.
+    return output is None or queue["running"] * (output + prefill) < 0.8 * _STEP_BUDGET_TOKENS * output

@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from llmload.hooks import Columns, Finding, quantity
 
 _FEWEST_REQUESTS = 12
+_SHORTEST_ARRIVALS_S = 0.05
+_HARMLESS_WAIT_S = 0.05
 
 
 def overloaded(requests: Columns) -> Finding | None:
-    # A failed request leaves the queue early, and the error rate already tells of it.
-    requests = requests.where((requests["status"] != "error") & (requests["phase"] != "build"))
-    requests = requests.where(np.argsort(_due_s(requests), kind="stable"))
+    requests = _in_order(requests)
     measured = requests.where(requests["phase"] == "measure")
     gaps_s = np.diff(_due_s(measured))
-    if len(measured) < _FEWEST_REQUESTS or gaps_s.sum() < 0.05:
+    if len(measured) < _FEWEST_REQUESTS or gaps_s.sum() < _SHORTEST_ARRIVALS_S:
         return None  # all at once is a batch: there is no rate to keep up with
     rate = 1 / gaps_s.mean()
     noise = np.sqrt(len(measured)) * max(1, gaps_s.std() * rate)
@@ -34,9 +34,38 @@ def overloaded(requests: Columns) -> Finding | None:
     return Finding("overloaded", "warning", text)
 
 
+def unchecked(requests: Columns) -> dict[str, str]:
+    """For a cell with a finite rate that was not found overloaded."""
+    requests = _in_order(requests)
+    measured = requests.where(requests["phase"] == "measure")
+    if len(measured) >= _FEWEST_REQUESTS:
+        arrivals_s = np.ptp(_due_s(measured))
+        if arrivals_s >= max(_SHORTEST_ARRIVALS_S, np.median(measured["elapsed_s"])):
+            return {}
+    if _plainly_kept_up(measured):
+        return {}
+    return {"overloaded": f"measure at least {_FEWEST_REQUESTS} requests, arriving over more time than a reply takes"}
+
+
+def _plainly_kept_up(measured: Columns) -> bool:
+    """The last requests waited hardly longer than any, and those in flight neither piled up nor slowed down."""
+    served = np.isfinite(measured["ttft_s"])
+    if served.sum() < max(1, len(measured) / 2):
+        return False
+    due_s, waits_s = _due_s(measured), _waits_s(measured)
+    slack_s = max(_HARMLESS_WAIT_S, 0.1 * float(np.ptp(due_s)))
+    served_s = waits_s[served]
+    if served_s[-len(served_s) // 4 :].min() > served_s.min() + slack_s or waits_s.max() > served_s.max() + slack_s:
+        return False
+    earlier = measured.where(slice(-1))
+    unfinished = (earlier["status"] != "ok") | (earlier["start_s"] + earlier["elapsed_s"] > due_s[-1])
+    tpot_s = _tpot_s(measured)
+    return bool(unfinished.sum() <= len(measured) / 3 or not len(tpot_s) or np.median(tpot_s) <= 2 * tpot_s.min())
+
+
 def _growing_wait(measured: Columns, noise_s: float) -> str | None:
     unserved = np.isnan(measured["ttft_s"])
-    waits_s = measured["lag_s"] + np.where(unserved, measured["elapsed_s"], measured["ttft_s"])
+    waits_s = _waits_s(measured)
     first, second, third, last = _by_quarter(waits_s)
     if unserved[-len(measured) // 4 :].mean() > 0.5:
         # The later of those that were cut with no token show shorter waits, only because the test ended.
@@ -55,10 +84,9 @@ def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str 
     end_s = requests["start_s"] + requests["elapsed_s"]
     # Any server fills up for as long as arrivals speed up, or a reply takes; but then its tokens keep their pace.
     arrivals = np.histogram(ours_s, 4)[0]
-    decoded = requests.where((requests["output_tokens"] > 1) & (due_s <= ours_s[-1]))
-    if len(decoded) < _FEWEST_REQUESTS or arrivals[3] - arrivals[1] > 0.1 * arrivals[1] + noise:
+    tpot_s = _tpot_s(requests.where(due_s <= ours_s[-1]))
+    if len(tpot_s) < _FEWEST_REQUESTS or arrivals[3] - arrivals[1] > 0.1 * arrivals[1] + noise:
         return None
-    tpot_s = (decoded["elapsed_s"] - decoded["ttft_s"]) / (decoded["output_tokens"] - 1)
     if _by_quarter(tpot_s)[2] <= 2 * np.median(tpot_s[:3]):
         return None
     times_s = np.linspace(ours_s[0], ours_s[-1], 200)
@@ -71,6 +99,23 @@ def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str 
     ):
         return f"unfinished requests grew from {quantity(second)} to {quantity(last)} and kept growing"
     return None
+
+
+def _in_order(requests: Columns) -> Columns:
+    # A failed request leaves the queue early, and the error rate already tells of it.
+    requests = requests.where((requests["status"] != "error") & (requests["phase"] != "build"))
+    return requests.where(np.argsort(_due_s(requests), kind="stable"))
+
+
+def _waits_s(requests: Columns) -> NDArray[np.float64]:
+    """For a first token, from when each was due; so far, for one that got none."""
+    waits_s = requests["lag_s"] + np.where(np.isnan(requests["ttft_s"]), requests["elapsed_s"], requests["ttft_s"])
+    return np.asarray(waits_s, dtype=np.float64)
+
+
+def _tpot_s(requests: Columns) -> NDArray[np.float64]:
+    decoded = requests.where(requests["output_tokens"] > 1)
+    return np.asarray((decoded["elapsed_s"] - decoded["ttft_s"]) / (decoded["output_tokens"] - 1), dtype=np.float64)
 
 
 def _due_s(requests: Columns) -> NDArray[np.float64]:

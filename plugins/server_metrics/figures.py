@@ -186,10 +186,13 @@ def _queue(samples: Columns) -> Figures:
             for name in ("running", "kv_use")
         )
         most, running, kv_use = running.max(), running[queued], kv_use[queued]
+        flat = running >= 0.95 * most
         figures |= {
             "waiting": float(np.quantile(samples["waiting"][queued], 0.5, method="lower")),
-            "running": float(np.quantile(running, 0.5, method="higher")),
-            "flat_share": float(np.mean(running >= 0.95 * most)),
+            # The gauge is read after a step, when the requests that have just ended are gone and not yet replaced. So
+            # a level that it keeps coming back to says more than its median.
+            "running": float(np.quantile(running[flat] if flat.mean() >= 0.25 else running, 0.5, method="higher")),
+            "flat_share": float(flat.mean()),
         }
         if not np.isnan(kv_use).any():
             # With a few long requests, the cache is full well below 90%: one more of their size would not fit.

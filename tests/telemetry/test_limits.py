@@ -22,7 +22,24 @@ def steady(*state, seconds=20, prompt=100, output=100, preemptions=0, **more):
     return [vllm(*state, output * t, prompt * t, preemptions * t, **more) for t in range(seconds)]
 
 
+def read(gauges):
+    """Readings of running+waiting from vLLM 0.32 on a CPU, with six chat users."""
+    return [vllm(*map(int, each.split("+")), 0.07, 14 * t, 235 * t) for t, each in enumerate(gauges.split())]
+
+
 CASES = {
+    "recorded: a cap of 3, read between steps": (
+        read("0+0 3+3 3+3 3+0 3+2 1+3 1+3 2+3 3+2 3+2 1+3 3+3 2+2 1+2 3+1 2+3 3+2 3+1 3+3 2+3 0+2 3+3 3+3 1+3 2+1 2+2"),
+        None,
+        {"sequence_cap"},
+    ),
+    "recorded: a cap of 3, with users who think": (
+        read("0+0 3+3 3+3 2+3 3+0 3+0 3+2 1+1 2+0 1+0 0+0 1+0 2+0 3+1 3+1 2+1 2+0 2+0 3+1 2+1 2+0 2+0 2+0 1+0 0+0"),
+        None,
+        {"sequence_cap"},
+    ),
+    "a declared cap that most readings miss": (read("3+3 2+3 1+3 " * 5), 3, {"sequence_cap"}),
+    "a queue that twice meets the highest count": (read("1+1 4+1 2+0 3+2 4+2 2+1 1+0 3+0"), None, set()),
     "study 4: 21 run and 3 wait, at the declared cap": (steady(21, 3, 0.95), 21, {"sequence_cap"}),
     "study 4 at 20 users": (steady(20, 0, 0.9), 21, set()),
     "an undeclared cap with KV to spare": (steady(21, 3, 0.5), None, {"sequence_cap"}),
@@ -36,9 +53,10 @@ CASES = {
     "preemptions with no queue": (steady(10, 0, 0.99, preemptions=1), None, {"kv_full"}),
     "a full cache that holds everyone": (steady(10, 0, 0.97), None, set()),
     "waiting for transfers": (steady(4, 6, 0.2, deferred=6), None, set()),
+    "gauges that stand still through one long step": (steady(3, 3, 0.3, prompt=0, output=0), None, set()),
     "every step is full of prefill": (steady(32, 20, 0.3, prompt=6400), None, set()),
-    "a newcomer waits for a step of prefill": ([vllm(4 - t % 2, t % 2, 0.02) for t in range(20)], None, set()),
-    "running still climbs": ([vllm(t, 20 - t, t / 100) for t in range(1, 20)], None, set()),
+    "a newcomer waits for a step of prefill": ([vllm(4 - t % 2, t % 2, 0.02, t) for t in range(20)], None, set()),
+    "running still climbs": ([vllm(t, 20 - t, t / 100, t) for t in range(1, 20)], None, set()),
     "a queue for two seconds": (steady(2, 2, 0.1, seconds=2), 2, set()),
     "the second engine is capped": (
         [vllm(3, 0, 0.95) + vllm(8, 5, 0.2, engine=1) for _ in range(9)],
@@ -52,6 +70,19 @@ CASES = {
 @pytest.mark.parametrize(("scrapes", "cap", "expected"), CASES.values(), ids=CASES)
 def test_why_requests_waited(tmp_path, scrapes, cap, expected):
     assert kinds(diagnosed(tmp_path, scrapes, cap)) & CAUSES == expected
+
+
+@pytest.mark.parametrize(
+    ("scrapes", "expected"),
+    [
+        pytest.param(steady(4, 0, 0.5), set(), id="gauges"),
+        pytest.param(steady(4, 0, 0.5, seconds=2), {"sequence_cap", "kv_full"}, id="one second"),
+        pytest.param([None] * 9, {"sequence_cap", "kv_full"}, id="no metrics"),
+        pytest.param(["llamacpp:requests_processing 1\nllamacpp:requests_deferred 0\n"] * 9, {"kv_full"}, id="no KV"),
+    ],
+)
+def test_what_could_not_have_been_seen(tmp_path, scrapes, expected):
+    assert diagnosed(tmp_path, scrapes).sections["diagnosis"].unchecked.keys() == expected | {"cache_spill"}
 
 
 def test_the_finding_has_the_numbers_and_the_flag(tmp_path):

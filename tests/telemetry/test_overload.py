@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 import pytest
-from llmload_plugins.diagnosis.overload import overloaded
+from llmload_plugins.diagnosis.overload import overloaded, unchecked
 
 from llmload.hooks import Columns
 
@@ -102,3 +102,26 @@ def test_a_stall_that_passes_is_not_overload():
 def test_the_advice_names_max_in_flight_only_when_it_held_requests():
     assert "max_in_flight" in overloaded(queue(0, 2, 300, in_client=True)).text
     assert "max_in_flight" not in overloaded(queue(0, 2, 300)).text
+
+
+KNOWN = {
+    "one request": lambda seed: queue(seed, 0.01, 1),
+    "a few, far apart": lambda seed: queue(seed, 0.05, 5, slots=1),
+    "a few that overlap, with room for all": lambda seed: batch(seed, 0.3, 10),
+    "enough to judge": lambda seed: queue(seed, 0.9, 300),
+}
+UNKNOWN = {
+    "a few that queue": lambda seed: queue(seed, 10, 8, slots=1),
+    "a few, most of them cut unserved": lambda seed: queue(seed, 10, 8, slots=1, service_s=60, duration=60, drain=1),
+    "many within an instant": lambda seed: queue(seed, 1000, 40),
+}
+
+
+@pytest.mark.parametrize("play", KNOWN.values(), ids=KNOWN)
+def test_requests_that_were_plainly_served_rule_out_overload(play):
+    assert [seed for seed in SEEDS if unchecked(play(seed))] == []
+
+
+@pytest.mark.parametrize("play", UNKNOWN.values(), ids=UNKNOWN)
+def test_a_brief_test_with_a_queue_does_not(play):
+    assert [seed for seed in SEEDS if not (overloaded(play(seed)) or unchecked(play(seed)))] == []
