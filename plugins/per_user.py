@@ -30,14 +30,24 @@ from llmload.hooks import (
 
 _GAP = 1.25  # between neighbouring speeds
 _SMALLEST_GROUP = 2
+_CLEAREST = 1.5  # how much wider the gap between the groups is than any inside one, in logarithms
+_WIDEST_GROUP = 2  # its fastest over its slowest
 _ROUNDS_SHOWN, _LANES, _POINTS, _LISTED = 8, 64, 200, 32
 
 
 @hookimpl
 def declare() -> Declaration:
     metrics = (
-        Metric("user_tok_s", "tok/s", "higher", "User speed", STATS, headline=("user_tok_s.min", "user_tok_s.mean")),
-        Metric("fairness", "", "higher", "Fairness"),
+        Metric(
+            "user_tok_s",
+            "tok/s",
+            "higher",
+            "User speed",
+            STATS,
+            headline=("user_tok_s.min", "user_tok_s.mean"),
+            sources=("output_tokens", "elapsed_s", "load"),
+        ),
+        Metric("fairness", "", "higher", "Fairness", sources=("user_tok_s",)),
     )
     return Declaration(metrics=metrics, findings=("two_groups",), tab="Users")
 
@@ -79,6 +89,7 @@ def _users(data: Slice) -> Columns:
         "start_s": column("start_s")[first],
         "speed": np.where(tokens > 0, tokens / in_flight_s, 0),
         "tokens": tokens.astype(np.int64),
+        "reply_tokens": np.bincount(row, column("output_tokens") * (status == "ok")) / np.bincount(row, status == "ok"),
         "wait_s": wait_s,
         "decode_s": in_flight_s - wait_s,
         "requests": np.bincount(row),
@@ -95,10 +106,10 @@ class _Split(NamedTuple):
 
 
 @hookimpl
-def analyse_cell(cell: CellData) -> Section | None:
+def analyse_cell(cell: CellData) -> Section:
     users = _users(cell.measured)
     if not len(users):
-        return None
+        return Section("Users", unchecked={"two_groups": "run a closed loop (load.users) whose requests are served"})
     mixed = len(set(users["workload"])) > 1
     edges = np.append(np.flatnonzero(np.diff(users["peers"], prepend=-1)), len(users))
     groups = [users.where(slice(start, end)) for start, end in pairwise(edges)]
@@ -115,7 +126,10 @@ def analyse_cell(cell: CellData) -> Section | None:
     speeds = Chart("Each user's speed", "points", Column("Rank"), Column("Speed", "tok/s"), series, marks, note=note)
     findings = [] if widest is None else [_two_groups(splits[widest], named[widest], len(splits), len(groups))]
     tables = [_summary({named[place]: groups[place] for place in shown}, note), _every_user(users)]
-    return Section("Users", tables, [speeds, *_lanes(groups[focus], named[focus])], findings)
+    unchecked = {}
+    if not findings and not all(map(_comparable, groups)):
+        unchecked["two_groups"] = "give all users replies of one length (workload.output_tokens)"
+    return Section("Users", tables, [speeds, *_lanes(groups[focus], named[focus])], findings, unchecked)
 
 
 @hookimpl
@@ -143,20 +157,30 @@ def _name(peers: Columns, mixed: bool) -> str:
 
 
 def _split(peers: Columns) -> _Split | None:
-    # Without rounds, users differ by what they happened to ask.
-    if not peers["round"][0] and not _same_work(peers):
+    if not _comparable(peers):
         return None
     peers = peers.where(peers["failed"] < peers["requests"])  # a failure is reported as that
     speeds = peers["speed"][_SMALLEST_GROUP - 1 : len(peers) - _SMALLEST_GROUP + 1]
     ratios = np.nan_to_num(speeds[1:] / speeds[:-1], nan=1)
     if not len(ratios) or ratios.max() < _GAP:
         return None
-    return _Split(float(ratios.max()), peers, int(ratios.argmax()) + _SMALLEST_GROUP)
+    gap, slow = float(ratios.max()), int(ratios.argmax()) + _SMALLEST_GROUP
+    groups = np.split(peers["speed"], [slow])
+    return _Split(gap, peers, slow) if all(_is_one_group(group, gap) for group in groups) else None
 
 
-def _same_work(peers: Columns) -> bool:
-    whole = peers.where(peers["failed"] + peers["cut"] == 0)
-    return len(set(whole["tokens"] / whole["requests"])) <= 1
+def _is_one_group(speeds: NDArray[np.float64], gap: float) -> bool:
+    """Sorted speeds lie together, but for a tenth of them at each end. Users who are admitted in many waves do not."""
+    strays = len(speeds) // 10
+    speeds = speeds[strays : len(speeds) - strays]
+    step = np.nan_to_num(speeds[1:] / speeds[:-1], nan=1).max()
+    return bool(step < _GAP and step**_CLEAREST <= gap and speeds[-1] <= _WIDEST_GROUP * speeds[0])
+
+
+def _comparable(peers: Columns) -> bool:
+    """Without rounds, users differ by what they happened to ask, unless all replies are of one length."""
+    lengths = peers["reply_tokens"]
+    return bool(peers["round"][0]) or len(set(lengths[np.isfinite(lengths)])) <= 1
 
 
 def _two_groups(split: _Split, name: str, count: int, of: int) -> Finding:

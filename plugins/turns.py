@@ -23,11 +23,11 @@ from llmload.hooks import (
 )
 
 _METRICS = (
-    Metric("input_tokens", "tokens", None, "Input tokens", STATS),
-    Metric("output_tokens", "tokens", None, "Output tokens", STATS),
-    Metric("reasoning_s", "s", "lower", "Reasoning", STATS),
-    Metric("answering_s", "s", "lower", "Answering", STATS),
-    Metric("task_s", "s", "lower", "Whole task", STATS, headline=("task_s.p50",)),
+    Metric("input_tokens", "tokens", None, "Input tokens", STATS, sources=("input_tokens",)),
+    Metric("output_tokens", "tokens", None, "Output tokens", STATS, sources=("output_tokens",)),
+    Metric("reasoning_s", "s", "lower", "Reasoning", STATS, sources=("ttft_s", "answer_s", "e2e_s", "load")),
+    Metric("answering_s", "s", "lower", "Answering", STATS, sources=("answer_s", "e2e_s", "load")),
+    Metric("task_s", "s", "lower", "Whole task", STATS, headline=("task_s.p50",), sources=("elapsed_s", "load")),
 )
 _COLUMNS = (
     Column("Requests"),
@@ -39,6 +39,7 @@ _COLUMNS = (
     Column("E2E p50", "s"),
 )
 _MOST_ROWS = 60
+_FEWEST_TASKS = 10  # that have ended, if others have not
 
 
 @hookimpl
@@ -56,9 +57,28 @@ def measure(data: Slice) -> Mapping[str, float | None]:
         **distribution("output_tokens", ok["output_tokens"]),
         **distribution("reasoning_s", reasoning_s),
         **distribution("answering_s", ok["e2e_s"] - ok["answer_s"] if len(reasoning_s) else ()),
-        # Lower bounds alone would read as task times, and pass a threshold.
-        **distribution("task_s", whole_s, at_least=unfinished_s if len(whole_s) else ()),
+        **_task_times(whole_s, unfinished_s),
     }
+
+
+def _task_times(whole_s: NDArray[np.float64], unfinished_s: NDArray[np.float64]) -> dict[str, float | None]:
+    """Kaplan and Meier's estimate. The tasks that ended are the short ones, and the more so the slower the server."""
+    if not len(unfinished_s):
+        return distribution("task_s", whole_s)
+    figures: dict[str, float | None] = {f"task_s.{stat}": None for stat in STATS}
+    if len(whole_s) < max(_FEWEST_TASKS, len(unfinished_s) + 1):
+        return figures
+    whole_s = np.sort(whole_s)
+    still_going = len(unfinished_s) - np.searchsorted(np.sort(unfinished_s), whole_s)
+    at_risk = np.arange(len(whole_s), 0, -1) + still_going
+    ended_share = 1 - np.cumprod(1 - 1 / at_risk)
+    for stat in STATS:
+        share = int(stat[1:]) / 100 if stat.startswith("p") else 0 if stat == "min" else 1
+        reached_s = whole_s[ended_share >= share - 1e-9]
+        if len(reached_s):
+            time_s = np.diff(ended_share, prepend=0) @ whole_s if stat == "mean" else reached_s[0]
+            figures[f"task_s.{stat}"] = float(time_s)
+    return figures
 
 
 def _holds_whole_tasks(data: Slice) -> bool:
@@ -99,7 +119,7 @@ def analyse_cell(cell: CellData) -> Section | None:
             *(quantity(figures[f"{metric.name}.{stat}"], "s" if metric.unit == "s" else "") for stat in STATS),
         ]
         for metric in _METRICS
-        if figures[f"{metric.name}.mean"] is not None
+        if figures[f"{metric.name}.min"] is not None
     ]
     if not rows:
         return None
@@ -107,6 +127,8 @@ def analyse_cell(cell: CellData) -> Section | None:
     if "tags.task" in requests.names:
         whole, unfinished = map(len, _tasks_s(requests))
         note = f"Tasks that ran whole: {whole:,}. Still going at the end, and counted as lower bounds: {unfinished:,}."
+        if unfinished and figures["task_s.p50"] is None:
+            note += " Too few ended for a median: run for longer."
     lengths_only = not note and figures["reasoning_s.mean"] is None
     tables = [Table("Lengths and times", [Column("Figure"), *map(Column, STATS)], rows, note, detail=lengths_only)]
 

@@ -17,6 +17,15 @@ def at_speeds(folder, *rounds, **settings):
     [
         ([39, 22, 23, 40, 44, 22.5, 41, 43], "3 users got 22 to 23 tok/s and 5 users got 39 to 44 tok/s"),
         ([20, 21, 22, 23, 30, 33, 37, 41, 45], "4 users got 20 to 23 tok/s and 5 users got 30 to 45 tok/s"),
+        (
+            [20, 20, 21, 21, 22, 23, 23, 30, 31, 33, 37, 41, 43, 44, 45, 45],
+            "7 users got 20 to 23 tok/s and 9 users got 30 to 45 tok/s",
+        ),
+        ([5, *[20] * 10, *[40] * 10], "11 users got 5 to 20 tok/s and 10 users got 40 tok/s"),
+        ([60 / wave for wave in (1, 1, 2, 2, 3, 3, 4, 4, 5)], None),
+        ([60 / wave for wave in (1, 1, 1, 2, 2, 2, 3, 3, 3)], None),
+        ([60 / wave for wave in (1, 1, 1.26, 1.26, 1.52, 1.52, 1.78, 1.78)], None),
+        ([*range(10, 30), 60, 60], None),
         ([41.8, 42, 45, 46], None),
         ([10, 40, 41, 42, 43], None),
         ([10, 12, 14.4, 17.3, 20.7, 24.9], None),
@@ -67,3 +76,16 @@ def test_a_sweep_sets_every_cells_rounds_side_by_side(tmp_path):
         ["even", "round 1", 2, 101, 101, 101, 101, 1, None],
         ["split", "round 1", 4, 50.5, 101, 75.75, 75.75, approx(0.9), "2 slow, 2 fast"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("load", "lengths", "unchecked"),
+    [({"users": 4}, [50] * 4, False), ({"users": 4}, [20, 50, 90, 200], True), ({"rate": 1}, [50] * 4, True)],
+)
+def test_groups_are_looked_for_only_among_users_who_did_the_same_work(tmp_path, load, lengths, unchecked):
+    run = Run(tmp_path)
+    cell = run.cell(load=load)
+    cell.phase("measure", 0, 5)
+    for user, length in enumerate(lengths):
+        cell.request(0, user=user, output_tokens=length)
+    assert ("two_groups" in run.analyse().cells[0].sections["per_user"].unchecked) == unchecked
