@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmload.errors import Exit, UsageError
-from llmload.report import gate
+from llmload.report import gate, likeness
 from llmload.report.catalogue import Catalogue
 from llmload.report.contrast import LEAST_REPEATS
 from llmload.report.digest import Digest, Remark, by_kind, status
@@ -45,6 +45,7 @@ def compare(runs: dict[str, Report], fail_on: Sequence[str] = (), *, allow_simul
     gaps += [] if matches else [("unmatched", "These runs have no cells.", "")]
     remarks = [Remark("void" if gates else "warning", *gap) for gap in gaps]
     remarks += gate.judge(gates, matches, labels, catalogue) + _cautions(sheet, differed)
+    remarks += [] if gates else _other_work(sheet)
     code = gate.exit_code(remarks)
 
     brief, rest = sheet.tables()
@@ -65,14 +66,16 @@ def _ruling(fail_on: Sequence[str], remarks: Sequence[Remark], code: Exit) -> st
     if not fail_on:
         return ""
     if code == Exit.OK:
-        doubtful = sum(remark.level == "warning" and ":" in remark.kind for remark in remarks)
-        aside = f", though {counted(doubtful, 'figure')} went past it within noise" if doubtful else ""
-        return f"No regression beyond {', '.join(fail_on)}{aside}."
+        return f"No regression beyond {', '.join(fail_on)}."
     failed = [remark for remark in remarks if remark.level == "fail"]
     rules, cells = dict.fromkeys(remark.kind for remark in failed), {remark.where for remark in failed}
     regression = f"Regression beyond {', '.join(rules)} in {counted(len(cells), 'cell')}." if failed else ""
-    untrusted = "The gate can't be trusted: a cell is unmatched, incomplete or lacks a sound figure. "
-    return ((untrusted if code == Exit.UNTRUSTED else "") + regression).strip()
+    if code != Exit.UNTRUSTED:
+        return regression
+    first, *others = (remark for remark in remarks if remark.level == "void")
+    where = f" at {first.where}" if first.where else ""
+    more = f" ({counted(len(others), 'more reason')} above.)" if others else ""
+    return f"The gate can't be trusted{where}. {first.text}{more} {regression}".strip()
 
 
 def _cautions(sheet: SideBySide, differed: Table) -> list[Remark]:
@@ -83,12 +86,16 @@ def _cautions(sheet: SideBySide, differed: Table) -> list[Remark]:
             types = ", ".join(f"{value} in {label}" for label, value in zip(sheet.labels, values, strict=True))
             text = f"The KV data type differs: {types}. It sets how much fits in the cache, and can change the answers."
             cautions.append(Remark("warning", "kv_data_type", text))
+        if str(path).startswith("workload.") and str(path).endswith(".order"):
+            orders = ", ".join(f"{value} in {label}" for label, value in zip(sheet.labels, values, strict=True))
+            text = f"The order of release differs: {orders}. It decides whose history is still cached."
+            cautions.append(Remark("warning", "order", text))
     for each in sheet.matches:
         for label, side in zip(sheet.labels, each.sides, strict=True):
             if failed := sum(cell.requests.error for cell in side):
                 text = f"{counted(failed, 'request')} failed in {label}. Latencies leave them out."
                 cautions.append(Remark("warning", "errors", text, each.name))
-            if any(finding.kind == "overloaded" for cell in side for finding in cell.findings):
+            if likeness.has("overloaded", side):
                 text = f"The queue never settled in {label}, so its latencies depend on the length of the test."
                 cautions.append(Remark("warning", "overloaded", text, each.name))
         if not each.sides[0][0].settings.get("workload"):
@@ -97,9 +104,25 @@ def _cautions(sheet: SideBySide, differed: Table) -> list[Remark]:
     return cautions
 
 
+def _other_work(sheet: SideBySide) -> list[Remark]:
+    """Errors and overload have cautions of their own."""
+    return [
+        Remark("warning", difference.kind, difference.text, each.name)
+        for each in sheet.matches
+        for label, side in zip(sheet.labels[1:], each.sides[1:], strict=True)
+        for difference in likeness.differences((each.sides[0], side), (sheet.labels[0], label))
+        if difference.kind not in ("errors", "overloaded")
+    ]
+
+
 def _winners(sheet: SideBySide) -> str:
-    if not sheet.peaks:
-        return "" if sheet.matches else "No cell has the same workload and load in every run."
+    if not sheet.matches:
+        return "No cell has the same workload and load in every run."
+    leads = _leads(sheet) if sheet.peaks else "No cell can say which run has the highest output rate."
+    return f"{leads} {sheet.left_out(most=2)}".rstrip()
+
+
+def _leads(sheet: SideBySide) -> str:
     won: dict[str, list[str]] = {}
     for peak in sheet.peaks:
         if peak.winner:

@@ -3,17 +3,22 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
 
+from llmload.registry import registry
 from llmload.report.model import CellReport, Report
 from llmload.report.sections import Column, Table
+from llmload.scenario import validate
+from llmload.scenario.settings import Scenario
+from llmload.scenario.units import Settings
 
 Flat = dict[str, str]
 
-# Keys of a workload or load that don't change what the server is sent.
-_INCIDENTAL = re.compile(r"workload(\.\d+)?\.(name|model|slo)(\.|$)|load\.(repeats|cooldown|max_errors)$")
+# Keys of a workload or load that don't change what the server is sent, but at most the order within a release.
+_INCIDENTAL = re.compile(r"workload(\.\d+)?\.(name|model|slo|order)(\.|$)|load\.(repeats|cooldown|max_errors)$")
 _LEVELS = {"load.users": Column("Users"), "load.rate": Column("Rate", "conversations/s")}
 _ABSOLUTE_PATH = re.compile(r"(/|[A-Za-z]:\\).*")
 
@@ -109,12 +114,34 @@ def _varying(flats: Sequence[Flat]) -> list[str]:
 
 
 def _settings(cell: CellReport) -> Flat:
-    settings = dict(cell.settings)
-    if len(settings.get("workload") or ()) == 1:
+    """A run from an earlier release lacks the keys that were added since, and gets their defaults."""
+    settings = _completed(cell.settings, Scenario)
+    kinds = registry().workloads
+    settings["workload"] = [_completed(each, kinds.get(each.get("kind"))) for each in settings["workload"] or ()]
+    if len(settings["workload"]) == 1:
         settings["workload"] = settings["workload"][0]
-    elif settings.get("workload"):
+    else:
         settings["workload"] = dict(enumerate(settings["workload"], 1))
     return dict(_flat("", settings))
+
+
+def _completed(stored: Mapping[str, Any], settings_type: type[msgspec.Struct] | None) -> dict[str, Any]:
+    completed = dict(stored)
+    for key, default in _defaults(settings_type).items() if settings_type else ():
+        if key not in stored:
+            completed[key] = validate.plain(default)
+        elif isinstance(default, Settings) and isinstance(stored[key], Mapping):
+            completed[key] = _completed(stored[key], type(default))
+    return completed
+
+
+@cache
+def _defaults(settings_type: type[msgspec.Struct]) -> dict[str, Any]:
+    return {
+        field.encode_name: field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+        for field in msgspec.structs.fields(settings_type)
+        if not field.required
+    }
 
 
 def _described(cell: CellReport, report: Report) -> Flat:

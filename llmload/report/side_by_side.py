@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from llmload.report import likeness
 from llmload.report.catalogue import Catalogue, measured
 from llmload.report.contrast import LEAST_REPEATS, Contrast, contrast
-from llmload.report.gate import flaw
 from llmload.report.matching import Match
 from llmload.report.model import CellReport
 from llmload.report.sections import Chart, Column, Section, Series, Table, Value
@@ -41,7 +41,13 @@ class SideBySide:
         wanted = dict.fromkeys([*gated, _THROUGHPUT, "requests_per_s", *self.medians, *catalogue.headline])
         self.paths = [path for path in wanted if measured(path, self.cells)]
         self.main = max(_MAIN_FIGURES, len(gated))
+        self._left_out: list[str] = []
         self.peaks = list(self._peaks())
+
+    def left_out(self, most: int) -> str:
+        """The cells that no winner rests on."""
+        more = f" and {len(self._left_out) - most} more" if len(self._left_out) > most else ""
+        return f"Left out: {', '.join(self._left_out[:most])}{more}." if self._left_out else ""
 
     def tables(self) -> tuple[list[Table], list[Table]]:
         """Those for every renderer, and those for the HTML alone. Few cells get a table each; else each metric does."""
@@ -67,6 +73,9 @@ class SideBySide:
             for peak in self.peaks
         ]
         note = "A run saturated only if its throughput had levelled off within the loads that were tried."
+        if any(each.level == math.inf for each in self.matches):
+            note += " A batch, sent all at once, counts: its rate is the most that a server gives, at any latency."
+        note = f"{note} {self.left_out(most=12)}".rstrip()
         best = Table("Saturation: the best output rate of each shape", columns, rows, note)
         if len(self.shapes) == len(self.matches):
             return [best]
@@ -86,21 +95,40 @@ class SideBySide:
 
     def _peaks(self) -> Iterator[Peak]:
         for shape, matches in self.shapes.items():
-            sound = [
-                each.sides
-                for each in matches
-                if all(self._mean(_THROUGHPUT, side) is not None for side in each.sides)
-                and all(cell.outcome == "finished" for side in each.sides for cell in side)
-            ]
-            if not sound:
+            sound = [each for each in matches if self._is_comparable(each)]
+            sustained = [self._sustained(sound, n) for n in range(len(self.labels))]
+            if not all(sustained):
                 continue
-            sides = [max(own, key=lambda side: fmean(measured(_THROUGHPUT, side))) for own in zip(*sound, strict=True)]
+            sides = [max(own, key=lambda side: fmean(measured(_THROUGHPUT, side))) for own in sustained]
             rates = [measured(_THROUGHPUT, side) for side in sides]
             *_, second, best = sorted(range(len(sides)), key=lambda n: fmean(rates[n]))
             lead = contrast(rates[second], rates[best])
             interval = lead.interval()
             clear = interval[0] > 1 if interval else lead.after > lead.before * _LEAST_LEAD
             yield Peak(shape, sides, self.labels[best] if clear else None, lead)
+
+    def _is_comparable(self, match: Match) -> bool:
+        """A cell that one run spoiled is left out of them all, or the others would win by its absence."""
+        labelled = list(zip(self.labels, match.sides, strict=True))
+        reasons = [f"{reason} in {label}" for label, side in labelled if (reason := self._unsound(_THROUGHPUT, side))]
+        reasons += [
+            f"other lengths in {label}"
+            for label, side in labelled[1:]
+            if any(likeness.lengths((match.sides[0], side), (self.labels[0], label)))
+        ]
+        self._left_out += [f"{match.name} ({reason})" for reason in reasons[:1]]
+        return not reasons
+
+    def _sustained(self, matches: Sequence[Match], run: int) -> Sides:
+        """One run's cells below the first rate that overloaded it, and its batch."""
+        kept, overloaded = [], False
+        for each in matches:
+            overloaded |= likeness.has("overloaded", each.sides[run])
+            if overloaded and each.level != math.inf:
+                self._left_out.append(f"{each.name} (overloaded in {self.labels[run]})")
+            else:
+                kept.append(each.sides[run])
+        return kept
 
     def _table(self, title: str, first: str, rows: Sequence[tuple[str, str, Sides]]) -> Table:
         columns = [Column(first), Column(self.labels[0])]
@@ -137,7 +165,16 @@ class SideBySide:
         return self.catalogue.column(path).title
 
     def _mean(self, path: str, side: Sequence[CellReport]) -> float | None:
-        return None if flaw(path, side, self.catalogue) else fmean(measured(path, side))
+        return None if self._unsound(path, side) else fmean(measured(path, side))
+
+    def _unsound(self, path: str, side: Sequence[CellReport]) -> str | None:
+        if flaw := next(filter(None, map(likeness.flaw, side)), None):
+            return flaw
+        if len(measured(path, side)) < len(side):
+            return "not measured"
+        if likeness.is_estimate(path, side, self.catalogue):
+            return "estimated token counts"
+        return "void" if self.catalogue.void(path, side) else None
 
 
 def times(change: Contrast) -> str:

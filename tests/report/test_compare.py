@@ -7,8 +7,8 @@ from llmload.report import console, html, markdown
 from llmload.report.comparison import compare
 from llmload.report.contrast import contrast
 from llmload.report.matching import match
-from llmload.report.model import Check
-from llmload.report.sections import Finding
+from llmload.report.model import Check, Counts, Uncertainty
+from llmload.report.sections import Finding, Metric
 
 # A published comparison of a TPU with two A100s: each shape's best output rate in tok/s, and its median TPOT in ms.
 SHAPES = {
@@ -111,9 +111,10 @@ def test_a_lead_within_noise_wins_nothing():
         ("output_tok_s:10%", [100.0] * 3, [0.0] * 3, 1),
         ("error_rate:10%", [0.0] * 3, [0.0] * 3, 0),
         ("error_rate:10%", [0.0] * 3, [0.1, 0.11, 0.12], 1),
-        ("ttft_s.p99:10%", [0.5, 1.0, 1.5], [0.6, 1.2, 1.8], 0),
+        ("ttft_s.p99:10%", [0.5, 1.0, 1.5], [0.6, 1.2, 1.8], 3),
+        ("ttft_s.p99:10%", [0.5, 1.0, 1.5], [0.5, 1.1, 1.5], 0),
         ("ttft_s.p99:10%", [1.0] * 3, [1.2] * 3, 1),
-        ("ttft_s.p99:10%", [1.0] * 3, [1.0, 1.0, 100.0], 0),
+        ("ttft_s.p99:10%", [1.0] * 3, [1.0, 1.0, 100.0], 3),
         ("round.2.ttft_s.p99:10%", [1.0], [2.0], 1),
         ("ttft_s.p99:10%", [1.0], [None], 3),
         ("ttft_s.p99:10%", [1.0, None], [1.0, 1.0], 3),
@@ -130,7 +131,7 @@ def test_the_gate(gate, before, after, code):
         report(cell(metrics={"ttft_s.p99": 9.0}), cell("extra", load={"users": 9})),
         report(cell(outcome="stopped")),
         report(cell(), complete=False),
-        report(cell(findings=[Finding("client_bound", "invalid", "Late.", ("ttft_s",))])),
+        report(cell(uncertain={"ttft_s.p99": Uncertainty(("client_bound",))})),
         report(cell(findings=[Finding("worker_lost", "invalid", "Gone.")])),
         report(cell(), checks=[Check("requests.jsonl is intact", "void", "It has 3 damaged lines")]),
         report(),
@@ -154,7 +155,7 @@ def test_runs_with_no_figures_can_be_shown(users, capsys):
 
 
 def test_voiding_a_metric_spares_its_namesake():
-    run = repeats("server.ttft_s.p99", [1.0], findings=[Finding("client_bound", "invalid", "Late.", ("ttft_s",))])
+    run = repeats("server.ttft_s.p99", [1.0], uncertain={"ttft_s.p99": Uncertainty(("client_bound",))})
     assert compare({"a": run, "b": run}, ["server.ttft_s.p99:1%"]).exit_code == 0
 
 
@@ -182,8 +183,148 @@ def test_simulated_against_real_needs_leave():
     assert compare(runs, allow_simulated=True).digest.title == "a vs b (simulated)"
 
 
-def test_a_slight_lead_with_no_interval_wins_nothing_and_overload_is_pointed_out():
-    queued = cell(metrics={"output_tok_s": 101.0}, findings=[Finding("overloaded", "warning", "")])
-    digest = compare({"a": report(cell()), "b": report(queued)}).digest
+def test_a_slight_lead_with_no_interval_wins_nothing():
+    digest = compare({"a": report(cell()), "b": report(cell(metrics={"output_tok_s": 101.0}))}).digest
     assert digest.verdict == "No run has clearly the highest output rate."
-    assert "The queue never settled in b" in digest.remarks[0][0].text
+
+
+def having(kind):
+    return {"findings": [Finding(kind, "warning", "")]}
+
+
+def lengths(name, mean, spread=0):
+    stats = {"mean": mean, "min": mean - 2 * spread, "p50": mean, "p90": mean + 1.28 * spread}
+    return {f"{name}.{stat}": value for stat, value in stats.items()}
+
+
+def served(metrics=None, **fields):
+    usual = lengths("output_tokens", 100) | lengths("input_tokens", 500)
+    return cell(metrics=usual | (metrics or {}), **{"requests": Counts(ok=100)} | fields)
+
+
+OTHER_WORK = {
+    "errors": {"requests": Counts(ok=95, error=5)},
+    "mostly errors": {"requests": Counts(ok=10, error=90)},
+    "cut requests": {"requests": Counts(ok=80, cut=20)},
+    "shorter replies": {"metrics": lengths("output_tokens", 90)},
+    "some shorter replies": {"metrics": lengths("output_tokens", 90, spread=40)},
+    "longer replies": {"metrics": lengths("output_tokens", 110)},
+    "shorter prompts": {"metrics": lengths("input_tokens", 400)},
+    "estimated counts": having("estimated_tokens"),
+    "an outage": {"flaw": "an outage"},
+    "overload": having("overloaded"),
+}
+
+
+@pytest.mark.parametrize("fields", OTHER_WORK.values(), ids=OTHER_WORK)
+def test_other_work_on_either_side_is_no_pass(fields):
+    usual, other = report(served()), report(served(**fields))
+    assert compare({"a": usual, "b": other}, ["ttft_s.p99:10%"]).exit_code == 3
+    assert compare({"a": other, "b": usual}, ["ttft_s.p99:10%"]).exit_code == 3
+    assert compare({"a": usual, "b": other}).digest.remarks
+
+
+@pytest.mark.parametrize(
+    ("name", "code"), [("errors", 1), ("cut requests", 1), ("overload", 1), ("longer replies", 3), ("an outage", 3)]
+)
+def test_a_regression_stands_unless_other_work_may_be_its_cause(name, code):
+    slower = served(**OTHER_WORK[name])
+    slower.metrics["ttft_s.p99"] = 9.0
+    assert compare({"a": report(served()), "b": report(slower)}, ["ttft_s.p99:10%"]).exit_code == code
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"metrics": lengths("output_tokens", 100, 40)}, {"metrics": lengths("output_tokens", 112, 40)}),
+        ({"requests": Counts(ok=20)}, {"requests": Counts(ok=18, cut=2)}),
+        ({"requests": Counts(ok=96, error=4)}, {"requests": Counts(ok=93, error=7)}),
+    ],
+    ids=["lengths", "cut requests", "errors"],
+)
+def test_what_differs_by_chance_passes(before, after):
+    assert compare({"a": report(served(**before)), "b": report(served(**after))}, ["ttft_s.p99:10%"]).exit_code == 0
+
+
+def test_without_the_lengths_the_rates_give_them():
+    usual, short = (report(cell(metrics={"requests_per_s": rate})) for rate in (1.0, 2.0))
+    result = compare({"a": usual, "b": short}, ["ttft_s.p99:10%"])
+    assert (result.exit_code, "Replies had 50 tokens on average in b" in result.digest.verdict) == (3, True)
+
+
+def test_estimates_on_both_sides_spoil_only_the_figures_that_rest_on_them():
+    declared = [
+        Metric("wait", "s", "lower", "Wait", sources=("ttft_s", "load")),
+        Metric("speed", "tok/s", "higher", "Speed", sources=("output_tokens",)),
+        Metric("price", "", "lower", "Price", sources=("speed",)),
+    ]
+    run = report(served({"wait": 1.0, "price": 1.0}, **having("estimated_tokens")), declared=declared)
+    assert [compare({"a": run, "b": run}, [f"{path}:5%"]).exit_code for path in ("wait", "price")] == [0, 3]
+
+
+@pytest.mark.parametrize("name", ["mostly errors", "shorter replies", "estimated counts", "an outage", "overload"])
+def test_other_work_wins_nothing(name):
+    faster = served(**OTHER_WORK[name])
+    faster.metrics["output_tok_s"] = 140.0
+    verdict = compare({"a": report(served()), "b": report(faster)}).digest.verdict
+    assert verdict.startswith("No cell can say which run has the highest output rate. Left out: cell (")
+
+
+def test_the_winner_of_a_rate_sweep_keeps_up_with_more():
+    def swept(*overloaded):
+        return report(
+            *(
+                cell(
+                    f"rate={rate}",
+                    {"output_tok_s": 100.0 * rate},
+                    load={"rate": rate},
+                    **having("overloaded") if rate in overloaded else {},
+                )
+                for rate in (1, 2, 4)
+            )
+        )
+
+    verdict = compare({"a": swept(2), "b": swept(4)}).digest.verdict
+    assert "b leads by 2.00x" in verdict
+    assert verdict.endswith("Left out: rate=2 (overloaded in a), rate=4 (overloaded in a) and 1 more.")
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "void", "code"),
+    [
+        (1.08, 1.06, 1.09, False, 0),
+        (1.08, 1.06, 1.12, False, 3),
+        (1.12, 1.08, 1.12, False, 3),
+        (1.0, 0.5, 1.0, True, 0),
+        (1.0, 1.0, None, True, 3),
+        (2.0, 1.5, None, True, 1),
+    ],
+)
+def test_a_figure_in_doubt_decides_only_if_its_bounds_agree(value, low, high, void, code):
+    doubted = repeats("ttft_s.p99", [value], uncertain={"ttft_s.p99": Uncertainty(("late",), low, high, void)})
+    assert compare({"a": repeats("ttft_s.p99", [1.0]), "b": doubted}, ["ttft_s.p99:10%"]).exit_code == code
+
+
+def test_noise_that_hides_a_regression_says_what_would_settle_it_and_yields_to_a_clear_one():
+    before = report(*(cell(metrics={"ttft_s.p99": value}) for value in (0.5, 1.0, 1.5)))
+    after = report(*(cell(metrics={"ttft_s.p99": value, "tpot_s.p50": 0.04}) for value in (0.8, 1.5, 2.2)))
+    runs = {"a": before, "b": after}
+    assert "about 9 times the load.repeats" in compare(runs, ["ttft_s.p99:10%"]).digest.verdict
+    assert compare(runs, ["ttft_s.p99:10%", "tpot_s.p50:10%"]).exit_code == 1
+
+
+def test_a_key_that_a_stored_run_lacks_has_its_default():
+    old = report(cell(workload={"kind": "followup"}, more={"target": {"timeouts": {}}}))
+    new = {"target": {"timeouts": {"connect": 10.0}}}
+    same = report(cell(workload={"kind": "followup", "rounds": 2}, load={"users": 4, "drain": 30.0}, more=new))
+    result = compare({"old": old, "new": same}, ["ttft_s.p99:10%"])
+    assert (result.exit_code, [table.title for table in result.digest.headline[1:]]) == (0, [])
+    assert len(match([old, report(cell(workload={"kind": "followup", "rounds": 3}))])) == 2
+
+
+def test_two_orders_of_release_are_set_side_by_side():
+    runs = {order: report(cell(workload={"order": order})) for order in ("oldest_first", "newest_first")}
+    digest = compare(runs).digest
+    assert digest.facts[0] == "1 of 1 cell matched"
+    assert digest.headline[-1].rows == [["workload.order", "oldest_first", "newest_first"]]
+    assert digest.remarks[0][0].kind == "order"
