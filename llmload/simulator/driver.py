@@ -8,6 +8,7 @@ from llmload.simulator.engine import Engine, Request
 
 MAX_DEBT_S = 0.1
 MAX_CATCH_UP = 4  # times the model's pace: any faster, and tokens would leave in bursts
+TIMER_S = 0.002  # the event loop's timers count in milliseconds, and may be this late on an idle machine
 
 
 class Driver:
@@ -33,7 +34,11 @@ class Driver:
         self.lost_s += start - planned
         step_s = self.engine.start_step(now)
         self._due = start + step_s
-        asyncio.get_running_loop().call_at(max(self._due, now + step_s / MAX_CATCH_UP), self._finish_step, self._due)
+        loop = asyncio.get_running_loop()
+        if step_s < TIMER_S and self._due + TIMER_S < now:  # any timer would outlast the step
+            loop.call_soon(self._finish_step, self._due)
+        else:
+            loop.call_at(max(self._due, now + step_s / MAX_CATCH_UP), self._finish_step, self._due)
 
     def _finish_step(self, due: float) -> None:
         now = time.monotonic()
@@ -43,4 +48,5 @@ class Driver:
         if self.engine.in_flight:
             self._start_step(due)
         else:
+            self.lost_s += max(0, now - due - TIMER_S)  # with no work left, there is nothing to catch up on
             self._due = None

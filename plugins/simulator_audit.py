@@ -1,0 +1,122 @@
+"""Whether the simulator did what it was asked: it kept to its own clock, and the swept flags took effect."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from llmload.hooks import (
+    CellData,
+    CellReport,
+    Declaration,
+    Finding,
+    Moment,
+    RunData,
+    Sampler,
+    Section,
+    Slice,
+    fetch,
+    hookimpl,
+    quantity,
+)
+
+_LOST = re.compile(rb"^llmload_simulator_lost_seconds_total (\S+)$", re.MULTILINE)
+# Each is a share of the measured time and a time, both of which must be lost: any machine has a brief stall.
+_WARNING = 0.1, 0.25
+_INVALID = 0.2, 1.0
+
+
+@hookimpl
+def declare() -> Declaration:
+    return Declaration(findings=("simulator_behind", "flag_ignored"), tab="Server")
+
+
+class LostTimeSampler:
+    """Reads the simulator's count of lost time at each boundary. A real server is sent nothing."""
+
+    def __init__(self) -> None:
+        self._simulated_by_cell: dict[int, bool] = {}
+
+    def sample(self, moment: Moment) -> Mapping[str, float] | None:
+        if moment.edge is None or moment.phase != "measure":
+            return None
+        if moment.cell not in self._simulated_by_cell:
+            self._simulated_by_cell[moment.cell] = json.loads((moment.folder / "run.json").read_bytes())["simulated"]
+        if not self._simulated_by_cell[moment.cell]:
+            return None
+        try:
+            found = _LOST.search(fetch(moment.target, "/metrics", timeout_s=2).body)
+        except OSError:
+            return None
+        return {"lost_s": float(found[1])} if found else None
+
+    def close(self) -> None:
+        pass
+
+
+@hookimpl
+def start_sampler() -> Sampler:
+    return LostTimeSampler()
+
+
+@hookimpl
+def analyse_cell(cell: CellData) -> Section | None:
+    data = cell.measured
+    if not (data.server and data.server.simulated and data.window_s):
+        return None
+    lost_s = _lost_s(data)
+    if lost_s is None:
+        return Section("Simulator", unchecked={"simulator_behind": "let the cell end, with /metrics within reach"})
+
+    def reaches(share: float, least_s: float) -> bool:
+        return lost_s >= max(share * data.window_s, least_s)
+
+    if not reaches(*_WARNING):
+        return None
+    text = (
+        f"The simulator fell behind its own clock by {quantity(lost_s, 's')} of the {quantity(data.window_s, 's')}"
+        " measured, so its times are longer than its model's, and not all by the same factor. Lower simulator.speed"
+        " or the load, or give it a core of its own."
+    )
+    if reaches(*_INVALID):
+        return Section("Simulator", findings=[Finding("simulator_behind", "invalid", text, voids=("load",))])
+    return Section("Simulator", findings=[Finding("simulator_behind", "warning", text)])
+
+
+def _lost_s(data: Slice) -> float | None:
+    """Over the spans that were read at both ends. A restart sets the count back, and counts as nothing."""
+    readings = [span["lost_s"] for span in data.samples if list(span["edge"]) == ["start", "end"]]
+    return float(np.maximum(0, np.diff(readings)).sum()) if readings else None
+
+
+@hookimpl
+def analyse_run(run: RunData) -> Section | None:
+    by_simulator = defaultdict(list)
+    for cell in run.cells:
+        if cell.command and cell.settings.get("target", {}).get("host") == "sim":
+            by_simulator[re.sub(r"--port \d+", "", " ".join(cell.command))].append(cell)
+    ignored = dict.fromkeys(key for cells in by_simulator.values() for key in _varying_server_keys(cells))
+    if not ignored:
+        return None
+    text = (
+        f"Cells with different values of {' and '.join(ignored)} ran on the same simulated server, which does not"
+        " model that difference. Comparing them says nothing about it: that takes a real server."
+    )
+    return Section("Simulator", findings=[Finding("flag_ignored", "warning", text)])
+
+
+def _varying_server_keys(cells: Sequence[CellReport]) -> list[str]:
+    servers = [_server_settings(cell) for cell in cells]
+    keys = dict.fromkeys(key for server in servers for key in server)
+    return [key for key in keys if len({repr(server.get(key)) for server in servers}) > 1]
+
+
+def _server_settings(cell: CellReport) -> dict[str, Any]:
+    server = cell.settings.get("server") or {}
+    named = {
+        f"server.{part}.{name}": value for part in ("flags", "env") for name, value in server.get(part, {}).items()
+    }
+    return named | {f"server.{key}": server.get(key) or None for key in ("model", "command")}
