@@ -1,6 +1,6 @@
 """Every user's own speed: who was slowest, how fair it was, and whether users fell into two groups."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -113,7 +113,8 @@ def analyse_cell(cell: CellData) -> Section:
     mixed = len(set(users["workload"])) > 1
     edges = np.append(np.flatnonzero(np.diff(users["peers"], prepend=-1)), len(users))
     groups = [users.where(slice(start, end)) for start, end in pairwise(edges)]
-    splits = {place: split for place, peers in enumerate(groups) if (split := _split(peers))}
+    trusted = "user_tok_s.mean" not in cell.void
+    splits = {place: split for place, peers in enumerate(groups) if trusted and (split := _split(peers))}
     widest = max(splits, key=lambda place: splits[place].ratio, default=None)
     slowest = int(users["peers"][users["speed"].argmin()])
     shown = sorted({*range(min(len(groups), _ROUNDS_SHOWN)), slowest, widest or 0, len(groups) - 1})
@@ -125,9 +126,11 @@ def analyse_cell(cell: CellData) -> Section:
     series = [_sorted_speeds(named[place], groups[place]) for place in shown]
     speeds = Chart("Each user's speed", "points", Column("Rank"), Column("Speed", "tok/s"), series, marks, note=note)
     findings = [] if widest is None else [_two_groups(splits[widest], named[widest], len(splits), len(groups))]
-    tables = [_summary({named[place]: groups[place] for place in shown}, note), _every_user(users)]
+    tables = [_summary([(named[place], groups[place], splits.get(place)) for place in shown], note), _every_user(users)]
     unchecked = {}
-    if not findings and not all(map(_comparable, groups)):
+    if not trusted:
+        unchecked["two_groups"] = "measure the users' speeds, which are void here"
+    elif not findings and not all(map(_comparable, groups)):
         unchecked["two_groups"] = "give all users replies of one length (workload.output_tokens)"
     return Section("Users", tables, [speeds, *_lanes(groups[focus], named[focus])], findings, unchecked)
 
@@ -230,12 +233,12 @@ def _lanes(peers: Columns, name: str) -> Iterator[Chart]:
         )
 
 
-def _summary(groups: Mapping[str, Columns], note: str) -> Table:
+def _summary(groups: Sequence[tuple[str, Columns, _Split | None]], note: str) -> Table:
     rows = []
-    for name, peers in groups.items():
+    for name, peers, split in groups:
         speeds, (slowest, fastest) = peers["speed"], peers["user"][[0, -1]]
         jain = speeds.sum() ** 2 / (len(speeds) * speeds @ speeds)
-        sizes = f"{split.slow} slow, {len(split.peers) - split.slow} fast" if (split := _split(peers)) else None
+        sizes = f"{split.slow} slow, {len(split.peers) - split.slow} fast" if split else None
         ends = [speeds[0], f"user {slowest}", speeds[-1], f"user {fastest}"]
         rows.append([name, len(peers), *ends, speeds.mean(), np.median(speeds), jain, sizes])
     speed = [Column(title, "tok/s") for title in ("Slowest", "Fastest", "Mean", "Median")]

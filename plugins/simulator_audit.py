@@ -12,6 +12,7 @@ from llmload.hooks import (
     CellData,
     CellReport,
     Declaration,
+    Doubt,
     Finding,
     Moment,
     RunData,
@@ -25,7 +26,7 @@ from llmload.hooks import (
 
 _LOST = re.compile(rb"^llmload_simulator_lost_seconds_total (\S+)$", re.MULTILINE)
 # Each is a share of the measured time and a time, both of which must be lost: any machine has a brief stall.
-_WARNING = 0.1, 0.25
+_WARNING = 0.1, 0.1
 _INVALID = 0.2, 1.0
 
 
@@ -63,27 +64,30 @@ def start_sampler() -> Sampler:
 
 
 @hookimpl
+def doubt(cell: CellData) -> list[Doubt]:
+    text = _behind(cell.measured, *_INVALID)
+    return [Doubt("simulator_behind", text, about=["load"])] if text else []
+
+
+@hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
     data = cell.measured
-    if not (data.server and data.server.simulated and data.window_s):
-        return None
-    lost_s = _lost_s(data)
-    if lost_s is None:
+    if data.server and data.server.simulated and _lost_s(data) is None:
         return Section("Simulator", unchecked={"simulator_behind": "let the cell end, with /metrics within reach"})
+    if (text := _behind(data, *_WARNING)) and not _behind(data, *_INVALID):
+        return Section("Simulator", findings=[Finding("simulator_behind", "warning", text)])
+    return None
 
-    def reaches(share: float, least_s: float) -> bool:
-        return lost_s >= max(share * data.window_s, least_s)
 
-    if not reaches(*_WARNING):
+def _behind(data: Slice, share: float, least_s: float) -> str | None:
+    lost_s = _lost_s(data) or 0
+    if lost_s < max(share * data.window_s, least_s):
         return None
-    text = (
+    return (
         f"The simulator fell behind its own clock by {quantity(lost_s, 's')} of the {quantity(data.window_s, 's')}"
         " measured, so its times are longer than its model's, and not all by the same factor. Lower simulator.speed"
         " or the load, or give it a core of its own."
     )
-    if reaches(*_INVALID):
-        return Section("Simulator", findings=[Finding("simulator_behind", "invalid", text, voids=("load",))])
-    return Section("Simulator", findings=[Finding("simulator_behind", "warning", text)])
 
 
 def _lost_s(data: Slice) -> float | None:

@@ -73,7 +73,7 @@ def _ruling(fail_on: Sequence[str], remarks: Sequence[Remark], code: Exit) -> st
     if code != Exit.UNTRUSTED:
         return regression
     first, *others = (remark for remark in remarks if remark.level == "void")
-    where = f" at {first.where}" if first.where else ""
+    where = f" [{first.where}]" if first.where else ""
     more = f" ({counted(len(others), 'more reason')} above.)" if others else ""
     return f"The gate can't be trusted{where}. {first.text}{more} {regression}".strip()
 

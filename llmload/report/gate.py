@@ -114,7 +114,7 @@ def _doubts(gate: Gate, pair: _Pair, catalogue: Catalogue) -> Iterator[str]:
     for label, side in labelled:
         if likeness.is_estimate(path, side, catalogue):
             yield f"{path} rests on estimated token counts in {label}."
-    before, after = (_bounds(path, side, catalogue) for side in pair.sides)
+    before, after = (_bounds(path, side) for side in pair.sides)
     if len({gate.is_past(old, new) for old in before for new in after}) == 1:
         return
     for (label, side), (low, high) in zip(labelled, (before, after), strict=True):
@@ -125,14 +125,12 @@ def _doubts(gate: Gate, pair: _Pair, catalogue: Catalogue) -> Iterator[str]:
             yield f"{path} may be anywhere from {span} in {label}, which is on both sides of the tolerance."
 
 
-def _bounds(path: str, repeats: Sequence[CellReport], catalogue: Catalogue) -> tuple[float, float]:
+def _bounds(path: str, repeats: Sequence[CellReport]) -> tuple[float, float]:
     """Of the repeats' mean."""
     lows, highs = [], []
     for cell, value in zip(repeats, measured(path, repeats), strict=True):
-        if doubt := cell.uncertain.get(path):
-            low, high = doubt.low, doubt.high
-        else:
-            low = high = None if catalogue.void(path, [cell]) else value
+        doubt = cell.uncertain.get(path)
+        low, high = (doubt.low, doubt.high) if doubt else (value, value)
         lows.append(-math.inf if low is None else low)
         highs.append(math.inf if high is None else high)
     return fmean(lows), fmean(highs)

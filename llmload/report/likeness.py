@@ -78,8 +78,9 @@ def lengths(sides: tuple[Repeats, Repeats], labels: tuple[str, str]) -> Iterator
         before, after = (_mean_length(side, name, rate) for side in sides)
         if not before or after is None:
             continue
-        # Replies that were cut short spread their own side's lengths, so the steadier side says what chance can do.
-        spread = min(_spread(side, name) for side in sides)
+        # Replies that were cut short spread their own side's lengths, so the steadier side limits what chance can do.
+        spreads = [_spread(side, name) for side in sides]
+        spread = min(fmean(spreads), 2 * min(spreads))
         noise = spread * math.sqrt(sum(1 / max(1, sum(cell.requests.ok for cell in side)) for side in sides))
         if abs(after - before) > max(_LENGTH_MARGIN * before, 4 * noise):
             text = (

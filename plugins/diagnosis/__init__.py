@@ -2,7 +2,20 @@
 
 from collections.abc import Mapping
 
-from llmload.hooks import CellData, Count, Declaration, Metric, RunData, Section, Settings, Share, Slice, hookimpl
+from llmload.hooks import (
+    CellData,
+    Column,
+    Count,
+    Declaration,
+    Metric,
+    RunData,
+    Section,
+    Settings,
+    Share,
+    Slice,
+    Table,
+    hookimpl,
+)
 
 from . import limits, overload, spill, sweep
 
@@ -30,9 +43,9 @@ def measure(data: Slice, settings: DiagnosisSettings) -> Mapping[str, float | No
 
 
 @hookimpl
-def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section | None:
+def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section:
     data = cell.measured
-    metrics = cell.metrics
+    metrics = {path: value for path, value in cell.metrics.items() if path not in cell.void}
     cap = settings.max_num_seqs or limits.declared_cap(data.settings)
     found = [limits.sequence_cap(metrics, cap), limits.kv_full(metrics, cap)]
     unchecked = limits.unchecked(metrics, data.window_s)
@@ -46,13 +59,17 @@ def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section | None:
 
     # Users who wait for each reply can't overload a server, and a batch has no rate to keep up with.
     if not data.closed_loop and data.settings.get("load", {}).get("rate") != "inf":
-        found.append(overload.overloaded(cell.requests))
-        unchecked |= overload.unchecked(cell.requests)
+        if cell.outages or "requests_per_s" in cell.void:
+            unchecked["overloaded"] = "measure the cell with no outage, and with its load as it was asked for"
+        else:
+            found.append(overload.overloaded(cell.requests))
+            unchecked |= overload.unchecked(cell.requests)
 
     findings = [finding for finding in found if finding]
     for finding in findings:
         unchecked.pop(finding.kind, None)
-    return Section("Diagnosis", findings=findings, unchecked=unchecked) if findings or unchecked else None
+    table = Table("Not checked", [Column("Finding"), Column("To check it")], list(unchecked.items()), detail=True)
+    return Section("Diagnosis", [table] if unchecked else [], findings=findings, unchecked=unchecked)
 
 
 @hookimpl

@@ -114,8 +114,8 @@ def _waits_s(requests: Columns) -> NDArray[np.float64]:
 
 
 def _tpot_s(requests: Columns) -> NDArray[np.float64]:
-    decoded = requests.where(requests["output_tokens"] > 1)
-    return np.asarray((decoded["elapsed_s"] - decoded["ttft_s"]) / (decoded["output_tokens"] - 1), dtype=np.float64)
+    tpot_s = np.asarray(requests["tpot_s"], dtype=np.float64)
+    return tpot_s[np.isfinite(tpot_s)]
 
 
 def _due_s(requests: Columns) -> NDArray[np.float64]:

@@ -84,8 +84,8 @@ def test_a_sweep_sets_every_cells_rounds_side_by_side(tmp_path):
 )
 def test_groups_are_looked_for_only_among_users_who_did_the_same_work(tmp_path, load, lengths, unchecked):
     run = Run(tmp_path)
-    cell = run.cell(load=load)
+    cell = run.cell(load=load, fail_on=["two_groups"])
     cell.phase("measure", 0, 5)
     for user, length in enumerate(lengths):
         cell.request(0, user=user, output_tokens=length)
-    assert ("two_groups" in run.analyse().cells[0].sections["per_user"].unchecked) == unchecked
+    assert run.analyse().exit_code == (3 if unchecked else 0)

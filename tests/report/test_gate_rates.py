@@ -35,7 +35,7 @@ def outcomes(path, tolerance, noise, factor, trials):
 @pytest.mark.parametrize("cells", ["1 cell", *(pytest.param(name, marks=SLOW) for name in list(NOISE)[1:])])
 def test_false_alarms_and_catches(cells, tolerance, path, factor):
     (false, doubted), (caught, unsure) = (outcomes(path, tolerance, NOISE[cells], each, 1000) for each in (1, factor))
-    missed = 1 - caught - unsure
+    missed = max(0, 1 - caught - unsure)
     print(
         f"{cells}, {path}:{tolerance}: the same server fails {false:.1%}, is unknown {doubted:.1%};"
         f" a slower one fails {caught:.1%}, is unknown {unsure:.1%}, passes {missed:.1%}"
@@ -46,11 +46,10 @@ def test_false_alarms_and_catches(cells, tolerance, path, factor):
 
 
 @SLOW
-@pytest.mark.parametrize("tolerance", ["15%", "20%"])
 @pytest.mark.parametrize("cells", NOISE)
-def test_a_tolerance_well_above_the_noise_lets_the_same_server_pass(cells, tolerance):
-    false, doubted = outcomes("ttft_s.p99", tolerance, NOISE[cells], 1, 1000)
-    print(f"{cells}, ttft_s.p99:{tolerance}: the same server fails {false:.1%}, is unknown {doubted:.1%}")
+def test_a_tolerance_well_above_the_noise_lets_the_same_server_pass(cells):
+    false, doubted = outcomes("ttft_s.p99", "15%", NOISE[cells], 1, 1000)
+    print(f"{cells}, ttft_s.p99:15%: the same server fails {false:.1%}, is unknown {doubted:.1%}")
     assert false + doubted <= 0.03
 
 
@@ -65,4 +64,4 @@ def test_replies_of_natural_length_are_seldom_taken_for_other_work(count, sigma)
 
     doubted = np.mean([any(likeness.differences((side(), side()), ("a", "b"))) for _ in range(1000)])
     print(f"{count} replies, sigma {sigma}: {doubted:.1%}")
-    assert doubted <= (0.01 if count > 10 else 0.04)
+    assert doubted <= (0.005 if count > 10 else 0.03)

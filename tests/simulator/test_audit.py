@@ -16,9 +16,11 @@ SIMULATED = msgspec.structs.replace(SERVER, simulated=True)
 FIXED = {"kind": "fixed", "input_tokens": 16, "output_tokens": 64}
 
 
-def behind(folder, lost_s, window_s, server=SIMULATED):
+def behind(folder, lost_s, window_s, server=SIMULATED, fail_on=()):
     run = Run(folder)
-    cell = run.cell(server=server, load={"users": 1, "duration": window_s}, thresholds=["ttft_s.p50 < 1"])
+    cell = run.cell(
+        server=server, load={"users": 1, "duration": window_s}, thresholds=["ttft_s.p50 < 1"], fail_on=fail_on
+    )
     cell.phase("measure", 0, window_s)
     cell.request(0, elapsed_s=window_s)
     if lost_s is not None:
@@ -29,16 +31,17 @@ def behind(folder, lost_s, window_s, server=SIMULATED):
 
 @pytest.mark.parametrize(
     ("lost_s", "window_s", "severities"),
-    [(0, 10, []), (0.1, 0.2, []), (2, 60, []), (0.5, 1, ["warning"]), (1.5, 10, ["warning"]), (3, 10, ["invalid"])],
+    [(0, 10, []), (0.09, 0.2, []), (2, 60, []), (0.5, 1, ["warning"]), (1.5, 10, ["warning"]), (3, 10, ["invalid"])],
 )
 def test_lost_time_is_judged_by_its_share_of_the_measured_time(tmp_path, lost_s, window_s, severities):
     report = behind(tmp_path, lost_s, window_s)
     assert [each.severity for each in report.cells[0].findings if each.kind == "simulator_behind"] == severities
+    assert report.exit_code == (3 if severities == ["invalid"] else 0)
 
 
 def test_only_a_simulator_can_go_unchecked(tmp_path):
-    assert "simulator_behind" in behind(tmp_path / "a", None, 5).cells[0].sections["simulator_audit"].unchecked
-    assert "simulator_audit" not in behind(tmp_path / "b", None, 5, SERVER).cells[0].sections
+    assert behind(tmp_path / "a", None, 5, SIMULATED, ["simulator_behind"]).exit_code == 3
+    assert behind(tmp_path / "b", None, 5, SERVER, ["simulator_behind"]).exit_code == 0
 
 
 def test_time_that_is_still_owed_when_the_work_ends_is_lost():

@@ -5,6 +5,7 @@ import heapq
 import numpy as np
 import pytest
 from llmload_plugins.diagnosis.overload import overloaded, unchecked
+from runs import Run
 
 from llmload.hooks import Columns
 
@@ -20,7 +21,7 @@ def records(due, sent, first, end, *, duration=np.inf, drain=30):
         "held_s": sent - due,
         "ttft_s": np.where(first < cut_s, first - sent, np.nan),
         "elapsed_s": np.minimum(end, cut_s) - sent,
-        "output_tokens": 100 * np.clip((cut_s - first) / (end - first), 0, 1),
+        "tpot_s": np.where(first < cut_s, (end - first) / 100, np.nan),
         "status": np.where(end < cut_s, "ok", "cut").astype(object),
         "phase": np.where(sent < duration, "measure", "drain").astype(object),
     }
@@ -125,3 +126,17 @@ def test_requests_that_were_plainly_served_rule_out_overload(play):
 @pytest.mark.parametrize("play", UNKNOWN.values(), ids=UNKNOWN)
 def test_a_brief_test_with_a_queue_does_not(play):
     assert [seed for seed in SEEDS if not (overloaded(play(seed)) or unchecked(play(seed)))] == []
+
+
+@pytest.mark.parametrize(
+    ("load", "code"), [({"rate": 10, "requests": 6}, 3), ({"rate": "inf", "requests": 6}, 0), ({"users": 6}, 0)]
+)
+def test_a_check_on_overload_is_unknown_only_where_a_rate_may_have_been_too_much(tmp_path, load, code):
+    run = Run(tmp_path)
+    cell = run.cell(load=load, fail_on=["overloaded"])
+    cell.phase("measure", 0, 7)
+    for n in range(6):
+        cell.request(n / 10, user=n, ttft_s=n + 0.1)
+    report = run.analyse()
+    assert report.exit_code == code
+    assert ("overloaded" in report.cells[0].sections["diagnosis"].unchecked) == (code == 3)
