@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from llmload.registry import registry
-from llmload.scenario import thresholds
+from llmload.scenario import sizes, thresholds
 from llmload.scenario.changes import within
 from llmload.scenario.settings import CountedWarmup, Gamma, Scenario
 from llmload.scenario.validate import plain, suggest
@@ -26,6 +26,8 @@ _EXPANDED = (
     "target.metrics_urls",
     "target.headers",
     "target.extra_body",
+    "target.tls.ca",
+    "target.tokenizer",
     "server",
     "plugins",
 )
@@ -191,6 +193,7 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
 # Each rule, and the sections that must have been read without a problem for it to make sense.
 RULES = (
     (load, ("load", "workload")),
+    (sizes.too_large, ("load", "workload")),
     (workloads, ("workload",)),
     (target, ("target",)),
     (bodies, ()),

@@ -11,9 +11,11 @@ import numpy as np
 
 from llmload.client.server import Vocabulary
 from llmload.client.turn import Turn
+from llmload.errors import UsageError
 
 T = TypeVar("T")
 
+MAX_TOKENS = 16 * 2**20  # of one prompt or reply
 _SLICE_WORDS = 4096  # about 0.1 ms of work
 
 
@@ -38,6 +40,14 @@ class Scene:
             self.kept[key] = make()
         value: T = self.kept[key]
         return value
+
+
+def require_writable(tokens: int) -> None:
+    if tokens > MAX_TOKENS:
+        raise UsageError(
+            f"a text of {tokens:,} tokens was asked for, and the limit is {MAX_TOKENS:,}; "
+            "if its length comes from a distribution, give that a `max`"
+        )
 
 
 class Author:
@@ -78,6 +88,7 @@ class Author:
         return hashlib.shake_128(f"{self.scene.salt}/{self.workload}/{name}".encode()).digest(size)
 
     def _write(self, name: str, tokens: int) -> str:
+        require_writable(tokens)
         words = self.scene.keep("words", lambda: np.array([f" {word}" for word in self.scene.vocabulary.words], object))
         slices = []
         for done in range(0, tokens, _SLICE_WORDS):

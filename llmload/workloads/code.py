@@ -3,7 +3,7 @@
 from itertools import cycle
 
 from llmload.workloads import tools
-from llmload.workloads.author import Author, Scene
+from llmload.workloads.author import Author, Scene, require_writable
 from llmload.workloads.history import count_tokens
 
 TOOLS = [
@@ -37,6 +37,7 @@ def stanzas(scene: Scene) -> dict[str, int]:
 
 def write_code(author: Author, tokens: int) -> str:
     """A line of filler, which makes the text unique and its length exact, and then as many stanzas as fit."""
+    require_writable(tokens)
     parts, left = [], tokens
     for stanza, size in cycle(stanzas(author.scene).items()):
         if left - size < _LEAST_FILLER_TOKENS:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from llmload.scenario.units import Distribution, PositiveCount, Tokens
 from llmload.workloads import tools
-from llmload.workloads.author import Author, Scene
+from llmload.workloads.author import Author, Scene, require_writable
 from llmload.workloads.base import Script, Workload
 from llmload.workloads.code import TOOLS, write_code
 from llmload.workloads.history import History, refused
@@ -69,6 +69,7 @@ class Followup(Replying, frozen=True, kw_only=True):
         empty, exchange = self._costs(scene)
         tokens = self.history_tokens.draw_tokens(author.rng)
         tokens, _ = fit(author, tokens, Output(0), least=empty + 1, spare=sum(self._after(scene).values()))
+        require_writable(tokens)
         exchanges = (tokens - empty - 1) // exchange if exchange else 0
         history = self._transcript(author, tokens - empty - exchanges * exchange, exchanges)
         history.tokens, history.doubt = tokens, 0

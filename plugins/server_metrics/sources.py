@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
 
 from llmload.hooks import Seconds, Settings, Target, expand, fetch, metrics_urls
 
@@ -117,7 +118,8 @@ class Prometheus(Source):
         self._interval_s = settings.interval
         self._selector = expand(settings.selector).strip().removeprefix("{").removesuffix("}")
         session = Session()
-        session.verify = target.tls.verify and (target.tls.ca or True)
+        ca = str(Path(expand(target.tls.ca)).expanduser()) if target.tls.ca else None
+        session.verify = target.tls.verify and (ca or True)
         headers = {name: expand(value) for name, value in settings.headers.items()}
         self._client = PrometheusConnect(self._addresses[0], headers, retry=0, session=session, timeout=timeout_s)
 

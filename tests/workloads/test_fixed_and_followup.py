@@ -18,6 +18,12 @@ def test_text_and_code_have_the_length_asked_for(tokens):
     assert [len(tokenize(text)) for text in texts] == [tokens] * 3
 
 
+@pytest.mark.parametrize("write", [Author.text, write_code])
+def test_a_draw_too_long_to_write_is_refused(write):
+    with pytest.raises(UsageError, match="the limit is 16,777,216"):
+        write(Author(StrictServer().scene, "w", 0), 10**12)
+
+
 def test_a_shorter_shared_text_is_the_start_of_a_longer_one():
     scene = StrictServer().scene
     longest = Author(scene, "w", 0).shared_text("name", 9000)

@@ -123,6 +123,32 @@ def test_a_long_file_of_another_kind_is_refused_without_being_read_through(write
         prompts(write('{"question": "a"}\n' * 100))
 
 
+@pytest.mark.parametrize(
+    ("start", "filler", "reason"),
+    [
+        ("", "\n", "over 1000 lines with no row"),
+        ("prompt\n", "\n", "over 1000 lines with no row"),
+        ("", "x", "over 400000 characters with no row"),
+        ("[[", " ", "longer than 100000 characters"),
+        ('[{"a": 1}', " ", "over 400000 characters with no row"),
+    ],
+    ids=["blank lines", "blank CSV", "one line", "one item", "between items"],
+)
+def test_a_small_gzip_of_nothing_is_not_read_through(write, monkeypatch, start, filler, reason):
+    monkeypatch.setattr(formats, "MAX_ROW_CHARS", 100_000)
+    monkeypatch.setattr(formats, "_SPARE_LINES", 1000)
+    gigabyte = gzip.compress(filler.encode() * 2**20) * 1024
+    with pytest.raises(UsageError, match=reason):
+        prompts(write(gzip.compress(start.encode()) + gigabyte))
+
+
+def test_endless_unusable_rows_after_a_usable_one_end_the_file(write, monkeypatch):
+    monkeypatch.setattr(dataset, "_HOPELESS_ROWS", 5)
+    server = StrictServer()
+    assert prompts(write('{"prompt": "a"}\n' + "{}\n" * 100 + '{"prompt": "b"}'), server) == ["a"]
+    assert "5 unusable rows one after another, so the file ends there" in server.notes["skipped_rows"]
+
+
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     for path, message in [(tmp_path / "none", "No such file"), (tmp_path, "not a file")]:
         with pytest.raises(UsageError, match=message):

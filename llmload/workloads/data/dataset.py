@@ -32,6 +32,7 @@ class Dataset(Generic[T]):
         self.size: int | None = None  # known once the end has been reached
         self._position = 0  # in this pass, skipped rows included
         self._furthest = 0
+        self._unusable_run = 0
         self._skipped: Counter[str] = Counter()
         self._first_skipped: dict[str, str] = {}
         self._told = (0, 0)  # rows read, and skipped, at the last note
@@ -63,7 +64,7 @@ class Dataset(Generic[T]):
         return value
 
     def _rewind(self) -> None:
-        self._rows, self._next, self._position = self._read(), 0, 0
+        self._rows, self._next, self._position, self._unusable_run = self._read(), 0, 0, 0
 
     def _advance(self) -> None:
         try:
@@ -80,8 +81,14 @@ class Dataset(Generic[T]):
         first_time = self._position > self._furthest
         self._furthest = max(self._furthest, self._position)
         if not isinstance(row.value, Unusable):
+            self._unusable_run = 0
             self._hold(row)
-        elif first_time:
+            return
+        self._unusable_run += 1
+        if self._next and self._unusable_run >= _HOPELESS_ROWS:
+            self._rows = iter(())
+            row = Row(row.place, Unusable(f"{_HOPELESS_ROWS} unusable rows one after another, so the file ends there"))
+        if first_time:
             self._skipped[str(row.value)] += 1
             self._first_skipped.setdefault(str(row.value), row.place)
 

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -12,6 +12,9 @@ from llmload.errors import UsageError
 from llmload.workloads.data.text import open_text
 
 MAX_ROW_CHARS = 16 * 2**20
+_GAP_ROWS = 4  # the characters that may lie between two rows, in units of MAX_ROW_CHARS
+_SPARE_LINES = 2_000_000  # lines with no row; a spreadsheet can end in a million
+_LINES_A_ROW = 1000  # each row adds this many to them
 _HEAD_CHARS = 2**16
 _HEAD_LINES = 20  # the most that a title may take
 
@@ -36,6 +39,38 @@ class Row(NamedTuple):
     chars: int = 0
 
 
+class _NoEndInSight(Exception):
+    """Why the rest of a file is not read."""
+
+
+class _Source:
+    """A file that gives up when reading yields no rows: a small gzip can hold gigabytes of nothing."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._chars = 0  # since the last row
+        self._spare_lines = _SPARE_LINES
+
+    def read(self, size: int) -> str:
+        return self._count(self._file.read(size))
+
+    def readline(self) -> str:
+        self._spare_lines -= 1
+        if self._spare_lines < 0:
+            raise _NoEndInSight(f"over {_SPARE_LINES} lines with no row, so the file ends there")
+        return self._count(self._file.readline(MAX_ROW_CHARS))
+
+    def found_row(self) -> None:
+        self._chars = 0
+        self._spare_lines = min(self._spare_lines + _LINES_A_ROW, _SPARE_LINES)
+
+    def _count(self, text: str) -> str:
+        self._chars += len(text)
+        if self._chars > _GAP_ROWS * MAX_ROW_CHARS:
+            raise _NoEndInSight(f"over {_GAP_ROWS * MAX_ROW_CHARS} characters with no row, so the file ends there")
+        return text
+
+
 def fields(value: Any) -> dict[str, Any]:
     """An object's values by the letters and digits of their names, in lower case."""
     if not isinstance(value, dict):
@@ -58,24 +93,35 @@ def read_rows(path: Path) -> Iterator[Row]:
     with open_text(path) as file:
         head = file.read(_HEAD_CHARS)
         file.seek(0)
-        lines = head.split("\n")[:_HEAD_LINES]
-        starts = [line.lstrip()[:1] for line in lines if line.strip()]
-        comments = _COMMENTS.match(head)
-        start = comments.end() if comments else 0
-        if _ARRAY.match(head, start) or _INDENTED.match(head, start):
-            file.read(start)
-            yield from _json_items(file)
-        elif starts and 2 * starts.count("{") >= len(starts):
-            yield from (_decode(row) for row in _lines(file))
-        elif header := _find_header(lines):
-            yield from _csv_rows(file, *header)
-        elif starts and (_NOT_PLAIN & {*map(str.lower, path.suffixes)} or re.match(r"(?i)\s*<(!doctype|html)", head)):
-            raise UsageError(
-                f"{path} is not JSON, nor CSV with a `prompt` or `timestamp` column; it begins {head.strip()[:60]!r}. "
-                "If it is a prompt a line, give it the ending .txt"
-            )
-        else:
-            yield from _lines(file)
+        source, place = _Source(file), "the start"
+        try:
+            for row in _rows(path, head, source):
+                source.found_row()
+                place = f"the row after {row.place}"
+                yield row
+        except _NoEndInSight as why:
+            yield Row(place, Unusable(str(why)))
+
+
+def _rows(path: Path, head: str, file: _Source) -> Iterator[Row]:
+    lines = head.split("\n")[:_HEAD_LINES]
+    starts = [line.lstrip()[:1] for line in lines if line.strip()]
+    comments = _COMMENTS.match(head)
+    start = comments.end() if comments else 0
+    if _ARRAY.match(head, start) or _INDENTED.match(head, start):
+        file.read(start)
+        yield from _json_items(file)
+    elif starts and 2 * starts.count("{") >= len(starts):
+        yield from (_decode(row) for row in _lines(file))
+    elif header := _find_header(lines):
+        yield from _csv_rows(file, *header)
+    elif starts and (_NOT_PLAIN & {*map(str.lower, path.suffixes)} or re.match(r"(?i)\s*<(!doctype|html)", head)):
+        raise UsageError(
+            f"{path} is not JSON, nor CSV with a `prompt` or `timestamp` column; it begins {head.strip()[:60]!r}. "
+            "If it is a prompt a line, give it the ending .txt"
+        )
+    else:
+        yield from _lines(file)
 
 
 @lru_cache(maxsize=256)
@@ -83,11 +129,11 @@ def _bare(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _lines(file: TextIO) -> Iterator[Row]:
-    for number, line in enumerate(iter(partial(file.readline, MAX_ROW_CHARS), ""), 1):
+def _lines(file: _Source) -> Iterator[Row]:
+    for number, line in enumerate(iter(file.readline, ""), 1):
         if len(line) == MAX_ROW_CHARS:
             while line and not line.endswith("\n"):
-                line = file.readline(MAX_ROW_CHARS)
+                line = file.readline()
             yield Row(f"line {number}", Unusable(f"longer than {MAX_ROW_CHARS} characters"))
         elif text := line.lstrip("\ufeff").strip():  # joined files have a mark at each seam
             yield Row(f"line {number}", text, len(text))
@@ -100,7 +146,7 @@ def _decode(row: Row) -> Row:
         return Row(row.place, Unusable("not valid JSON"))
 
 
-def _json_items(file: TextIO) -> Iterator[Row]:
+def _json_items(file: _Source) -> Iterator[Row]:
     """The items of an array, or indented objects one after another."""
     text = file.read(_HEAD_CHARS)
     in_array = text.startswith("[")
@@ -141,11 +187,11 @@ def _find_header(lines: list[str]) -> tuple[int, str] | None:
     return None
 
 
-def _csv_rows(file: TextIO, above: int, delimiter: str) -> Iterator[Row]:
+def _csv_rows(file: _Source, above: int, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_ROW_CHARS)
     for _ in range(above):
         file.readline()
-    lines = iter(partial(file.readline, MAX_ROW_CHARS), "")
+    lines = iter(file.readline, "")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     names: list[str] = []
     while True:

@@ -1,0 +1,65 @@
+"""Limits on the size of a load. Past them, the client would be busy for ever or run out of memory."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec.structs import asdict
+
+from llmload.scenario.arrivals import MAX_RATE
+from llmload.scenario.settings import CountedWarmup, Load, Scenario
+from llmload.scenario.units import Distribution
+from llmload.workloads.author import MAX_TOKENS
+from llmload.workloads.base import Workload
+from llmload.workloads.kinds import BUILT_IN
+from llmload.workloads.lengths import planned
+from llmload.workloads.rag import Rag
+
+_MAX_QUEUED = 1_000_000  # at once, under max_in_flight
+_MAX_ROUNDS = 1_000_000
+_MAX_HELD_TOKENS = 2**30  # a token takes about twelve bytes, as text and as an encoded request
+
+
+def too_large(scenario: Scenario) -> Iterator[tuple[str, str]]:
+    load, workloads = scenario.load, scenario.workload
+    if load.rate and MAX_RATE < load.rate < math.inf:
+        yield "load.rate", f"the limit is {MAX_RATE:,} a second; `inf` with `requests` sends everything at once"
+    if _burst(load) > (_MAX_QUEUED if load.max_in_flight else MAX_RATE):
+        key = "load.requests" if _burst(load) == load.requests else "load.warmup"
+        yield key, f"with `rate: inf` the limit is {MAX_RATE:,} requests, or {_MAX_QUEUED:,} with `max_in_flight`"
+        return
+    at_once = load.users or min(_burst(load), 2 * (load.max_in_flight or _MAX_QUEUED))
+    held_tokens = 0.0
+    for workload in workloads:
+        where = f"workload.{workload.label}" if len(workloads) > 1 else "workload"
+        if (workload.round_count() or 0) > _MAX_ROUNDS:
+            yield f"{where}.rounds", f"the limit is {_MAX_ROUNDS:,}; with `load.duration`, rounds go on until it ends"
+        lengths = _lengths(workload)
+        for name, tokens in lengths.items():
+            if planned(tokens) > MAX_TOKENS:
+                yield f"{where}.{name}", f"the limit is {MAX_TOKENS:,} tokens"
+                return
+        longest = max(
+            (min(tokens.a, tokens.max) for name, tokens in lengths.items() if "output" not in name), default=0
+        )
+        held_tokens += at_once * longest * workload.weight / sum(each.weight for each in workloads)
+    if held_tokens > _MAX_HELD_TOKENS:
+        text = (
+            f"{at_once:,} prompts at once would hold {held_tokens:,.0f} tokens, and the limit is {_MAX_HELD_TOKENS:,}"
+        )
+        yield "load.users" if load.users else "load.requests", f"{text}; lower this or their length"
+
+
+def _burst(load: Load) -> int:
+    """How many requests `rate: inf` makes due at one moment."""
+    warmup = load.warmup.requests if isinstance(load.warmup, CountedWarmup) else 0
+    return max(load.requests or 0, warmup) if load.rate == math.inf else 0
+
+
+def _lengths(workload: Workload) -> dict[str, Distribution]:
+    """What a plugin's settings mean is not known here. `Author` limits the text that it writes for them."""
+    if type(workload) not in BUILT_IN.values():
+        return {}
+    lengths = {name: value for name, value in asdict(workload).items() if name.endswith("_tokens") and value}
+    if isinstance(workload, Rag):
+        lengths["chunks"] = workload.chunks * workload.chunk_tokens
+    return {name: value if isinstance(value, Distribution) else Distribution(value) for name, value in lengths.items()}
