@@ -3,10 +3,12 @@
 import json
 import os
 import re
-from typing import Any
+from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 from llmload.errors import UsageError
+
+T = TypeVar("T")
 
 _MASK = "***"
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
@@ -14,13 +16,19 @@ _ONLY_REFERENCES = re.compile(rf"((Bearer|Basic|Token) )?([:/-]?({_REFERENCE.pat
 _SECRET_NAME = re.compile(r"(?i)auth|cookie|credential|passw|secret|signature|key(?![a-z])|token$")
 _FREE_FORM = re.compile(r"(^|\.)(headers|env|flags|extra_body)\.")
 _ALWAYS_SECRET = re.compile(r"(?i)passw|secret|api.?key|^((access|auth|bearer).)?token$")
-_URL_PASSWORD = re.compile(r"(?<=://)[^\s/\"']+(?=@)|(?<![^\s'\"=])[\w${}.%-]+:[^\s/]+(?=@\w)")
+_NOT_A_PORT = r"(?!\d+/(?:[^\s@]*/)?@)"  # as in host:8000/models/@team
+_URL_PASSWORD = re.compile(
+    rf"(?<=://)[^\s/:\"'\[]*:{_NOT_A_PORT}[^\s\"']+(?=@)"
+    r"|(?<=://)[^\s/\"']+(?=@)"
+    rf"|(?<![^\s'\"=])[\w${{}}.%-]+:(?!//){_NOT_A_PORT}\S+(?=@\w)"
+)
 _QUERY_VALUE = re.compile(r"([?&][\w.%-]+=)([^\s&#\"']+)")
 _SECRET_FLAG = re.compile(r"(--[\w-]{0,40}(?:key|token|password|secret)[= ]+)(\S+)")
 _SCHEME = re.compile(r"(?i)^(bearer|basic|token) +")
 _SHORT = 8
 
 _known: dict[str, str] = {}  # a secret, and what is shown in its place
+_credentials: set[str] = set()  # those of them that are more than a setting taken from the environment
 
 
 def api_key() -> str:
@@ -31,21 +39,32 @@ def is_secret_name(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
-def remember(secret: str, shown: str = _MASK) -> None:
+def remember(secret: str, shown: str = _MASK, *, credential: bool = True) -> None:
     """From now on `redact` hides it, also in the spellings in which a server may echo it."""
     if secret := secret.strip():
         for spelling in (secret, quote(secret, safe=""), json.dumps(secret)[1:-1], _SCHEME.sub("", secret)):
             _known.setdefault(spelling, shown)
+            if credential and not (len(spelling) < _SHORT and spelling.isdecimal()):
+                _credentials.add(spelling)
 
 
 def expand(text: str) -> str:
+    return _expand(text, sent=False)
+
+
+def expand_sent(text: str) -> str:
+    """For a part of a request, where any variable may be a credential."""
+    return _expand(text, sent=True)
+
+
+def _expand(text: str, sent: bool) -> str:
     def value_of(reference: re.Match[str]) -> str:
         value = os.environ.get(reference[1])
         if value is None:
             raise UsageError(
                 f"The scenario uses {reference[0]}, which is not set. Export {reference[1]} and run again."
             )
-        remember(value, reference[0])
+        remember(value, reference[0], credential=sent or is_secret_name(reference[1]))
         return value
 
     return _REFERENCE.sub(value_of, text)
@@ -53,15 +72,36 @@ def expand(text: str) -> str:
 
 def redact(text: str) -> str:
     remember(api_key())
+    return _redact_by_shape(_hide(text, [secret for secret in _known if secret in text]))
+
+
+def redact_echo(data: T) -> T:
+    """For a server's text, or lists and mappings of it, that is stored as data: only credentials are hidden.
+
+    So a model that was named by `${MODEL}` keeps its name, and a reply keeps the addresses in it.
+    """
+    if (key := api_key()) not in _known:
+        remember(key)
+    return cast(T, _hide_credentials(data)) if _credentials else data
+
+
+def _hide_credentials(data: Any) -> Any:
+    if isinstance(data, str):
+        return _hide(data, [secret for secret in _credentials if secret in data])
+    if isinstance(data, dict):
+        return {_hide_credentials(key): _hide_credentials(value) for key, value in data.items()}
+    return [_hide_credentials(item) for item in data] if isinstance(data, list) else data
+
+
+def _hide(text: str, secrets: list[str]) -> str:
+    if not secrets:
+        return text
     # A short value, such as the customary key "x", would otherwise be found inside other words.
     patterns = [
         re.escape(secret) if len(secret) >= _SHORT else rf"(?<![\w.]){re.escape(secret)}(?!\w|\.\w)"
-        for secret in sorted(_known, key=len, reverse=True)
-        if secret in text
+        for secret in sorted(secrets, key=len, reverse=True)
     ]
-    if patterns:
-        text = re.sub("|".join(patterns), lambda found: _known[found[0]], text)
-    return _redact_by_shape(text)
+    return re.sub("|".join(patterns), lambda found: _known.get(found[0], _MASK), text)
 
 
 def redact_settings(plain: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _URL_SAFE = "%/:=&?~+!$,;'@()*[]"
+# A password with a /, ? or # that was not percent-encoded. Digits up to the first of those are a port instead.
+_RAW_PASSWORD = re.compile(r"^(\w+://[^/?#:\[]*:)(?!\d+[/?#])([^@]*[/?#][^@]*|[^?]*/[^?]*[^/?])@")
 
 
 class Url(Struct, frozen=True):
@@ -70,7 +72,8 @@ class Url(Struct, frozen=True):
 def parse_url(text: str) -> Url:
     expanded = secrets.expand(text).strip()
     try:
-        parts = urlsplit(expanded if "://" in expanded else f"http://{expanded}")
+        whole = expanded if "://" in expanded else f"http://{expanded}"
+        parts = urlsplit(_encode_password(whole))
         port = parts.port or _DEFAULT_PORTS[parts.scheme]
         host = (parts.hostname or "").encode("idna").decode()
         if parts.scheme not in _DEFAULT_PORTS or not re.fullmatch(r"[\w.:%-]+", host):
@@ -88,6 +91,10 @@ def parse_url(text: str) -> Url:
         if secrets.is_secret_name(name) or len(value) >= 16:
             secrets.remember(value)
     return url
+
+
+def _encode_password(url: str) -> str:
+    return _RAW_PASSWORD.sub(lambda found: f"{found[1]}{quote(found[2], '%')}@", url)
 
 
 def api_url(target: Target) -> Url:
@@ -113,7 +120,7 @@ def target_headers(target: Target) -> dict[str, str]:
     headers = {"user-agent": f"llmload/{__version__}"}
     if authorization := api_url(target).basic or (secrets.api_key() and f"Bearer {secrets.api_key()}"):
         headers["authorization"] = authorization
-    headers |= {name.lower(): secrets.expand(value).strip() for name, value in target.headers.items()}
+    headers |= {name.lower(): secrets.expand_sent(value).strip() for name, value in target.headers.items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[a-z0-9!#$%&'*+.^_`|~-]+", name) or not (value.isascii() and value.isprintable()):
             raise UsageError(

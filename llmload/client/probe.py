@@ -1,6 +1,7 @@
-"""Requests for one token, which show whether the server answers, what it accepts and how it counts."""
+"""Short trial requests, which show whether the server answers, what it accepts and how it counts."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from llmload.client.address import api_url, completions_url
 from llmload.client.body import request_body
 from llmload.client.fetch import Line
 from llmload.client.parser import EventParser
+from llmload.client.retry import status_may_pass, with_retries
 from llmload.client.server import Template, ToolMode
 from llmload.client.transcript import Transcript, error_message, excerpt
 from llmload.client.turn import Turn
@@ -19,8 +21,15 @@ from llmload.scenario.settings import Target
 VLLM_FIELDS = frozenset({"include_usage", "continuous_usage_stats", "ignore_eos"})
 _LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens", "n")
 _PATIENCE_S = 30.0
+_REUSE_PATIENCE_S = 5.0
+_MODEL_NAME = re.compile(rb'"model":\s*"([^"\\]+)"')
 
 HELLO = Turn(messages=[{"role": "user", "content": "Hello"}], output_tokens=1)
+_FORCED_TOKENS = 24
+_STOPS_EARLY = Turn(
+    messages=[{"role": "user", "content": "Answer in one word: what is the capital of France?"}],
+    output_tokens=_FORCED_TOKENS,
+)
 _CALL = {"id": "call00001", "type": "function", "function": {"name": "now", "arguments": "{}"}}
 _TOOL_TURN = Turn(
     messages=[
@@ -42,10 +51,19 @@ class Answer(NamedTuple):
     status: int | None  # None if the exchange broke off
     problem: str | None = None
     input_tokens: int | None = None  # only if the server counted them
+    model: str | None = None  # as the reply names it
+    full_length: bool = False
+    running_count: bool = False
+    hung_up: bool = False  # the connection took no second request
 
     @property
     def refused(self) -> bool:
         return self.status in (400, 422)
+
+    @property
+    def may_pass(self) -> bool:
+        """It failed, but not because of what was asked."""
+        return self.problem is not None and (self.status is None or self.status == 200 or status_may_pass(self.status))
 
 
 class Prober:
@@ -55,70 +73,112 @@ class Prober:
         self._model = model
         limits = target.timeouts
         self._timeout_s = min(_PATIENCE_S, limits.total or _PATIENCE_S, limits.first_token or _PATIENCE_S)
-        self.accepts = VLLM_FIELDS
-        self.keeps_connections = True
+        self.accepts = VLLM_FIELDS  # what is sent, which includes fields that the server ignores
+        self.unanswered: dict[str, str] = {}  # what the trials that kept failing were to show, and how they failed
         self._counts = False  # a reply has come with usage
 
     def negotiate(self) -> Answer:
         """Narrows `accepts` to what the server takes. A lenient server costs one request."""
-        answer = self._ask(HELLO, self.accepts)
+        answer = self._ask(HELLO, self.accepts, reuse=True)
         if not answer.refused and answer.status != 500:
             return answer
         self.accepts = frozenset()
-        answer = self._ask(HELLO, self.accepts)
-        if answer.refused and (newer := self._ask(HELLO, {"max_completion_tokens"})).status == 200:
+        answer = self._ask(HELLO, self.accepts, reuse=True)
+        if answer.refused and (newer := self._ask(HELLO, {"max_completion_tokens"}, reuse=True)).status == 200:
             self.accepts, answer = frozenset({"max_completion_tokens"}), newer
         if answer.status != 200:
             return answer
         for field in ("include_usage", "continuous_usage_stats", "ignore_eos", "min_tokens"):
-            if (tried := self._ask(HELLO, self.accepts | {field})).status == 200:
+            tried = self._ask(HELLO, self.accepts | {field}, about=f"whether it takes {field}", reuse=True)
+            if tried.status == 200:
                 self.accepts, answer = self.accepts | {field}, tried
         return answer
+
+    def hangs_up(self) -> bool:
+        """llama.cpp closes the connection just after a stream, unannounced, and so loses the next request on it."""
+        return self._ask(HELLO, self.accepts, reuse=True).hung_up
+
+    def force_length(self) -> Answer:
+        """A lenient server ignores a field that it does not know, so only the length of a reply shows that it works."""
+        about = "whether lengths can be forced"
+        answer = self._ask(_STOPS_EARLY, self.accepts, about=about)
+        if answer.refused:
+            self.unanswered[about] = str(answer.problem)
+        if answer.problem is None and not answer.full_length and "ignore_eos" in self.accepts:
+            instead = self.accepts - {"ignore_eos"} | {"min_tokens"}
+            if (tried := self._ask(_STOPS_EARLY, instead, about="whether min_tokens works")).full_length:
+                self.accepts, answer = instead, tried
+        return answer
+
+    def ask_model(self, model: str) -> Answer:
+        return self._ask(HELLO, self.accepts, model=model)
 
     def tool_mode(self) -> ToolMode:
         """Without a tool parser, vLLM refuses `tools` unless tool_choice is "none"."""
         modes: tuple[ToolMode, ...] = ("parsed", "unparsed")
         if self._target.endpoint == "completions":
             return "text"
-        return next((mode for mode in modes if self._ask(_TOOL_TURN, self.accepts, mode).status == 200), "text")
+        for mode in modes:
+            if self._ask(_TOOL_TURN, self.accepts, about="whether it takes tools", tool_mode=mode).status == 200:
+                return mode
+        return "text"
 
     def takes_system_role(self) -> bool:
         turn = replace(HELLO, messages=[{"role": "system", "content": "Hello"}, *HELLO.messages])
-        return self._ask(turn, self.accepts).status not in (400, 422, 500)
+        return self._ask(turn, self.accepts, about="whether it takes a system role").status not in (400, 422, 500)
 
     def count(self, turns: Sequence[Turn]) -> list[int | None]:
-        """All at once, since each waits for a first token."""
-        counts: list[int | None] = [None] * len(turns)
+        """All at once, since each waits for a first token. Those that fail so are asked again, one at a time."""
         if not self._counts:
-            return counts
+            return [None] * len(turns)
+        answers: dict[int, Answer] = {}
 
         def ask(index: int) -> None:
-            counts[index] = self._ask(turns[index], self.accepts).input_tokens
+            with contextlib.suppress(OSError):
+                answers[index] = self._ask_once(turns[index], self._body(turns[index], self.accepts))
 
         threads = [threading.Thread(target=ask, args=(index,), daemon=True) for index in range(len(turns))]
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
-        return counts
+        about = "how it counts a prompt"
+        for index, turn in enumerate(turns):
+            if (index not in answers or answers[index].may_pass) and about not in self.unanswered:
+                answers[index] = self._ask(turn, self.accepts, about=about)
+        return [answers[index].input_tokens if index in answers else None for index in range(len(turns))]
 
-    def _try_again_on(self, line: Line) -> None:
-        """llama.cpp closes the connection just after a stream, unannounced, and so loses the next request on it."""
+    def _ask(
+        self,
+        turn: Turn,
+        accepts: Collection[str],
+        *,
+        about: str | None = None,
+        tool_mode: ToolMode = "parsed",
+        model: str | None = None,
+        reuse: bool = False,
+    ) -> Answer:
+        body = self._body(turn, accepts, tool_mode, model)
         try:
-            line.exchange(api_url(self._target).below("models"))
-        except OSError:
-            self.keeps_connections = False
-
-    def _ask(self, turn: Turn, accepts: Collection[str], tool_mode: ToolMode = "parsed") -> Answer:
-        target = self._target
-        body = request_body(target, turn, self._model, accepts, Template(tools=tool_mode))
-        try:
-            with contextlib.closing(Line(target, completions_url(target), self._timeout_s)) as line:
-                status, stream = line.exchange(completions_url(target), body)
-                if status == 200 and turn is HELLO:
-                    self._try_again_on(line)
+            answer = with_retries(lambda: self._ask_once(turn, body, reuse), lambda answer: answer.may_pass)
         except OSError as error:
-            return Answer(None, excerpt(str(error)))
+            answer = Answer(None, excerpt(str(error)))
+        if about and answer.may_pass and answer.status != 500:  # a 500 every time is how some servers refuse
+            self.unanswered[about] = str(answer.problem)
+        return answer
+
+    def _body(
+        self, turn: Turn, accepts: Collection[str], tool_mode: ToolMode = "parsed", model: str | None = None
+    ) -> object:
+        return request_body(self._target, turn, model or self._model, accepts, Template(tools=tool_mode))
+
+    def _ask_once(self, turn: Turn, body: object, reuse: bool = False) -> Answer:
+        """Raises OSError."""
+        url = completions_url(self._target)
+        timeout_s = _PATIENCE_S if turn is _STOPS_EARLY else self._timeout_s
+        with contextlib.closing(Line(self._target, url, timeout_s)) as line:
+            status, stream = line.exchange(url, body)
+            hung_up = status == 200 and reuse and not self._takes_another(line)
         if status != 200:
             return Answer(status, f"HTTP {status}: {excerpt(error_message(stream))}")
         events = EventParser(Transcript())
@@ -127,4 +187,21 @@ class Prober:
         reply = events.transcript.reply(turn)
         counted = reply.ok and not reply.tokens_estimated
         self._counts |= counted
-        return Answer(status, reply.error, reply.input_tokens if counted else None)
+        named = _MODEL_NAME.search(stream)
+        return Answer(
+            status,
+            reply.error,
+            input_tokens=reply.input_tokens if counted else None,
+            model=named[1].decode(errors="replace") if named else None,
+            full_length=reply.ok
+            and (reply.output_tokens >= (turn.output_tokens or 0) or (not counted and reply.finish_reason == "length")),
+            running_count=bool(events.transcript.running_totals),
+            hung_up=hung_up,
+        )
+
+    def _takes_another(self, line: Line) -> bool:
+        try:
+            line.exchange(api_url(self._target).below("models"), timeout_s=min(self._timeout_s, _REUSE_PATIENCE_S))
+        except OSError:
+            return False
+        return True

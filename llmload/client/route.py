@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from llmload.client.address import Url, proxy_for
+from llmload.client.deadline import Deadline
 
 _DNS_LIFETIME_S = 60
 
@@ -45,16 +46,20 @@ class Route:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.connect(address)
             if self.proxy and self.url.scheme == "https":
-                self._tunnel(sock)
+                self._tunnel(sock, Deadline(timeout_s))
         except BaseException:
             sock.close()
             raise
         return sock
 
-    def _tunnel(self, sock: socket.socket) -> None:
+    def _tunnel(self, sock: socket.socket, deadline: Deadline) -> None:
         sock.sendall(http_head("CONNECT", self.url.endpoint, {"host": self.url.endpoint} | self._proxy_headers))
         answer = b""
-        while b"\r\n\r\n" not in answer and len(answer) < 65536 and (data := sock.recv(4096)):
+        while b"\r\n\r\n" not in answer and len(answer) < 65536:
+            with deadline.limiting(sock):
+                data = sock.recv(4096)
+            if not data:
+                break
             answer += data
         status = answer.partition(b"\r\n")[0].partition(b" ")[2].decode("latin-1")
         if not status.startswith("2"):

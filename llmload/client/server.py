@@ -1,4 +1,4 @@
-"""What pre-flight learns about a server. It is plain data: the master stores it and sends it to the workers."""
+"""What pre-flight learns about a server. It is plain data: the master stores part of it and sends it to the workers."""
 
 from typing import Literal
 
@@ -47,3 +47,9 @@ class Preflight(Struct, frozen=True, kw_only=True):
     template: Template = Template()
     keeps_connections: bool = True  # open after a stream
     tokenizer: TokenizerKind | None = None
+    unredacted_model: str | None = None  # if its name holds a secret; unlike `server`, this is never stored
+
+    @property
+    def model(self) -> str:
+        """What a request asks for, unless its workload names another."""
+        return self.unredacted_model or self.server.model

@@ -103,7 +103,7 @@ class Floor:
 
     def labels(self, workload: str, number: int, model: str | None) -> Labels:
         """For the first turn of a conversation."""
-        return Labels(workload, f"{self.name}-{workload}-{number}", 1, model or self.setup.preflight.server.model)
+        return Labels(workload, f"{self.name}-{workload}-{number}", 1, model or self.setup.preflight.model)
 
     def sit(self, user: int, greenlet: gevent.Greenlet, offset_s: float = 0.0) -> Seat:
         seat = Seat(user, greenlet, self.client.session(), offset_s)

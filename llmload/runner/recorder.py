@@ -20,9 +20,11 @@ from llmload.runner.gate import Opening
 from llmload.runner.locust_stats import log_request
 from llmload.runner.messages import Batch, Pulse, Report, Setup
 from llmload.runner.stalls import Stalls
+from llmload.secrets import redact_echo
 
 _PROBE_S = 0.05
 _BATCH_S = 0.25
+_ECHOES = ("model", "error", "finish_reason", "replica", "tags", "messages")  # fields that can hold a server's text
 
 
 class Labels(NamedTuple):
@@ -102,7 +104,7 @@ class Recorder:
         if opening and not opening.stage.requests:  # it may have left just after a boundary
             flight.phase = "measure" if opening.owes(flight.due) else opening.phase_at(timing.sent)
         record = self._record(flight)
-        self._add("requests.jsonl", record)
+        self._add_record(record)
         log_request(self._environment, record, self._setup.preflight.server.simulated)
         second = self._seconds[flight.group]
         second.tokens += reply.output_tokens - flight.counted_tokens
@@ -134,7 +136,7 @@ class Recorder:
             elapsed_s=0.0,
             **labels._asdict(),
         )
-        self._add("requests.jsonl", record)
+        self._add_record(record)
 
     def cut_all(self) -> None:
         flights = list(self._flights)
@@ -219,6 +221,12 @@ class Recorder:
             if now - flushed >= _BATCH_S:
                 flushed = now
                 self.flush()
+
+    def _add_record(self, record: Record) -> None:
+        for name in _ECHOES:
+            if value := getattr(record, name):
+                setattr(record, name, redact_echo(value))
+        self._add("requests.jsonl", record)
 
     def _add(self, name: str, row: Record | Traffic | Health) -> None:
         self._encoder.encode_into(row, self._lines[name], -1)

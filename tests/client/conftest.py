@@ -7,6 +7,7 @@ import trustme
 from scripted_server import ScriptedServer
 
 from llmload import secrets
+from llmload.client import retry
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +16,12 @@ def clean_environment(monkeypatch):
         if name.lower().endswith("_proxy") or name in ("OPENAI_API_KEY", "LLMLOAD_CLOCK"):
             monkeypatch.delenv(name)
     monkeypatch.setattr(secrets, "_known", {})
+    monkeypatch.setattr(secrets, "_credentials", set())
+
+
+@pytest.fixture(autouse=True)
+def no_pauses_between_retries(monkeypatch):
+    monkeypatch.setattr(retry, "_PAUSES_S", (0,) * len(retry._PAUSES_S))
 
 
 @pytest.fixture

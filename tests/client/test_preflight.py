@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import random
@@ -6,7 +7,22 @@ import zlib
 
 import pytest
 import tokenizers
-from scripted_server import CLOSE, CONTEXT_TOKENS, HANG, MODEL, TEMPLATE_TOKENS, steps, stream, token_ids, whole
+from scripted_server import (
+    CLOSE,
+    CONTEXT_TOKENS,
+    DONE,
+    END,
+    HANG,
+    MODEL,
+    ROUTES,
+    TEMPLATE_TOKENS,
+    event,
+    head,
+    steps,
+    stream,
+    token_ids,
+    whole,
+)
 
 from llmload.client.client import open_client
 from llmload.client.preflight import count_tokens, preflight, reset_cache
@@ -28,6 +44,29 @@ def refusing(is_wrong):
     return lambda request: [REFUSAL] if is_wrong(request.json) else stream()(request)
 
 
+def honouring(*fields, running_count=True, answers_as=None):
+    """Stops after two tokens, unless one of these fields forces the length."""
+
+    def script(request):
+        body = request.json
+        count = body["max_tokens"] if set(fields) & set(body) else min(2, body["max_tokens"])
+        yield head()
+        for total in range(1, count + 1):
+            finish = None if total < count else "length" if count == body["max_tokens"] else "stop"
+            usage = {"prompt_tokens": request.prompt_tokens, "completion_tokens": total}
+            choices = [{"delta": {"content": " word"}, "finish_reason": finish}]
+            model = answers_as or body["model"]
+            yield event({"model": model, "choices": choices, "usage": usage if running_count or finish else None})
+        yield DONE + END
+
+    return script
+
+
+def serving(*names, answers_as=None):
+    healthy = honouring("ignore_eos", answers_as=answers_as)
+    return lambda request: healthy(request) if request.json["model"] in names else [whole(404, {"error": "unknown"})]
+
+
 def trials(server):
     return [request for request in server.requests if request.path.endswith("completions")]
 
@@ -42,15 +81,15 @@ def overheads(found):
     return found.vocabulary.user_overhead, found.vocabulary.system_overhead, found.vocabulary.exchange_overhead
 
 
-def test_a_vllm_costs_one_token_and_has_no_gaps(serve):
-    server = serve(routes=VLLM)
+def test_a_vllm_costs_two_short_requests_and_has_no_gaps(serve):
+    server = serve(trial=honouring("ignore_eos"), routes=VLLM)
     found = preflight(Target(host=server.url))
     assert (found.server.model, found.server.version, found.server.context_tokens) == (MODEL, "0.32.0", CONTEXT_TOKENS)
     assert found.server.cache == {"block_size": "16", "skip": "[]", "num_gpu_blocks": "91"}
     assert (found.accepts, found.gaps, found.server.simulated) == (VLLM_FIELDS, (), False)
     assert found.vocabulary.exact
     assert overheads(found) == (TEMPLATE_TOKENS, 2 * TEMPLATE_TOKENS, 2 * TEMPLATE_TOKENS)
-    assert [request.json["max_tokens"] for request in trials(server)] == [1]
+    assert [request.json["max_tokens"] for request in trials(server)] == [1, 24]
 
 
 def test_the_simulator_is_recognised(serve):
@@ -217,6 +256,55 @@ def test_a_passing_failure_is_not_taken_for_a_missing_system_role(serve):
 
     found = preflight(Target(host=serve(trial=trial, routes={"/tokenize": None}).url))
     assert (found.template.system_role, found.vocabulary.exact) == (True, False)
+    assert "A trial request failed (HTTP 429: busy), so it is not known whether it takes a system role." in found.gaps
+
+
+@pytest.mark.parametrize(
+    "blip",
+    [
+        [whole(429, b"busy")],
+        [whole(500, b"broken")],
+        [CLOSE],
+        [head(), CLOSE],
+        [head(), event({"error": "engine died"}), DONE, END],
+    ],
+    ids=["429", "500", "dropped", "dropped midway", "error event"],
+)
+@pytest.mark.parametrize("tokenize", [ROUTES["/tokenize"], None], ids=["/tokenize", "usage"])
+def test_one_blip_anywhere_changes_nothing_that_is_learnt(serve, blip, tokenize):
+    numbers, failing = itertools.count(), None
+
+    def blipping(script, is_stream=False):
+        broken = blip if is_stream or DONE not in blip else [CLOSE]
+        return script and (lambda request: broken if next(numbers) == failing else script(request))
+
+    routes = {path: blipping(script) for path, script in (ROUTES | VLLM | {"/tokenize": tokenize}).items()}
+    routes["/v1/models"] = blipping(listing(BASE, ADAPTER)["/v1/models"])
+    target = Target(host=serve(trial=blipping(honouring("ignore_eos"), is_stream=True), routes=routes).url)
+    undisturbed = preflight(target, ["sql"], tools=True)
+    for failing in range(next(numbers)):
+        numbers = itertools.count()
+        assert preflight(target, ["sql"], tools=True) == undisturbed, f"request {failing} failed"
+
+
+def test_a_trial_that_times_out_is_tried_again(serve):
+    numbers = itertools.count()
+    server = serve(trial=lambda request: honouring("ignore_eos")(request) if next(numbers) else [HANG])
+    assert preflight(Target(host=server.url, timeouts=Timeouts(first_token=1))).gaps == ()
+
+
+@pytest.mark.parametrize(
+    ("trial", "field", "gap"),
+    [
+        (honouring("min_tokens"), "min_tokens", None),
+        (honouring(), "ignore_eos", "replies may be shorter than asked"),
+        (honouring("ignore_eos", running_count=False), "ignore_eos", "no running token count"),
+    ],
+)
+def test_a_field_that_a_lenient_server_ignores_does_not_count(serve, trial, field, gap):
+    found = preflight(Target(host=serve(trial=trial).url))
+    assert found.accepts == {"include_usage", "continuous_usage_stats", field}
+    assert [gap in sentence for sentence in found.gaps] == ([True] if gap else [])
 
 
 BASE = {"id": "base", "root": "org/base", "max_model_len": 100}
@@ -238,11 +326,37 @@ def test_the_model_and_its_context(serve, models, settings, wanted, model, conte
     assert (server.model, server.context_tokens) == (model, context)
 
 
+@pytest.mark.parametrize("named_by", ["target", "workload"])
+@pytest.mark.parametrize(
+    ("name", "trial", "gap"),
+    [
+        ("extra", serving("base", "extra"), None),
+        ("alias", serving("base", "alias", answers_as="base"), None),
+        ("extra", honouring("ignore_eos"), "answers to any model's name, so it is not known whether it has extra"),
+        ("extra", honouring("ignore_eos", answers_as="base"), "a request for extra with its model base"),
+        ("sql", honouring("ignore_eos", answers_as="base"), "a request for sql with its model base"),
+    ],
+)
+def test_a_trial_decides_whether_a_model_is_served(serve, named_by, name, trial, gap):
+    host = serve(trial=trial, routes=listing(BASE, BASE | {"id": "alias"}, ADAPTER)).url
+    model, wanted = (name, []) if named_by == "target" else (None, [name])
+    found = preflight(Target(host=host, model=model, context_tokens=80), wanted)
+    assert [gap in sentence for sentence in found.gaps] == ([True] if gap else [])
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("typo", "no model 'typo'. It has: base, sql.*HTTP 404"), ("sql", "trial request for sql")]
+)
+def test_a_workloads_model_that_fails_its_trial_is_refused(serve, name, words):
+    with pytest.raises(UsageError, match=words):
+        preflight(Target(host=serve(trial=serving("base"), routes=listing(BASE, ADAPTER)).url), [name])
+
+
 @pytest.mark.parametrize(
     ("options", "settings", "words"),
     [
         ({"routes": listing("a", "b")}, {}, "several models: a, b. Choose one"),
-        ({"routes": listing("a", "b")}, {"model": "c"}, "no model 'c'. It has: a, b"),
+        ({"routes": listing("a", "b"), "trial": steps(whole(404, b""))}, {"model": "c"}, "no model 'c'. It has: a, b"),
         ({"routes": {"/v1/models": None}}, {}, "HTTP 404.*target.model=NAME"),
         ({"routes": {"/v1/models": steps(whole(401, b""))}}, {}, "HTTP 401. Set OPENAI_API_KEY"),
         ({"routes": {"/v1/models": steps(CLOSE)}}, {}, "whether it needs https://"),
@@ -282,7 +396,7 @@ def test_a_failing_server_is_left_for_the_run_to_show(serve, trial):
     server = serve(trial=steps(trial))
     found = preflight(Target(host=server.url, timeouts=Timeouts(first_token=0.2)), tools=True)
     assert found.gaps[0].startswith("A trial request failed")
-    assert len(trials(server)) <= 2
+    assert len(trials(server)) <= 8
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
+from base64 import b64encode
+
 import pytest
 
+from llmload.client.address import parse_url
 from llmload.errors import UsageError
-from llmload.secrets import expand, redact, redact_settings
+from llmload.secrets import expand, expand_sent, redact, redact_echo, redact_settings
 
 
 def test_an_expanded_value_is_shown_by_its_name_in_any_spelling(monkeypatch):
@@ -26,12 +29,40 @@ def test_an_unset_variable_is_refused():
         ("", "--host sets target.host to me:hunter2@llm.test.", "--host sets target.host to ***@llm.test."),
         ("", "http://${USER}:${PASSWORD}@llm.test?key=${KEY}", "http://${USER}:${PASSWORD}@llm.test?key=${KEY}"),
         ("", "serve --api-key abc --max-num-batched-tokens 8", "serve --api-key *** --max-num-batched-tokens 8"),
+        ("", "http://me:12/34@llm.test/v1", "http://***@llm.test/v1"),
+        ("", "http://llm.test:8000/run/@team/model", "http://llm.test:8000/run/@team/model"),
         ("", "mail me@llm.test, a?b", "mail me@llm.test, a?b"),
     ],
 )
 def test_redact(monkeypatch, key, text, shown):
     monkeypatch.setenv("OPENAI_API_KEY", key)
     assert redact(text) == shown
+
+
+@pytest.mark.parametrize("password", ["hun/ter2", "/hunter2", "hunter2/", "hun?ter#2", "h@un/ter2", "a/b/c=="])
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_a_password_need_not_be_percent_encoded(scheme, password):
+    text = f"{scheme}me:{password}@llm.test:8000/v1"
+    assert redact(f"the host is {text}") == f"the host is {scheme}***@llm.test:8000/v1"
+    url = parse_url(text)
+    assert (str(url), url.basic) == (
+        "http://llm.test:8000/v1",
+        f"Basic {b64encode(f'me:{password}'.encode()).decode()}",
+    )
+
+
+@pytest.mark.parametrize("text", ["llm.test:8000/a@b", "me:pw@llm.test/@team", "me:pw@llm.test/v1?to=a@b"])
+def test_an_at_sign_after_the_host_is_not_a_password(text):
+    assert parse_url(text).host == "llm.test"
+
+
+def test_stored_data_loses_only_credentials(monkeypatch):
+    for name, value in {"OPENAI_API_KEY": "16", "MODEL": "org/smol", "TEAM": "blue-team", "HF_TOKEN": "hf_1"}.items():
+        monkeypatch.setenv(name, value)
+    expand("${MODEL} ${HF_TOKEN}")
+    expand_sent("${TEAM}")
+    kept = ["org/smol", "16", "http://a.test?page=2", 3, None]
+    assert redact_echo({"blue-team": ["hf_1", *kept]}) == {"${TEAM}": ["${HF_TOKEN}", *kept]}
 
 
 def test_settings_lose_their_secrets_and_nothing_else():

@@ -4,7 +4,7 @@ import json
 import threading
 
 import pytest
-from product import SESSIONS
+from product import PATIENCE_S, SESSIONS
 from scripted_server import DONE, END, delta, event, head, steps, stream, usage, whole
 
 FIXED = {"kind": "fixed", "input_tokens": 16, "output_tokens": 64}
@@ -15,10 +15,11 @@ def test_each_awkward_reply_gets_its_own_result(product, serve):
     def buffered(request):
         return [0.05, b"".join(step for step in stream()(request) if isinstance(step, bytes))]
 
+    half = " word" * 32
     scripts = {
         "late": stream(ttft_s=0.2),
         "reasoning": stream(field="reasoning"),
-        "bundled": steps(head(), delta(content="a b"), 0.05, delta("length", content=" c"), usage(16, 64), DONE, END),
+        "bundled": steps(head(), delta(content=half), 0.05, delta("length", content=half), usage(16, 64), DONE, END),
         "uncounted": stream(with_usage=False),
         "short": stream(tokens=5),
         "buffered": buffered,
@@ -27,7 +28,7 @@ def test_each_awkward_reply_gets_its_own_result(product, serve):
     }
     server = serve(lambda request: scripts[request.headers["x-case"]](request))
     sweep = {"target.headers.x-case": list(scripts)}
-    product.run("--host", server.url, workload=FIXED, load=LOAD, sweep=sweep).ends_with(1)
+    product.run("--host", server.url, workload=FIXED, load=LOAD, sweep=sweep).ends_with(3)
     cells = dict(zip(scripts, product.folder.summary["cells"], strict=True))
     metrics = {name: cell["metrics"] for name, cell in cells.items()}
     findings = {name: {each["kind"]: each["text"] for each in cell["findings"]} for name, cell in cells.items()}
@@ -60,13 +61,42 @@ def test_the_progress_shows_how_long_a_queued_request_has_waited(product, serve)
 def test_https_behind_a_gateway(product, serve, private_ca, command, clock):
     context, ca = private_ca
     server = serve(stream(ttft_s=0.05), tls=context, prefix="/team")
-    scenario = product.scenario(target={"tls": {"ca": ca}}, workload=FIXED, load=LOAD)
+    scenario = product.scenario(
+        target={"tls": {"ca": "${TEAM_CA}" if command == "locust" else ca}}, workload=FIXED, load=LOAD
+    )
     words = ["run", scenario] if command == "llmload" else ["-f", SESSIONS, "--headless", "--scenario", scenario]
     flags = ["--host", f"{server.url}/v1/chat/completions", "--results", product.folder.path]
-    getattr(product, command)(*words, *flags, env={"LLMLOAD_CLOCK": clock}).ends_with(0)
+    getattr(product, command)(*words, *flags, env={"LLMLOAD_CLOCK": clock, "TEAM_CA": ca}).ends_with(0)
     assert json.loads((product.folder.path / "run.json").read_text())["clock"] == clock
     assert product.folder.metrics["ttft_s"]["min"] >= 0.05
     assert product.folder.metrics["input_tokens"]["mean"] == 16
+
+
+def test_a_server_that_echoes_the_key_everywhere_gets_it_into_no_file(product, serve):
+    key, team = "sk-hunter2222", "blue-team-pass"
+    echo = f"{key} {team}"
+    reply = steps(
+        head(headers={"x-replica": echo}), delta(content=echo), delta(echo, content=" b"), usage(16, 2), DONE, END
+    )
+    routes = {
+        "/version": steps(whole(200, {"version": echo})),
+        "/v1/models": steps(whole(200, {"data": [{"id": f"model-{key}"}, {"id": team, "parent": f"model-{key}"}]})),
+        "/metrics": steps(
+            whole(200, f'vllm:num_requests_running 0\nvllm:cache_config_info{{by="{echo}"}} 1\n'.encode())
+        ),
+    }
+    server = serve(reply, routes=routes)
+    settings = {
+        "target": {"replica_header": "x-replica", "headers": {"X-Team": "${TEAM}"}},
+        "workload": {"kind": "chat", "turns": 2, "think_time": 0, "output_tokens": 2},
+        "load": {"users": 1, "requests": 2},
+    }
+    process = product.run("--host", server.url, env={"OPENAI_API_KEY": key, "TEAM": team}, store_text=True, **settings)
+    process.popen.wait(PATIENCE_S)
+    assert [request.json["model"] for request in server.completions] == [f"model-{key}"] * 2
+    assert [record["replica"] for record in product.folder.records()] == ["*** ${TEAM}"] * 2
+    texts = {path.name: path.read_text() for path in product.folder.path.iterdir()} | {"output": process.output}
+    assert [name for name, text in texts.items() if key in text or team in text] == []
 
 
 def test_a_replay_over_two_workers_plays_each_row_once_at_its_time(product, serve):

@@ -4,11 +4,28 @@ import itertools
 import os
 
 import pytest
-from product import SESSIONS
+from product import SESSIONS, Folder
 
 HOST = os.environ.get("LLMLOAD_TEST_OFFLOAD_HOST")
 
 pytestmark = [pytest.mark.live, pytest.mark.skipif(not HOST, reason="LLMLOAD_TEST_OFFLOAD_HOST is not set")]
+
+
+def voids(folder):
+    places = [folder.summary, *folder.summary["cells"]]
+    return [finding for place in places for finding in place["findings"] if finding["severity"] == "invalid"]
+
+
+def test_the_newest_histories_are_found_on_the_gpu_only_if_they_go_first(product):
+    shares = {}
+    for order in ("oldest_first", "newest_first"):
+        workload = {"kind": "followup", "history_tokens": 400, "output_tokens": 16, "rounds": 2, "order": order}
+        flags = "--scenario", product.scenario(workload=workload, load={"users": 5}), "--host", HOST
+        folder = Folder(product.cwd / order)
+        product.locust("-f", SESSIONS, "--headless", "--results", folder.path, *flags).ends_with(0, patience_s=600)
+        assert not voids(folder)
+        shares[order] = folder.metrics["kv"]["gpu_share"]
+    assert shares["newest_first"] > shares["oldest_first"], shares
 
 
 def test_histories_come_back_from_ram_or_disk(product):
@@ -31,3 +48,4 @@ def test_histories_come_back_from_ram_or_disk(product):
     assert metrics["kv"]["ram_share"] + metrics["kv"]["disk_share"] > 0
     assert metrics["kv"]["loaded_bytes"] > 0
     assert product.folder.summary["simulated"] is False
+    assert not voids(product.folder)
