@@ -2,10 +2,11 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
-from llmload import __version__
+from llmload import __version__, streams
 from llmload.errors import Exit, UsageError
 
 _COMMANDS = {
@@ -16,10 +17,24 @@ _COMMANDS = {
     "budget": ("llmload.budget.command", "estimate a model's GPU memory and KV capacity"),
     "sim": ("llmload.simulator.command", "serve a simulated vLLM"),
 }
+_VERDICTS = ("run", "report", "compare")  # their exit code is the answer, whatever becomes of their text
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None and sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # Such a locale can't name a file with an accent. Only a new interpreter can change its encoding.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    streams.protect()
     words = list(sys.argv[1:] if arguments is None else arguments)
+    code = _dispatch(words)
+    if cause := streams.lost_output():
+        print(f"llmload: the output could not be written: {cause}", file=sys.stderr)
+        if code == Exit.OK and words[0] not in _VERDICTS:
+            return Exit.UNTRUSTED
+    return code
+
+
+def _dispatch(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="llmload", description="How many users can an LLM server carry, how slow is the slowest, and why?"
     )
