@@ -5,6 +5,7 @@ import gc
 import importlib
 import platform
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Protocol
 
@@ -35,7 +36,8 @@ class Session(Protocol):
 
 class Client:
     def __init__(self, reader: Reader, session: Callable[[], Session]) -> None:
-        self.session = session
+        self._new_session = session
+        self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
         self._reader = reader
         self._thresholds = gc.get_threshold()
 
@@ -45,14 +47,21 @@ class Client:
             call.keep_place()
         self._reader.schedule(call, at)
 
+    def session(self) -> Session:
+        session = self._new_session()
+        self._sessions.add(session)
+        return session
+
     def settle(self) -> None:
         """Call it once everyone has connected: a full collection over thousands of users would stall the reader."""
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
 
     def close(self) -> None:
-        """Cuts whatever is in flight or due."""
+        """Cuts whatever is in flight or due, and closes the connections, whose files the next cell needs."""
         self._reader.close()
+        for session in list(self._sessions):
+            session.close()
         gc.set_threshold(*self._thresholds)
         gc.unfreeze()
 
