@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from llmload import streams
 from llmload.errors import Exit, UsageError
 from llmload.hooks import Moment, Sampler
 from llmload.registry import registry
@@ -30,6 +31,7 @@ _latest: dict[Path, tuple[float, "Report"]] = {}
 
 
 def serve(niceness: int) -> None:
+    streams.protect()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a plugin prints must not reach the pipe
     if niceness and hasattr(os, "nice"):

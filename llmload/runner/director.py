@@ -9,14 +9,16 @@ import gevent
 from locust.env import Environment
 from locust.runners import MasterRunner
 
+from llmload import streams
 from llmload.errors import Exit, UsageError
-from llmload.runner import locust_stats, progress
+from llmload.runner import file_limit, locust_stats, progress
 from llmload.runner.crew import Crew
 from llmload.runner.messages import Stopping
 from llmload.runner.options import Wish
 from llmload.runner.run import Run
 from llmload.runner.shelf import new_folder
 from llmload.runner.sidecar import Sidecar
+from llmload.scenario.settings import SIMULATOR_HOST
 
 
 class Director:
@@ -55,6 +57,9 @@ class Director:
             folder = Path(options.results)
         else:
             folder = new_folder(Path(options.results or "results"), plan.name)
+        file_limit.check_plan(plan, options)
+        if wish.own_users and wish.users:
+            file_limit.check_users(wish.users, options, simulated=plan.cells[0].scenario.target.host == SIMULATOR_HOST)
         for override in plan.overrides:
             print(override, file=sys.stderr)
         remote_workers = isinstance(self._runner, MasterRunner) and not options.processes
@@ -75,7 +80,7 @@ class Director:
             if signal:
                 self.crew.tell(Stopping())
                 again = self.run.signal is not None
-                print("Stopping now." if again else "Draining; signal again to stop at once.", file=sys.stderr)
+                streams.remark("Stopping now." if again else "Draining; signal again to stop at once.")
                 if again and self.run.concluding:
                     self.analyst.stop()
             self.run.stop(signal)

@@ -46,11 +46,12 @@ def wish_of(form: Mapping[str, str], started: Wish) -> Wish:
         if "${" in host:
             raise UsageError("The form's host can't name an environment variable; give it with --host.")
         wish = wish._replace(host=host)
+    users = _number(form, "user_count", int, "The number of users must be a whole number", started.users)
+    wish = wish._replace(users=users)
     if not started.own_users:
         wish = wish._replace(
             scenario=form.get("scenario", started.scenario),
             sets=(*started.sets, *_changes(form.get("changes", ""))),
-            users=_number(form, "user_count", int, "The number of users must be a whole number", started.users),
             spawn_rate=_number(form, "spawn_rate", float, "The ramp up must be a number", started.spawn_rate),
             duration_s=_number(form, "run_time", parse_timespan, "Write the run time like 90s", started.duration_s),
         )

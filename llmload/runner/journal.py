@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import gevent
 import msgspec
-from gevent.lock import RLock
+from gevent.lock import Semaphore
 
 from llmload.hooks import Moment
 from llmload.results.rows import Boundary, CellEnded, Event, Note, Phase, Sample, Severity
 from llmload.results.writer import Writer
-from llmload.runner import aside
-from llmload.runner.sidecar import Sidecar, SidecarError
+from llmload.runner.sampling import Gap, Sampling
+from llmload.runner.sidecar import Sidecar
 from llmload.scenario.settings import Target
 from llmload.secrets import redact
 
@@ -36,9 +36,11 @@ class Journal:
         self.tallies: Counter[tuple[str, str]] = Counter()
         self.failure: str | None = None
         self._samplers, self._on_failure = samplers, on_failure
-        self._target: Target | None = None  # None while nothing is sampled
+        self._target = Target()
+        self._sampling: Sampling | None = None
+        self._rows: Counter[str] = Counter()  # of this attempt, by file
         self._notes: set[tuple[str, str]] = set()
-        self._sampling = RLock()
+        self._sample_lock = Semaphore()
         self._ticker = gevent.spawn(self._sample_each_second)
 
     def now_s(self) -> float:
@@ -47,6 +49,7 @@ class Journal:
     def append(self, name: str, lines: bytes) -> None:
         try:
             self.writer.append(name, lines)
+            self._rows[name] += lines.count(b"\n")
         except OSError as error:
             if not self.failure:
                 self.failure = f"{self.writer.folder / name} could not be written: {error.strerror}"
@@ -63,27 +66,35 @@ class Journal:
                 Note(t_s=self.now_s(), cell=cell, attempt=attempt, kind=kind, severity=severity, text=redact(text))
             )
 
+    def note_on_run(self, kind: str, text: str, severity: Severity) -> None:
+        self.event(Note(t_s=self.now_s(), kind=kind, severity=severity, text=redact(text)))
+
     def enter_cell(self, cell: int, attempt: int) -> None:
         self.cell, self.attempt = cell, attempt
         self._notes.clear()
+        self._rows.clear()
 
     def leave_cell(self, outcome: Outcome, reason: str | None) -> None:
         assert self.cell is not None
         for (kind, text), times in self.tallies.items():
             self.note(kind, f"{text.removesuffix('.')} ({'once' if times == 1 else f'{times:,} times'}).")
         self.tallies.clear()
-        with self._sampling:  # a cell's rows all come before its end
-            self.event(
-                CellEnded(t_s=self.now_s(), cell=self.cell, attempt=self.attempt, outcome=outcome, reason=reason)
-            )
-            self.cell, self.span, self._target = None, None, None
+        if self._sampling and not self._sampling.gap:
+            self._sample_lock.wait()  # for a sample that is being taken
+        if self._sampling and self._sampling.gap:
+            self._note_gap(self._sampling.gap)
+        rows = {name: count for name, count in self._rows.items() if name != "events.jsonl"}
+        self.event(
+            CellEnded(t_s=self.now_s(), cell=self.cell, attempt=self.attempt, outcome=outcome, reason=reason, rows=rows)
+        )
+        self.cell, self.span, self._sampling = None, None, None
 
     def start_sampling(self, target: Target, plugins: dict[str, Any]) -> None:
         self._target = target
-        try:
-            self._blame(self._samplers.call(aside.start_samplers, plugins))
-        except SidecarError as error:
-            self._give_up(error)
+        self._sampling = Sampling(self._samplers, plugins, self.now_s(), self._blame)
+        with self._sample_lock:
+            # Samplers know cells but not attempts, and between two of those the server may have restarted or moved.
+            self._sampling.start(afresh=self.attempt > 1)
 
     def open(self, span: Span, t_s: float, idle: bool = True) -> None:
         """An idle span's first sample is taken beforehand, by `sample`."""
@@ -103,6 +114,8 @@ class Journal:
         self.open(Span(phase), t_s, idle=False)
 
     def sample(self, span: Span, edge: Literal["start", "end"] | None, idle: bool) -> None:
+        if edge and self._sampling and self._sampling.gap and self._sample_lock.locked():
+            return  # the test does not wait for samplers that are being started again
         # Samplers may store increments, so a sample that is taken is stored even if the caller is killed meanwhile.
         gevent.spawn(self._sample, span, edge, idle).get()
 
@@ -111,17 +124,17 @@ class Journal:
         self.writer.close()
 
     def _sample(self, span: Span, edge: Literal["start", "end"] | None, idle: bool) -> None:
-        with self._sampling:
-            if self.cell is None or self._target is None or (edge is None and span != self.span):
+        with self._sample_lock:
+            sampling = self._sampling
+            if self.cell is None or sampling is None or (edge is None and span != self.span):
                 return
             when: dict[str, Any] = {"t_s": self.now_s(), "cell": self.cell, "edge": edge, **span._asdict()}
-            moment = Moment(idle=idle, target=self._target, folder=self.writer.folder, **when)
-            try:
-                samples, failures = self._samplers.call(aside.sample, moment)
-            except SidecarError as error:
-                self._give_up(error)
+            gap = sampling.gap
+            samples = sampling.sample(Moment(idle=idle, target=self._target, folder=self.writer.folder, **when))
+            if samples is None or sampling is not self._sampling:  # a cell's rows all come before its end
                 return
-            self._blame(failures)
+            if gap:
+                self._note_gap(gap)
             for plugin, values in samples.items():
                 row = Sample(attempt=self.attempt, values=dict(values), **when)
                 self.append(f"samples-{plugin}.jsonl", msgspec.json.encode(row) + b"\n")
@@ -138,10 +151,20 @@ class Journal:
             Boundary(t_s=round(t_s, 6), cell=self.cell, attempt=self.attempt, edge=edge, idle=idle, **span._asdict())
         )
 
-    def _blame(self, failures: dict[str, str]) -> None:
-        for plugin, cause in failures.items():
-            self.note("plugin_failed", f"The plugin {plugin} failed while sampling: {cause}")
+    def _blame(self, plugin: str, cause: str) -> None:
+        self.note("plugin_failed", f"The plugin {plugin} failed while sampling: {cause}")
 
-    def _give_up(self, error: SidecarError) -> None:
-        self._target = None
-        self.note("plugin_failed", f"The plugins' samplers were given up for the rest of this cell: {error}.")
+    def _note_gap(self, gap: Gap) -> None:
+        until_s = self.now_s()
+        text = f"The plugins took no samples for {until_s - gap.since_s:,.1f} s, from {gap.since_s:,.1f} s into the run"
+        self.event(
+            Note(
+                t_s=until_s,
+                cell=self.cell,
+                attempt=self.attempt,
+                kind="sampler_gap",
+                severity="warning",
+                text=redact(f"{text} (the sampler: {gap.cause})."),
+                unsampled_since_s=gap.since_s,
+            )
+        )

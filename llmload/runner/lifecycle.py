@@ -1,20 +1,24 @@
 """Ties llmload to Locust's events and to signals. Importing it is enough."""
 
+import logging
+import math
 import signal
 import sys
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gevent
 import locust
 import locust.runners
 from locust.env import Environment
+from locust.input_events import UnixKeyPoller
 from locust.runners import LocalRunner, WorkerRunner
 
+from llmload import streams
 from llmload.errors import Exit, UsageError
 from llmload.registry import use_plugins
-from llmload.runner import options
+from llmload.runner import options, pauses
 from llmload.runner.director import Director
 from llmload.runner.locust_stats import REQUEST_TYPE
 from llmload.runner.station import Station
@@ -24,6 +28,7 @@ from llmload.secrets import redact
 _MASTER_SILENCE_S = 15  # Locust's own 60 s would keep a load going with nobody to record it
 _WORKER_SILENCE_S = 8  # with Locust's own 3 s, a worker that is only overloaded would be taken for lost
 _SIGNAL_GRACE_S = 1.0
+_SIGHUP = getattr(signal, "SIGHUP", None)
 
 
 class ScenarioShape(locust.LoadTestShape):
@@ -44,6 +49,7 @@ def _init(environment: Environment, **_: object) -> None:
     users = [user for user in environment.user_classes if issubclass(user, LLMUser)]
     if not users or not runner or not flags:
         return
+    streams.protect()
     use_plugins(flags.plugin)
     if isinstance(runner, WorkerRunner):
         _work(environment, runner)
@@ -81,8 +87,12 @@ def _lead(environment: Environment, director: Director) -> None:
     runner, events = environment.runner, environment.events
     assert runner
     locust.runners.HEARTBEAT_LIVENESS = _WORKER_SILENCE_S
+    if sys.platform != "win32":
+        _allow_terminal_to_close()
 
     def on_signal(number: int) -> None:
+        if number == _SIGHUP and director.run and director.run.signal:
+            return  # a terminal that closes may send two, and neither asks to skip the drain or the report
         if not director.busy:
             director.leave(128 + number)
         director.stop(number)
@@ -120,8 +130,13 @@ def _lead(environment: Environment, director: Director) -> None:
 def _work(environment: Environment, runner: WorkerRunner) -> None:
     station = Station(environment)
     LLMUser._current_floor = station.current_floor
-    locust.runners.MASTER_HEARTBEAT_TIMEOUT = _MASTER_SILENCE_S
-    runner.last_heartbeat_timestamp = time.time()  # or a master that dies at once is waited for for ever
+    # Locust goes by the wall clock, and so would give up on a master that was paused along with this worker.
+    vars(locust.runners)["MASTER_HEARTBEAT_TIMEOUT"] = math.inf
+
+    def quit_without_master() -> None:
+        pauses.wait_for_silence(lambda: runner.last_heartbeat_timestamp, _MASTER_SILENCE_S)
+        logging.error("Didn't get heartbeat from master in over %d s", _MASTER_SILENCE_S)
+        runner.quit()
 
     def on_signal(number: int) -> None:
         # Ctrl-C reaches the master and its workers alike, and then the master leads the way out.
@@ -129,14 +144,34 @@ def _work(environment: Environment, runner: WorkerRunner) -> None:
             environment.process_exit_code = 128 + number
             runner.quit()
 
+    gevent.spawn(quit_without_master)
     _on_signals(on_signal)
     environment.events.test_start.add_listener(lambda **_: _on_signals(on_signal))
     environment.events.test_stopping.add_listener(lambda **_: station.finish())
 
 
+def _allow_terminal_to_close() -> None:
+    """Locust reads keys from the terminal and resets it at the end, and raises if it has gone."""
+    import termios
+
+    def forgiving(method: Callable[[UnixKeyPoller], Any]) -> Callable[[UnixKeyPoller], Any]:
+        def call(poller: UnixKeyPoller) -> Any:
+            with suppress(OSError, termios.error):
+                return method(poller)
+            return None
+
+        return call
+
+    for name in ("poll", "cleanup"):
+        setattr(UnixKeyPoller, name, forgiving(getattr(UnixKeyPoller, name)))
+
+
 def _on_signals(handler: Callable[[int], Any]) -> None:
     """Call it again when the test starts: by then Locust has put in a SIGTERM handler that quits with no drain."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if _SIGHUP and signal.getsignal(_SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        numbers.append(_SIGHUP)
+    for number in numbers:
         signal.signal(
             number, lambda number, _: gevent.get_hub().loop.run_callback_threadsafe(gevent.spawn, handler, number)
         )

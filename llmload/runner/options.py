@@ -1,5 +1,6 @@
 """Our flags on Locust's command line, and the plan that they ask for."""
 
+import os
 from argparse import Namespace
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class Wish(NamedTuple):
     def of(cls, options: Namespace, own_users: bool) -> "Wish":
         return cls(
             scenario=DEFAULT_SCENARIO if options.scenario is None and not own_users else options.scenario,
-            sets=tuple(options.set),
+            sets=tuple(os.fsencode(word).decode(errors="replace") for word in options.set),  # UTF-8 in any locale
             host=options.host,
             users=options.num_users,
             spawn_rate=options.spawn_rate,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import gevent
 
+from llmload import streams
 from llmload.report.text import printable
 from llmload.runner.run import Run
 
@@ -25,8 +26,12 @@ def status(run: Run) -> Status:
     cells = "" if run.plan.search else f"/{len(run.plan.cells)}"
     where = f"cell {cell.index + 1}{cells} {printable(cell.name)}" if cells != "/1" else printable(run.plan.name)
     where += " (simulated)" if run.first and run.first.preflight.server.simulated else ""
+    where += f", again after {run.setbacks[-1].kind}" if run.setbacks else ""
+    if run.targets.recovering:
+        limit_s = cell.scenario.target.timeouts.recovery
+        return Status(f"{where}: waiting up to {limit_s:g} s for the server to answer", "", None)
     if not conductor:
-        return Status(f"{where}: waiting for the server", "", None)
+        return Status(f"{where}: waiting to start", "", None)
     load, span = cell.scenario.load, journal.span
     pulses = [worker.pulse for worker in run.crew.workers]
     ended = {phase: sum(pulse.ended.get(phase, 0) for pulse in pulses) for phase in ("build", "warmup", "measure")}
@@ -45,7 +50,7 @@ def status(run: Run) -> Status:
     figures += f", {conductor.errors:,} failed" if conductor.errors else ""
     if (waited_s := max((pulse.longest_wait_s for pulse in pulses), default=0)) >= 1:
         figures += f", longest wait {waited_s:,.0f} s"
-    stopping = ", stopping" if run.ending else ""
+    stopping = ", stopping" if run.endings.of_run else ""
     return Status(f"{where}: {phase}{stopping}", figures, done and min(max(done, 0.0), 1.0))
 
 
@@ -53,13 +58,15 @@ def show(run: Run) -> None:
     """Runs until it is killed."""
     if sys.stderr.isatty():
         _show_bar(run)
-    started, shown, cell = time.monotonic(), 0.0, None
+    started = shown = time.monotonic()
+    subject: object = None
     while True:
-        if run.conductor and (run.cell is not cell or time.monotonic() - shown >= _LINE_EVERY_S):
+        news = run.conductor or run.targets.recovering  # each attempt has a conductor of its own
+        if (news and news is not subject) or time.monotonic() - shown >= _LINE_EVERY_S:
             where, figures, done = status(run)
-            share = "" if done is None else f" {done:.0%}"
-            print(f"[{time.monotonic() - started:5.0f} s] {where}{share}, {figures}", file=sys.stderr, flush=True)
-            shown, cell = time.monotonic(), run.cell
+            where += "" if done is None else f" {done:.0%}"
+            streams.remark(f"[{time.monotonic() - started:5.0f} s] {', '.join(filter(None, [where, figures]))}")
+            shown, subject = time.monotonic(), news
         gevent.sleep(0.2)
 
 
@@ -74,5 +81,7 @@ def _show_bar(run: Run) -> None:
         while True:
             where, figures, done = status(run)
             # A total just out of reach keeps the clock running between cells.
-            bar.update(task, description=where, figures=figures, total=1.001, completed=done or 0, refresh=True)
+            bar.update(task, description=where, figures=figures, total=1.001, completed=done or 0)
+            if streams.stderr_is_ready():
+                bar.refresh()
             gevent.sleep(0.5)

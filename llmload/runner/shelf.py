@@ -1,11 +1,15 @@
 """Where a run is stored: a new folder, or an interrupted run to add to."""
 
+import copy
+import os
 import platform
 import time
-from collections import Counter
+import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,12 +21,19 @@ from llmload.registry import registry
 from llmload.results import folder as stored
 from llmload.results.rows import CellEnded, CellStarted, RunInfo
 from llmload.results.writer import Writer, refuse_if_used
+from llmload.runner.identity import server_key
+from llmload.runner.journal import Outcome
+from llmload.scenario import loader
 from llmload.scenario.plan import Plan
 from llmload.scenario.settings import SIMULATOR_HOST
 from llmload.secrets import redact, redact_settings
 
 
 def new_folder(parent: Path, name: str) -> Path:
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:  # under an ASCII locale
+        name = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode() or "run"
     stem = "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60] + time.strftime("-%Y%m%d-%H%M%S")
     folder, copy = parent / stem, 1
     while folder.exists():
@@ -31,13 +42,18 @@ def new_folder(parent: Path, name: str) -> Path:
     return folder
 
 
+class StoredAttempt(NamedTuple):
+    started: CellStarted
+    outcome: Outcome | None = None  # None if the run was killed
+
+
 class Shelf:
     """Nothing is written before `open`, so a run that is refused leaves nothing behind."""
 
     def __init__(self, folder: Path, plan: Plan, resume: bool) -> None:
         self.folder = folder
-        self.attempts: Counter[int] = Counter()
-        self.finished: dict[int, str] = {}  # cells' names, by index
+        self.stored: dict[int, StoredAttempt] = {}  # each cell's last one before this process, by index
+        self.servers: dict[bytes, ServerInfo] = {}  # the first that was stored for each `server_key`
         self._plan = plan
         self._scenario = msgspec.json.decode(msgspec.json.encode(redact_settings(plan.plain)))
         self._info: RunInfo | None = None
@@ -80,17 +96,28 @@ class Shelf:
 
     def _read_back(self) -> None:
         self._info = stored.read_info(self.folder)
-        old, new = self._info.scenario, self._scenario
+        old, new = _comparable(self._info.scenario), _comparable(self._scenario)
         if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
             raise UsageError(
                 f"{self.folder} was run with other settings under {', '.join(changed)} (see its run.json); "
                 "--resume needs the same scenario and flags"
             )
-        names = {}
         for event in stored.read_events(self.folder):
             self._last_s = max(self._last_s, event.t_s)
             if isinstance(event, CellStarted):
-                self.attempts[event.cell], names[event.cell] = event.attempt, event.name
-                self.finished.pop(event.cell, None)
-            elif isinstance(event, CellEnded) and event.outcome == "finished":
-                self.finished[event.cell] = names[event.cell]
+                self.stored[event.cell] = StoredAttempt(event)
+                if event.server:
+                    self.servers.setdefault(server_key(event.settings), event.server)
+            elif isinstance(event, CellEnded) and event.cell in self.stored:
+                self.stored[event.cell] = self.stored[event.cell]._replace(outcome=event.outcome)
+
+
+def _comparable(scenario: dict[str, Any]) -> dict[str, Any]:
+    """With defaults for the settings that an earlier release did not have, and without what --resume may change."""
+    scenario = copy.deepcopy(scenario)
+    with suppress(UsageError):  # without its sweep a scenario may be incomplete, and is then stored with no defaults
+        settings = {key: value for key, value in scenario.items() if key not in ("sweep", "search")}
+        scenario |= loader.to_plain(loader.from_plain(settings))
+    target = scenario.setdefault("target", {})
+    target.setdefault("timeouts", {}).pop("recovery", None)
+    return scenario

@@ -4,6 +4,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 import gevent
@@ -11,6 +12,7 @@ from gevent import subprocess
 from gevent.lock import Semaphore
 
 from llmload.errors import UsageError
+from llmload.runner import pauses
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,11 +22,22 @@ class SidecarError(Exception):
     pass
 
 
+class SidecarEnded(SidecarError):
+    pass
+
+
+class SidecarTimeout(SidecarError):
+    pass
+
+
+_ERRORS = {"usage": UsageError, "error": SidecarError, "ended": SidecarEnded, "timeout": SidecarTimeout}
+
+
 class Sidecar:
     """Calls functions of `llmload.runner.aside` there. It ends with its standard input, and so with this process."""
 
-    def __init__(self, niceness: int = 0, timeout_s: float | None = None) -> None:
-        self._niceness, self._timeout_s = niceness, timeout_s
+    def __init__(self, niceness: int = 0) -> None:
+        self._niceness = niceness
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = Semaphore()
 
@@ -39,12 +52,14 @@ class Sidecar:
         return self._process
 
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return self.call_within(None, function, *args, **kwargs)
+
+    def call_within(self, seconds: float | None, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """A process that has ended or takes too long is replaced by a new one at the next call."""
         # In a greenlet of its own, so that killing the caller leaves no half-read answer in the pipe.
-        outcome, value = gevent.spawn(self._exchange, (function, args, kwargs)).get()
-        if outcome == "usage":
-            raise UsageError(value)
-        if outcome == "error":
-            raise SidecarError(value)
+        outcome, value = gevent.spawn(self._exchange, (function, args, kwargs), seconds).get()
+        if outcome != "ok":
+            raise _ERRORS[outcome](value)
         result: T = value
         return result
 
@@ -56,15 +71,21 @@ class Sidecar:
             with suppress(OSError):
                 process.stdin.close()
 
-    def _exchange(self, call: object) -> tuple[str, Any]:
+    def _exchange(self, call: object, seconds: float | None) -> tuple[str, Any]:
         with self._lock:
-            process = self.start()
             try:
-                with gevent.Timeout(self._timeout_s, TimeoutError(f"no answer in {self._timeout_s} s")):
-                    pickle.dump(call, process.stdin)
-                    process.stdin.flush()
-                    answer: tuple[str, Any] = pickle.load(process.stdout)
+                ask = partial(_ask, self.start(), call)
+                if answer := pauses.run_within(seconds, ask) if seconds else ask():
                     return answer
-            except (OSError, EOFError, pickle.UnpicklingError) as error:
-                self.stop()
-                return "error", str(error) if isinstance(error, TimeoutError) else "its process ended"
+                answer = "timeout", f"its process gave no answer in {seconds:g} s"
+            except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+                answer = "ended", "its process ended"
+            self.stop()
+            return answer
+
+
+def _ask(process: "subprocess.Popen[bytes]", call: object) -> tuple[str, Any]:
+    pickle.dump(call, process.stdin)
+    process.stdin.flush()
+    answer: tuple[str, Any] = pickle.load(process.stdout)
+    return answer

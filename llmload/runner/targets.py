@@ -1,15 +1,20 @@
 """Gets each cell a server that is up, has passed pre-flight and can take the cell's workloads."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from llmload.client.preflight import preflight
-from llmload.client.server import Preflight
+from llmload.client.server import Preflight, ServerInfo
 from llmload.errors import UsageError
+from llmload.runner import identity
+from llmload.runner.recovery import ServerDown, wait_for_server
 from llmload.runner.scenes import scene_for
-from llmload.scenario.settings import SIMULATOR_HOST, Cell, Scenario
+from llmload.scenario import loader
+from llmload.scenario.settings import SIMULATOR_HOST, Cell, Scenario, Target
+from llmload.secrets import redact_settings
 from llmload.server.launcher import Launcher
 
 
@@ -24,8 +29,10 @@ def launches_command(scenario: Scenario) -> bool:
 
 
 class Targets:
-    def __init__(self, log_folder: Path) -> None:
+    def __init__(self, log_folder: Path, known: dict[bytes, ServerInfo]) -> None:
         self.launcher = Launcher(log_folder)
+        self.recovering = False
+        self._known = dict(known)  # what each server was when it was first seen
         self._preflights: dict[str, Preflight] = {}
 
     def check_ahead(self, cells: list[Cell]) -> Checked | None:
@@ -41,22 +48,58 @@ class Targets:
                     raise UsageError(f"cell {cell.name}: {error}") from None
         return self.check(first)
 
+    def check_again(self, scenario: Scenario, suspect: bool) -> Checked:
+        """Between cells. A server that is down or `suspect` is waited for. Also raises ServerDown."""
+        if known := self._known.get(_key(scenario)):
+            if scenario.server or scenario.target.host == SIMULATOR_HOST:
+                with suppress(ServerDown):
+                    self._recover(scenario, known, suspect)
+                    return self.check(scenario)
+                self.launcher.stop()  # it has died or hangs, and is launched again
+            self._recover(scenario, known, suspect)
+        return self.check(scenario)
+
+    def verify(self, scenario: Scenario, checked: Checked) -> None:
+        """After a cell. Raises ServerChanged."""
+        identity.verify(checked.scenario.target, self._known[_key(scenario)])
+
     def check(self, scenario: Scenario) -> Checked:
-        """Raises UsageError or ServerFailed."""
-        host, command = self.launcher.serve(scenario)
-        target = replace(scenario.target, host=host)
-        if scenario.target.host == SIMULATOR_HOST:
-            target = replace(target, model=None, tokenize_url=None, metrics_urls=())
+        """Raises UsageError, ServerFailed or ServerChanged."""
+        target, command = self._serve(scenario)
         models = sorted({name for workload in scenario.workload for name in _names(workload.model)})
         tools = not scenario.workload or any(workload.uses_tools() for workload in scenario.workload)
         key = repr((target, models, tools, command, scenario.simulator, scenario.server))
         if key not in self._preflights:
             self._preflights[key] = preflight(target, models, tools=tools)
+            server = self._preflights[key].server
+            known = self._known.setdefault(_key(scenario), server)
+            if any(identity.differences(known, server)):
+                identity.verify(target, known)
         checked = Checked(replace(scenario, target=target), self._preflights[key], list(command))
         scene = scene_for(checked.scenario, checked.preflight, "check")
         for workload in scenario.workload:
             workload.prepare(scene)
         return checked
+
+    def _serve(self, scenario: Scenario) -> tuple[Target, list[str]]:
+        host, command = self.launcher.serve(scenario)
+        target = replace(scenario.target, host=host)
+        if scenario.target.host == SIMULATOR_HOST:
+            target = replace(target, model=None, tokenize_url=None, metrics_urls=())
+        return target, command
+
+    def _recover(self, scenario: Scenario, known: ServerInfo, suspect: bool) -> None:
+        target, _ = self._serve(scenario)
+        if suspect or not identity.verify(target, known):
+            self.recovering = True
+            try:
+                wait_for_server(target, known, self.launcher.failure)
+            finally:
+                self.recovering = False
+
+
+def _key(scenario: Scenario) -> bytes:
+    return identity.server_key(redact_settings(loader.to_plain(scenario)))
 
 
 def _same_server(one: Scenario, other: Scenario) -> bool:

@@ -15,6 +15,7 @@ class Timeouts(Settings, frozen=True):
     first_token: PositiveSeconds | None = None  # no default: a queue can take an hour
     between_tokens: PositiveSeconds = 120.0
     total: PositiveSeconds | None = None
+    recovery: PositiveSeconds = 60.0  # between cells, for a server that is down
 
 
 class Tls(Settings, frozen=True):

@@ -13,6 +13,7 @@ from scripted_server import HANG, ScriptedServer, head, stream, whole
 
 FIXED = {"kind": "fixed", "input_tokens": 40, "output_tokens": 4}
 LONG = {"users": 2, "duration": "2m"}
+LOOSE = "ttft_s.max < 1m"
 
 
 @pytest.mark.parametrize(
@@ -67,6 +68,38 @@ def test_a_second_signal_skips_the_drain(product):
         process.signal(signal.SIGINT)
         process.ends_with(130)
     assert product.folder.summary["cells"][0]["requests"]["cut"] == 2
+
+
+def test_ctrl_c_in_a_searchs_cooldown_is_130(product):
+    search = {"setting": "load.users", "from": 1, "to": 4}
+    with ScriptedServer() as server:
+        load = {"requests": 4, "cooldown": "1h"}
+        process = product.run("--host", server.url, workload=FIXED, load=load, search=search, thresholds=[LOOSE])
+        process.until(lambda: product.folder.events("cell_ended"))
+        process.signal(signal.SIGINT, whole_group=True)
+        process.ends_with(130)
+    assert len(product.folder.summary["cells"]) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plan", [{}, {"search": {"setting": "seed", "from": 1, "to": 4}, "thresholds": [LOOSE]}])
+def test_ctrl_c_while_the_server_starts_is_130(product, plan):
+    server = {"command": ["sh", "-c", "echo loading on {port}; exec sleep 600"]}
+    process = product.run("--allow-server", server=server, workload=FIXED, load=LONG, **plan)
+    process.until(lambda: any(child.name() == "sleep" for child in product.alive()))
+    process.signal(signal.SIGINT, whole_group=True)
+    assert "before its first cell" in process.ends_with(130).output
+    product.leaves_nothing()
+
+
+@pytest.mark.slow
+def test_ctrl_c_in_preflight_is_130(product):
+    with ScriptedServer(trial=lambda request: [HANG]) as server:
+        process = product.run("--host", server.url, workload=FIXED, load=LONG)
+        process.until(lambda: any(request.method == "POST" for request in server.requests))
+        process.signal(signal.SIGINT, whole_group=True)
+        process.ends_with(130)
+    product.leaves_nothing()
 
 
 def test_a_killed_sweep_can_be_reported_and_resumed(product):

@@ -1,0 +1,43 @@
+"""Waits for a server that is down, or that spoiled a cell."""
+
+from collections.abc import Callable
+
+import gevent
+
+from llmload.client.probe import Prober
+from llmload.client.server import ServerInfo
+from llmload.runner import identity, pauses
+from llmload.scenario.settings import Target
+
+_POLL_S = 0.5
+
+
+class ServerDown(Exception):
+    """The message says how long it was waited for, and what to do."""
+
+
+def wait_for_server(target: Target, known: ServerInfo, failure: Callable[[], str | None]) -> None:
+    """Returns once it answers a trial request, as the same server. Raises ServerDown or ServerChanged.
+
+    `failure` tells why a server that the run launched has ended, if it has.
+    """
+    problem = "no answer"
+
+    def poll() -> bool:
+        nonlocal problem
+        while not failure():
+            answer = Prober(target, known.model).negotiate()
+            identity.verify(target, known)  # also after a failure, since another model refuses the trial
+            if answer.problem is None:
+                return True
+            problem = answer.problem
+            gevent.sleep(_POLL_S)
+        return False
+
+    limit_s = target.timeouts.recovery
+    if not pauses.run_within(limit_s, poll):
+        raise ServerDown(
+            failure()
+            or f"the server did not come back within {limit_s:g} s (the last trial request: {problem}). "
+            "To wait longer, set target.timeouts.recovery. Once it is back, --resume goes on from here"
+        )
