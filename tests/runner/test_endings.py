@@ -125,7 +125,10 @@ def test_a_killed_sweep_can_be_reported_and_resumed(product):
 
 
 def test_max_errors_aborts_the_run(product):
-    with ScriptedServer(lambda request: [whole(500, {"error": "no"})]) as server:
+    def script(request):
+        return [whole(400, {"error": "no"})] if request.connection % 2 else stream(ttft_s=0.02)(request)
+
+    with ScriptedServer(script) as server:
         load = LONG | {"max_errors": 3}
         product.run("--host", server.url, workload=FIXED, load=load, sweep={"seed": [1, 2]}).ends_with(1)
     assert [event["outcome"] for event in product.folder.events("cell_ended")] == ["aborted"]
@@ -153,14 +156,21 @@ def test_a_managed_server_is_stopped_after_a_signal(product, number):
     assert product.folder.summary["simulated"]
 
 
-def test_a_managed_server_that_dies_fails_its_cell_and_the_sweep_goes_on(product):
-    server = {"command": [str(BIN / "llmload"), "sim", "--port", "{port}"]}
-    sweep = {"load.requests": [10_000, 2]}
-    process = product.run("--allow-server", server=server, workload=FIXED, load={"users": 1}, sweep=sweep)
+def test_a_managed_server_that_dies_is_launched_again_and_its_cell_repeated(product):
+    # Only the first launch is slow, so that it is still at work when it is killed.
+    line = f"test -e launched && preset=--set=preset=fast; touch launched; exec {BIN / 'llmload'} sim --port {{port}}"
+    settings = {"workload": FIXED, "load": {"users": 1}, "sweep": {"load.requests": [40, 2]}}
+    process = product.run("--allow-server", server={"command": ["sh", "-c", f"{line} $preset"]}, **settings)
     process.until(product.folder.records)
     next(child for child in product.alive() if "sim" in child.cmdline()).kill()
-    process.ends_with(3)
-    assert [event["outcome"] for event in product.folder.events("cell_ended")] == ["failed", "finished"]
+    process.ends_with(0)
+    assert [(event["cell"], event["attempt"]) for event in product.folder.events("cell_ended")] == [
+        (0, 1),
+        (0, 2),
+        (1, 1),
+    ]
+    assert [cell["requests"]["ok"] for cell in product.folder.summary["cells"]] == [40, 2]
+    assert "lost" not in product.folder.rows("samples-server_metrics.jsonl", attempt=2)[-1]["values"]
 
 
 def test_a_workload_that_raises_ends_the_run(product):
