@@ -13,7 +13,7 @@ from llmload.client.address import api_url
 from llmload.client.fetch import fetch, fetch_json, metrics_urls
 from llmload.client.server import ServerInfo
 from llmload.scenario.settings import Target
-from llmload.secrets import redact
+from llmload.secrets import redact, redact_echo
 
 _SIZE_TOLERANCE = 0.03  # vLLM sizes its cache by profiling its memory, which moves a little from start to start
 _READINGS = 4  # behind a balancer, replicas that differ take turns
@@ -53,7 +53,7 @@ def differences(old: ServerInfo, new: ServerInfo) -> Iterator[str]:
     """What either side could not read is no difference."""
     if old.model in old.models and new.models and old.model not in new.models:
         yield f"its model was {old.model} and is now {', '.join(new.models[:5])}"
-    if old.version and new.version and redact(old.version) != redact(new.version):
+    if old.version and new.version and redact_echo(old.version) != new.version:
         yield f"its version was {old.version} and is now {new.version}"
     old_sizes, new_sizes = _sizes(old.cache), _sizes(new.cache)
     for (name, unit), before in old_sizes.items():
@@ -85,7 +85,7 @@ def _read(target: Target, known: ServerInfo) -> ServerInfo | None:
             return None
         models: tuple[str, ...] = ()
         with suppress(ValueError, RecursionError):
-            models = tuple(redact(model.id) for model in msgspec.json.decode(body, type=_Models).data)
+            models = tuple(redact_echo(model.id) for model in msgspec.json.decode(body, type=_Models).data)
         version = _version(target) if known.version else None
         return ServerInfo(
             model=known.model, models=models, version=version, cache=_cache(target) if known.cache else {}
@@ -95,7 +95,7 @@ def _read(target: Target, known: ServerInfo) -> ServerInfo | None:
 
 def _version(target: Target) -> str | None:
     version = fetch_json(target, "/version").get("version") or fetch_json(target, "/props").get("build_info")
-    return str(version) if version else None
+    return redact_echo(str(version)) if version else None
 
 
 def _cache(target: Target) -> dict[str, str]:

@@ -16,7 +16,7 @@ class ServerDown(Exception):
     """The message says how long it was waited for, and what to do."""
 
 
-def wait_for_server(target: Target, known: ServerInfo, failure: Callable[[], str | None]) -> None:
+def wait_for_server(target: Target, model: str, known: ServerInfo, failure: Callable[[], str | None]) -> None:
     """Returns once it answers a trial request, as the same server. Raises ServerDown or ServerChanged.
 
     `failure` tells why a server that the run launched has ended, if it has.
@@ -26,7 +26,7 @@ def wait_for_server(target: Target, known: ServerInfo, failure: Callable[[], str
     def poll() -> bool:
         nonlocal problem
         while not failure():
-            answer = Prober(target, known.model).negotiate()
+            answer = Prober(target, model).negotiate()
             identity.verify(target, known)  # also after a failure, since another model refuses the trial
             if answer.problem is None:
                 return True

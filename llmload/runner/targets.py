@@ -33,6 +33,7 @@ class Targets:
         self.launcher = Launcher(log_folder)
         self.recovering = False
         self._known = dict(known)  # what each server was when it was first seen
+        self._models: dict[bytes, str] = {}  # unlike the name in `_known`, never redacted
         self._preflights: dict[str, Preflight] = {}
 
     def check_ahead(self, cells: list[Cell]) -> Checked | None:
@@ -73,6 +74,7 @@ class Targets:
             self._preflights[key] = preflight(target, models, tools=tools)
             server = self._preflights[key].server
             known = self._known.setdefault(_key(scenario), server)
+            self._models[_key(scenario)] = self._preflights[key].model
             if any(identity.differences(known, server)):
                 identity.verify(target, known)
         checked = Checked(replace(scenario, target=target), self._preflights[key], list(command))
@@ -93,7 +95,7 @@ class Targets:
         if suspect or not identity.verify(target, known):
             self.recovering = True
             try:
-                wait_for_server(target, known, self.launcher.failure)
+                wait_for_server(target, self._models.get(_key(scenario), known.model), known, self.launcher.failure)
             finally:
                 self.recovering = False
 
