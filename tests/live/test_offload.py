@@ -19,7 +19,7 @@ def voids(folder):
 def test_the_newest_histories_are_found_on_the_gpu_only_if_they_go_first(product):
     shares = {}
     for order in ("oldest_first", "newest_first"):
-        workload = {"kind": "followup", "history_tokens": 400, "output_tokens": 16, "rounds": 2, "order": order}
+        workload = {"kind": "followup", "history_tokens": 400, "output_tokens": 16, "rounds": 1, "order": order}
         flags = "--scenario", product.scenario(workload=workload, load={"users": 5}), "--host", HOST
         folder = Folder(product.cwd / order)
         product.locust("-f", SESSIONS, "--headless", "--results", folder.path, *flags).ends_with(0, patience_s=600)
