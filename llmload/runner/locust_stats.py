@@ -13,7 +13,7 @@ _HISTORY_POINTS = 2000
 def log_request(environment: Environment, record: Record, simulated: bool) -> None:
     if record.status == "cut":
         return
-    name = f"{record.workload} {record.phase}" + " (simulated)" * simulated
+    name = f"{record.workload} {record.phase}" + (" (simulated)" if simulated else "")
     environment.events.request.fire(
         request_type=REQUEST_TYPE,
         name=name,

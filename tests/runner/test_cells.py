@@ -147,7 +147,7 @@ def test_what_a_cap_holds_back_to_the_end_still_misses_the_slo(product):
     turn = itertools.count()
     with ScriptedServer(lambda request: stream()(request) if next(turn) < 10 else [head(), HANG]) as server:
         load = {"rate": 10, "arrivals": "constant", "duration": "3.95s", "drain": 0, "max_in_flight": 2}
-        product.run("--host", server.url, workload=FIXED, load=load, slo={"ttft_s": "1s"}).ends_with(0)
+        product.run("--host", server.url, workload=FIXED, load=load, slo={"ttft_s": "1s"}).ends_with(1)
     assert len(server.completions) == 12
     assert product.folder.summary["cells"][0]["requests"] == {"ok": 10, "error": 0, "cut": 30}
     # Those due from 1.0 s to 2.9 s have waited past the limit; the last ten can't be judged.
