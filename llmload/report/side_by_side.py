@@ -126,6 +126,8 @@ class SideBySide:
             overloaded |= likeness.has("overloaded", each.sides[run])
             if overloaded and each.level != math.inf:
                 self._left_out.append(f"{each.name} (overloaded in {self.labels[run]})")
+            elif any("overloaded" in part.unchecked for cell in each.sides[run] for part in cell.sections.values()):
+                self._left_out.append(f"{each.name} (too few requests to rule out overload in {self.labels[run]})")
             else:
                 kept.append(each.sides[run])
         return kept

@@ -21,5 +21,5 @@ def test_the_report_names_a_cap_that_it_was_not_told_of(product):
 
 def test_it_does_so_for_users_who_come_and_go(product):
     workload = {"kind": "chat", "system_tokens": 32, "max_output_tokens": 16, "think_time": 1}
-    product.run("--host", HOST, workload=workload, load={"users": 6, "requests": 30}).ends_with(0)
+    product.run("--host", HOST, workload=workload, load={"users": 6, "requests": 18}).ends_with(0)
     assert "a flat 2 requests" in product.folder.findings["sequence_cap"]

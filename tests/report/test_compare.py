@@ -8,7 +8,7 @@ from llmload.report.comparison import compare
 from llmload.report.contrast import contrast
 from llmload.report.matching import match
 from llmload.report.model import Check, Counts, Uncertainty
-from llmload.report.sections import Finding, Metric
+from llmload.report.sections import Finding, Metric, Section
 
 # A published comparison of a TPU with two A100s: each shape's best output rate in tok/s, and its median TPOT in ms.
 SHAPES = {
@@ -268,6 +268,11 @@ def test_other_work_wins_nothing(name):
     faster.metrics["output_tok_s"] = 140.0
     verdict = compare({"a": report(served()), "b": report(faster)}).digest.verdict
     assert verdict.startswith("No cell can say which run has the highest output rate. Left out: cell (")
+
+
+def test_a_rate_that_may_have_been_too_much_wins_nothing():
+    brief = cell(metrics={"output_tok_s": 140.0}, sections={"diagnosis": Section("", unchecked={"overloaded": ""})})
+    assert compare({"a": report(cell()), "b": report(brief)}).digest.verdict.startswith("No cell can say")
 
 
 def test_the_winner_of_a_rate_sweep_keeps_up_with_more():

@@ -274,3 +274,17 @@ def test_each_cell_has_its_own_attainment(tmp_path):
     report = swept_setting(tmp_path, "diagnosis", "attainment", [0.99, 0.5])
     assert [each.metrics["slo_met"] for each in report.cells] == [0, 1]
     assert "(attainment=0.5)" in finding(report, "best_cost")
+
+
+def test_a_server_that_dies_in_the_last_cell_gives_no_knee(tmp_path):
+    run = Run(tmp_path)
+    for users in (1, 2, 4, 8):
+        played = run.cell(f"users={users}", axes={"load.users": users}, load={"users": users, "duration": 10})
+        played.phase("measure", 20 * users, 20 * users + 10)
+        for user in range(users):
+            for second in range(10):
+                dead = {"status": "error", "error_kind": "connect"} if users == 8 and second >= 5 else {}
+                played.request(20 * users + second, user=user, elapsed_s=1, **dead)
+    report = run.analyse()
+    assert "knee" not in kinds(report)
+    assert finding(report, "peak").endswith("Left out: 8 users (an outage).")
