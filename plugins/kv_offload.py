@@ -123,6 +123,7 @@ def _by_server(counted: Mapping[str, float]) -> dict[str, float]:
 
 
 def _by_records(requests: Columns) -> dict[str, float]:
+    requests = requests.where(requests["status"] == "ok")  # the count comes at a reply's end
     # Some servers leave `cached_tokens` out when it is 0.
     prompt, cached = float(np.nansum(requests["input_tokens"])), float(np.nansum(requests["cached_tokens"]))
     if not prompt or np.isnan(requests["cached_tokens"]).all():

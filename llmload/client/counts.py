@@ -40,8 +40,12 @@ class Output(NamedTuple):
     bounds: dict[str, int]
 
 
+class _Range(NamedTuple):
+    least: int
+    most: int
+
+
 def reconcile_output(stream: Stream, cap: int | None) -> Output:
-    """For a reply that ended well."""
     chunks, tokens = len(stream.times), stream.tokens
     together = _first_burst(stream.times)
     plausible = tokens * (1 + _SLACK_SHARE) + 1 >= max(chunks, len(stream.text.split()))
@@ -73,45 +77,55 @@ def _trusts_running_count(stream: Stream, cap: int | None) -> bool:
 
 
 def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) -> Output:
-    times, tokens = stream.times, stream.tokens
-    chunks, hidden = len(times), min(stream.hidden_tokens, max(tokens - len(times), 0))
+    """Shares the tokens out between the first chunk and the later ones, as their text allows."""
+    times, tokens, chunks = stream.times, stream.tokens, len(stream.times)
     one_by_one = chunks >= len(_PIECE.findall(stream.text)) and len(stream.text) <= 8 * chunks
-    first_least, first_most = _tokens_in(stream.text[: stream.first_bytes], 1, one_by_one)
-    later_least, later_most = _tokens_in(stream.text[stream.first_bytes :], chunks - 1, one_by_one)
-    least, most = first_least + later_least, first_most + later_most
+    first = _tokens_in(stream.text[: stream.first_bytes], 1, one_by_one)
+    rest = _tokens_in(stream.text[stream.first_bytes :], chunks - 1, one_by_one)
+    least, most = first.least + rest.least, first.most + rest.most
+    rest_share = 1 - stream.first_bytes / max(len(stream.text), 1)
+
+    hidden = min(stream.hidden_tokens, max(tokens - chunks, 0))
     counted = cap if stream.estimated and cap and stream.finish_reason == "length" else tokens - hidden
-    end_token = int(stream.finish_reason != "length" and counted > least)  # it is counted, and has no text
-    tail_s, pace_s = stream.finished - times[-1], (times[-1] - times[0]) / max(later_least, 1)
-    ends_at_finish = counted > least and tail_s > max(pace_s / 2, BURST_GAP_S)
+    unreliable = stream.estimated or not plausible
+    # The end-of-text token is counted, and has no text. Nor have those that a tool parser holds back to the end.
+    end_token = int(stream.finish_reason != "length" and (counted > least or unreliable))
+    tail_s, pace_s = stream.finished - times[-1], (times[-1] - times[0]) / max(rest.least, 1)
+    ends_at_finish = (counted > least or unreliable) and tail_s > max(pace_s / 2, BURST_GAP_S)
+    in_tail = round(tail_s / pace_s) if ends_at_finish and pace_s else 0
 
-    bounds = {}
+    output = None
     if counted > most + end_token:  # some tokens have no text: they may have come at any time, or not exist
-        in_tail = min(round(tail_s / pace_s), counted - least) if ends_at_finish and pace_s else 0
-        later, low, high = later_least + in_tail, later_least, counted - first_least
-        bounds = {"least_output_tokens": least + hidden, "most_output_tokens": counted + hidden}
-    elif stream.estimated or not plausible:
-        later, low, high = round(tokens * (1 - stream.first_bytes / max(len(stream.text), 1))), later_least, later_most
-        later = tokens - 1 if one_by_one else later
-        bounds = {"least_output_tokens": least, "most_output_tokens": most if plausible else max(most, cap or 0)}
+        later, possible = rest.least + min(in_tail, counted - least), _Range(rest.least, counted - first.least)
+        output = _Range(least + hidden, counted + hidden)
+    elif unreliable:
+        unseen = max(end_token, 2 * in_tail)
+        later = tokens - 1 if one_by_one else round(tokens * rest_share)
+        possible = _Range(rest.least, rest.most + unseen)
+        output = _Range(least, most + unseen if plausible else max(most + unseen, cap or 0))
     else:
-        low = max(later_least + end_token, counted - first_most)
-        high = max(low, min(later_most + end_token, counted - first_least))
-        later = min(max(round(counted * (1 - stream.first_bytes / max(len(stream.text), 1))), low), high)
-    if _paused_for(hidden, times, later_least):
-        high += hidden
+        low = max(rest.least + end_token, counted - first.most)
+        possible = _Range(low, max(low, min(rest.most + end_token, counted - first.least)))
+        later = min(max(round(counted * rest_share), possible.least), possible.most)
+    if _paused_for(hidden, times, rest.least):
+        possible = _Range(possible.least, possible.most + hidden)
 
-    after_burst = (chunks - together) / (chunks - 1) if together > 1 else 1
-    later, low, high = (round(count * after_burst) for count in (min(later, tokens - 1), low, high))
+    def after_burst(count: int) -> int:
+        with_text = min(max(count - end_token, rest.least), rest.most)
+        return count - round(with_text * (together - 1) / max(chunks - 1, 1))
+
+    later, low, high = min(after_burst(later), tokens - 1), after_burst(possible.least), after_burst(possible.most)
+    bounds = {"least_output_tokens": output.least, "most_output_tokens": output.most} if output else {}
     if not low == later == high:
         bounds |= {"least_later_tokens": low, "most_later_tokens": high}
-    return Output(tokens - later, ends_at_finish, bounds)
+    return Output(tokens - max(later, 0), ends_at_finish, bounds)
 
 
-def _tokens_in(text: bytes, chunks: int, one_by_one: bool) -> tuple[int, int]:
-    """The fewest and the most. Where a server streams token by token, only a split character joins several."""
+def _tokens_in(text: bytes, chunks: int, one_by_one: bool) -> _Range:
+    """Where a server streams token by token, only a split character joins several."""
     least = max(chunks, len(text.split()))
     most = chunks + len(text.translate(None, _ASCII)) if one_by_one else len(_SMALL_PIECE.findall(text))
-    return least, max(least, most)
+    return _Range(least, max(least, most))
 
 
 def _paused_for(hidden_tokens: int, times: Sequence[float], later_tokens: int) -> bool:

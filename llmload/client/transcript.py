@@ -85,13 +85,14 @@ _NO_DELTA = _Delta()
 
 
 class Transcript:
-    def __init__(self, cap: int | None = None) -> None:
+    def __init__(self, cap: int | None = None, *, expects_reason: bool = False) -> None:
+        """`expects_reason` says that this server gives a finish_reason when a reply is whole."""
         self.times = array("d")  # of each chunk that carried a token
         self.totals: list[int] = []  # the running count, for as long as each of those chunks has brought one
         self.finish_reason: str | None = None
         self.failure: tuple[str, str] | None = None
         self.queue_s: float | None = None
-        self._cap = cap
+        self._cap, self._expects_reason = cap, expects_reason
         self._most_chunks = 2 * cap + _SPARE_CHUNKS if cap else math.inf
         self._first_bytes = 0
         self._text = bytearray()
@@ -162,6 +163,8 @@ class Transcript:
             self.fail("unfinished", "the stream stopped with no finish_reason and no [DONE]")
         elif not self.times:
             self.fail("empty_reply", "the stream ended without a token")
+        elif self._expects_reason and not self.finish_reason:
+            self.fail("unfinished", "the stream ended with no finish_reason, which this server gives otherwise")
 
     @property
     def running_totals(self) -> list[int]:
@@ -209,9 +212,12 @@ class Transcript:
             answer_time=self.answer_time,
             queue_s=self.queue_s,
         )
-        if not reply.ok or not self.times:
+        if not self.times or not (reply.ok or totals):
             return timing
-        timing.first_tokens, ends_at_finish, timing.bounds = reconcile_output(self._stream(reply), self._cap)
+        first_tokens, ends_at_finish, timing.bounds = reconcile_output(self._stream(reply), self._cap)
+        if not reply.ok:  # its tokens count towards the throughput, but its pace is not used
+            return timing
+        timing.first_tokens = first_tokens
         if ends_at_finish:
             timing.chunk_times = self.times + array("d", [self._finished])
             timing.chunk_totals = [*totals, reply.output_tokens] if totals else []

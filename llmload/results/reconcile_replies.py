@@ -88,7 +88,7 @@ def _output_counts(cell: CellData) -> Iterator[Doubt]:
     decode_s = requests["e2e_s"] - requests["ttft_s"]
 
     def bounds(rows: Mask) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
-        timed = rows & np.isfinite(requests["tpot_s"])
+        timed = rows & ok & np.isfinite(requests["tpot_s"])
         return {
             "output_tokens": _around(tokens, least, most, rows),
             "tpot_s": _around(requests["tpot_s"], decode_s / most_later, decode_s / least_later, timed),
@@ -100,6 +100,8 @@ def _output_counts(cell: CellData) -> Iterator[Doubt]:
             " tokens, are estimates."
         )
         all_bounds = bounds(estimated) | {"input_tokens": _around(*_prompts(requests), estimated)}
+        if np.isfinite(requests["cached_tokens"]).any():
+            all_bounds["cached_tokens"] = _around(requests["cached_tokens"], 0, requests["input_tokens"], estimated)
         yield Doubt("estimated_tokens", text, bounds=all_bounds, warns=True)
     if (disputed := ~estimated & np.isfinite(least)).any():
         text = (
@@ -107,7 +109,7 @@ def _output_counts(cell: CellData) -> Iterator[Doubt]:
             f" their text shows {_mean(least, disputed)}. It hides tokens without saying so, or miscounts."
         )
         yield Doubt("miscounted_replies", text, bounds=bounds(disputed))
-    if (unplaced := ~estimated & ~disputed & np.isfinite(least_later)).any():
+    if (unplaced := ok & ~estimated & ~disputed & np.isfinite(least_later)).any():
         text = (
             f"For {_of(unplaced, requests)} the server did not say how many tokens each chunk held, and the text does"
             " not settle it. A running count (continuous_usage_stats) or longer replies would."

@@ -52,7 +52,7 @@ METRICS = (
     *RATES,
     *LATENCIES,
     Metric("server.preemptions", "", "lower", "Preemptions", sources=("server.counted",)),
-    Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size", sources=()),
+    Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size", sources=("samples",)),
     _sampled("queued.samples", "", None, "Samples with a queue"),
     _sampled("queued.share", "share", "lower", "Time with a queue"),
     _sampled("queued.waiting", "", "lower", "Waiting, when any are"),
