@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gevent.event import Event
 
+from llmload.client.server import Preflight
 from llmload.client.transcript import Transcript
 from llmload.client.turn import Reply, Timing, Turn
 from llmload.scenario.settings import Timeouts
@@ -21,13 +22,13 @@ class Call(ABC):
     reply: Reply
     timing: Timing
 
-    def __init__(self, reader: "Reader", turn: Turn, timeouts: Timeouts) -> None:
+    def __init__(self, reader: "Reader", turn: Turn, timeouts: Timeouts, preflight: Preflight) -> None:
         self.sent: float | None = None
         self.ended = False
         self._reader = reader
         self._turn = turn
         self._timeouts = timeouts
-        self._transcript = Transcript(turn.cap)
+        self._transcript = Transcript(turn.cap, expects_reason=preflight.gives_reasons)
         self._end_event = Event()
 
     @property

@@ -130,7 +130,7 @@ class NativeCall(Call):
 
     def __init__(self, session: NativeSession, turn: Turn, request: bytes, refusal: OSError | None = None) -> None:
         endpoint = session.endpoint
-        super().__init__(endpoint.reader, turn, endpoint.target.timeouts)
+        super().__init__(endpoint.reader, turn, endpoint.target.timeouts, endpoint.preflight)
         self._session = session
         self._request = request
         self._refusal = refusal

@@ -85,6 +85,7 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
         gaps=tuple(map(redact_echo, sentences)),
         template=Template(tools=tool_mode, system_role=system_role),
         keeps_connections=not (answer.hung_up and prober.hangs_up()),
+        gives_reasons=answer.gave_reason,
         tokenizer=tokenizer.kind if tokenizer else None,
         unredacted_model=None if server.model == model else model,
     )

@@ -54,6 +54,7 @@ class Answer(NamedTuple):
     model: str | None = None  # as the reply names it
     full_length: bool = False
     running_count: bool = False
+    gave_reason: bool = False  # a finish_reason
     hung_up: bool = False  # the connection took no second request
 
     @property
@@ -196,6 +197,7 @@ class Prober:
             full_length=reply.ok
             and (reply.output_tokens >= (turn.output_tokens or 0) or (not counted and reply.finish_reason == "length")),
             running_count=bool(events.transcript.running_totals),
+            gave_reason=bool(reply.finish_reason),
             hung_up=hung_up,
         )
 

@@ -33,7 +33,7 @@ class SdkSession:
         self.target = target
         self.reader = reader
         self.route = Route(api_url(target))
-        self._preflight = preflight
+        self.preflight = preflight
         self._headers = target_headers(target) | ({} if preflight.keeps_connections else {"connection": "close"})
         url, proxy = self.route.url, self.route.proxy
         self._http = openai.DefaultHttpxClient(
@@ -53,7 +53,7 @@ class SdkSession:
         self.create: Any = (self._sdk.chat.completions if target.endpoint == "chat" else self._sdk.completions).create
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
-        body = request_body(self.target, turn, model, self._preflight.accepts, self._preflight.template)
+        body = request_body(self.target, turn, model, self.preflight.accepts, self.preflight.template)
         arguments = {name: body.pop(name) for name in ("model", "messages", "prompt", "stream") if name in body}
         headers = fill_headers(self._headers, conversation, user) | {"x-request-id": header_safe(request_id)}
         # The SDK's own headers are replaced only by names that are spelt the same.
@@ -69,7 +69,7 @@ class SdkSession:
 
 class SdkCall(Call):
     def __init__(self, session: SdkSession, turn: Turn, arguments: dict[str, Any]) -> None:
-        super().__init__(session.reader, turn, session.target.timeouts)
+        super().__init__(session.reader, turn, session.target.timeouts, session.preflight)
         self._session = session
         self._arguments = arguments
         self._greenlet: Any = None

@@ -46,6 +46,7 @@ class Preflight(Struct, frozen=True, kw_only=True):
     gaps: tuple[str, ...] = ()  # a sentence for each thing that the server lacks, and what that costs
     template: Template = Template()
     keeps_connections: bool = True  # open after a stream
+    gives_reasons: bool = False  # a whole reply has a finish_reason
     tokenizer: TokenizerKind | None = None
     unredacted_model: str | None = None  # if its name holds a secret; unlike `server`, this is never stored
 

@@ -25,6 +25,15 @@ FINDINGS = (
     *("prompt_truncated", "miscounted_prompts", "impossible_cache_hits"),
     *("rows_missing", "unsent_requests", "client_paused", "sampler_gap"),
     # Notes that the running test leaves.
-    *("ended_early", "server_lacks", "server_changed", "cache_not_reset", "mix", "file_limit", "release_order"),
+    *(
+        "ended_early",
+        "server_lacks",
+        "server_changed",
+        "cache_not_reset",
+        "mix",
+        "file_limit",
+        "release_order",
+        "backlog",
+    ),
     *("clipped", "context_full", "skipped_rows", "rows_repeated", "scaled_down", "scripted_calls"),
 )

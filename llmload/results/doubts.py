@@ -102,12 +102,11 @@ class Doubts:
                 known = [other for other in others if other is not None]
                 if value is not None and len(known) == 2:
                     self._widen(scope, path, kinds, value - min(value, *known), max(value, *known) - value)
-                elif value is not None or known:
+                elif value is not None or len(known) == 2:
                     self._widen(scope, path, kinds, math.inf, math.inf)
 
     def _reached(self, names: Sequence[str]) -> list[str]:
-        reached = self._measurer.sources.reach(names) if names else ()
-        return [path for path in self._paths if paths.covers(reached, path)] if reached else []
+        return paths.covered(self._measurer.sources.reach(names), self._paths) if names else []
 
     def _widen(self, scope: str, path: str, kinds: Iterable[str], below: float, above: float) -> None:
         if below or above:

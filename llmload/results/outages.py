@@ -14,6 +14,7 @@ from llmload.results.wording import counted
 _SILENCE_S = 5.0  # in mid-reply
 _LEAST_WAIT_S, _LEAST_LAST_WAIT_S = 3.0, 2.0
 _LISTED = 10
+_REFUSALS = ("http_400", "http_413", "http_429", "filtered", "endless_reply")
 
 
 def find(requests: Columns, traffic: Columns) -> list[Span]:
@@ -46,13 +47,15 @@ def finding(outages: Sequence[Span], requests: Columns) -> Finding:
 
 
 def _failing(requests: Columns) -> Iterator[Span]:
-    """From a failure to the next request that got through, where the port was closed, nothing at all got through, or
-    more failed in between than chance explains."""
+    """From a failure to the next request that got through.
+
+    That is where the port was closed, nothing at all got through, or more failed in between than chance explains.
+    """
     start_s, ends_s = requests["start_s"], requests["start_s"] + requests["elapsed_s"]
     alive = (requests["status"] == "ok") | np.isfinite(requests["ttft_s"])
     kinds, codes = requests.codes("error_kind")
     # A server that refuses a request is there to refuse it.
-    refused = np.isin(codes, [code for code, kind in enumerate(kinds) if kind in ("http_400", "http_413", "http_429")])
+    refused = np.isin(codes, [code for code, kind in enumerate(kinds) if kind in _REFUSALS])
     failed_s = np.sort(ends_s[(requests["status"] == "error") & ~refused])
     sent_s, busy_until_s = start_s[alive], np.maximum.accumulate(np.append(0, ends_s[alive]))
     after = np.searchsorted(sent_s, failed_s)
@@ -60,11 +63,12 @@ def _failing(requests: Columns) -> Iterator[Span]:
     spells, firsts, sizes = np.unique(after[idle], return_index=True, return_counts=True)
     chance = (len(spells) - 1) / (len(spells) + len(sent_s) or 1)
     down_s = ends_s[requests["error_kind"] == "connect_failed"]
+    broken = all(kind.startswith(("connect", "disconnected", "http_5")) for kind in kinds)
     down = set(np.searchsorted(sent_s, down_s).tolist())
     for spell, first_s, size in zip(spells, failed_s[idle][firsts], sizes, strict=True):
         end_s = sent_s[spell] if spell < len(sent_s) else failed_s[-1]
         unlikely = size >= 3 and end_s - first_s >= 1 and len(spells) * chance ** (size - 1) < 0.001
-        if unlikely or spell in down or (size > 1 and not len(sent_s)):
+        if unlikely or spell in down or (size > 1 and broken and not len(sent_s)):
             yield Span(float(first_s), float(end_s))
 
 

@@ -1,5 +1,7 @@
 """Metric paths: an optional scope, a metric's name and, for a distribution, a statistic, as in round.2.ttft_s.p99."""
 
+import functools
+import itertools
 import re
 from collections.abc import Container, Iterable
 
@@ -38,3 +40,16 @@ def nested(one: str, other: str) -> bool:
 
 def covers(names: Iterable[str], path: str) -> bool:
     return any(nested(name, path) for name in names)
+
+
+def covered(names: Iterable[str], paths: Iterable[str]) -> list[str]:
+    """`covers` for many paths at once."""
+    names = set(names)
+    above = {prefix for name in names for prefix in _prefixes(name)}
+    return [path for path in paths if path in above or not names.isdisjoint(_prefixes(path))]
+
+
+@functools.lru_cache(maxsize=4096)
+def _prefixes(path: str) -> tuple[str, ...]:
+    """server, server.kv_use and server.kv_use.max."""
+    return tuple(itertools.accumulate(path.split("."), lambda above, part: f"{above}.{part}"))

@@ -32,11 +32,9 @@ class Sources:
         reached = newest = set(names)
         if EVERYTHING in reached:
             return set(self._of)
+        every_source = set().union(*self._of.values())
         while newest:
-            newest = {
-                name
-                for name, sources in self._of.items()
-                if name not in reached and any(paths.covers(newest, source) for source in sources)
-            }
+            doubted = set(paths.covered(newest, every_source))
+            newest = {name for name, sources in self._of.items() if sources & doubted} - reached
             reached = reached | newest
         return reached

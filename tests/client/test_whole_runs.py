@@ -28,7 +28,7 @@ def test_each_awkward_reply_gets_its_own_result(product, serve):
     }
     server = serve(lambda request: scripts[request.headers["x-case"]](request))
     sweep = {"target.headers.x-case": list(scripts)}
-    product.run("--host", server.url, workload=FIXED, load=LOAD, sweep=sweep).ends_with(3)
+    product.run("--host", server.url, workload=FIXED, load=LOAD, sweep=sweep).ends_with(1)
     cells = dict(zip(scripts, product.folder.summary["cells"], strict=True))
     metrics = {name: cell["metrics"] for name, cell in cells.items()}
     findings = {name: {each["kind"]: each["text"] for each in cell["findings"]} for name, cell in cells.items()}

@@ -1,6 +1,4 @@
 import importlib.metadata
-import os
-import textwrap
 
 import msgspec
 import pytest
@@ -10,7 +8,6 @@ from llmload.errors import UsageError
 from llmload.registry import registry
 from llmload.results.analysis import analyse
 
-HEAD = "from llmload.hooks import *\n"
 WORDS = """
     class Options(Settings, frozen=True):
         scale: Number = 1.0
@@ -40,19 +37,6 @@ DOUBLE = """
     def measure(data):
         return {"double": data.metrics["words"] and data.metrics["words"] * 2}
 """
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    def install(**sources):
-        for name, source in sources.items():
-            (tmp_path / f"{name}.py").write_text(HEAD + textwrap.dedent(source))
-        monkeypatch.setenv("LLMLOAD_PLUGINS", os.pathsep.join(str(tmp_path / f"{name}.py") for name in sources))
-        registry.cache_clear()
-        return registry()
-
-    yield install
-    registry.cache_clear()
 
 
 def one_round(tmp_path, **settings):

@@ -117,6 +117,21 @@ def test_a_failed_reading_loses_nothing_in_mid_span_but_the_total_at_a_boundary(
     assert edge["server.output_tok_s.mean"] == 10
 
 
+def test_readings_that_stop_void_the_gauges_and_not_the_clients_figures(tmp_path):
+    report = analysed(tmp_path, [vllm(output=t) for t in range(4)] + [None] * 6)
+    assert "not read for 6 s" in finding(report, "metrics_gap")
+    assert (report.is_void("server.kv_use.max"), report.is_void("ttft_s.max")) == (True, False)
+
+
+def test_a_server_that_comes_back_with_a_smaller_cache_is_another_server(tmp_path):
+    def scrape(tokens, started):
+        return vllm(started=started) + f'vllm:cache_config_info{{kv_cache_size_tokens="{tokens}"}} 1\n'
+
+    report = analysed(tmp_path, [scrape(4000, 1)] * 10 + [None] + [scrape(1000, 2)] * 10)
+    assert "from 4,000 to 1,000 tokens" in finding(report, "server_changed")
+    assert (report.sound("server.kv_capacity_tokens"), bool(report.flaw)) == (None, True)
+
+
 @pytest.mark.parametrize("tells_its_start", [True, False])
 def test_a_balancer_gives_advice_and_no_figures(tmp_path, tells_its_start):
     replicas = [0, 0, 1, 0, 1, 1, 0, 0]
