@@ -64,7 +64,7 @@ class _Load(NamedTuple):
 
     @property
     def whole(self) -> list[CellReport]:
-        return [cell for cell in self.repeats if not _flaw(cell)]
+        return [cell for cell in self.repeats if not cell.flaw]
 
     @property
     def rate(self) -> float:
@@ -73,7 +73,7 @@ class _Load(NamedTuple):
 
     @property
     def overloaded(self) -> bool:
-        return any(finding.kind == "overloaded" for cell in self.whole for finding in cell.findings)
+        return any(cell.has("overloaded") for cell in self.whole)
 
     def cost(self, path: str) -> float | None:
         """The harmonic mean, which is the cost at the repeats' mean rate."""
@@ -137,7 +137,7 @@ def _best(tried: Sequence[_Load]) -> Finding | None:
         f"a repeat of {load.name} ({flaw})"
         for load in tried
         for cell in load.repeats
-        if load.name not in reasons and (flaw := _flaw(cell))
+        if load.name not in reasons and (flaw := cell.flaw)
     ]
     more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
     return Finding("best_cost", "info", f"{text} Left out: {', '.join(named[:_MOST_NAMED])}{more}." if named else text)
@@ -145,14 +145,14 @@ def _best(tried: Sequence[_Load]) -> Finding | None:
 
 def _why_left_out(load: _Load, tried: Sequence[_Load]) -> str | None:
     if not load.whole:
-        return _flaw(load.repeats[0])
+        return load.repeats[0].flaw
     if load.overloaded:
         return "overloaded"
     if math.isinf(load.rate) and len(tried) > 1:
         return "a batch"
     if any(other.overloaded and 0 < other.rate < load.rate and _server(other) == _server(load) for other in tried):
         return "above an overloaded rate"
-    if any("overloaded" in section.unchecked for cell in load.whole for section in cell.sections.values()):
+    if any("overloaded" in cell.unchecked for cell in load.whole):
         return "too few requests to rule out overload"
     if any(cell.is_void("slo_met") for cell in load.whole):
         return "no sound SLO attainment"
@@ -161,14 +161,6 @@ def _why_left_out(load: _Load, tried: Sequence[_Load]) -> str | None:
 
 def _server(load: _Load) -> list[object]:
     return [load.repeats[0].settings.get(key) for key in ("target", "server", "simulator")]
-
-
-def _flaw(cell: CellReport) -> str | None:
-    """Why none of the cell's figures describes its load, as a noun phrase."""
-    counts = cell.requests
-    if cell.flaw or cell.outcome != "finished":
-        return cell.flaw or "an early end"
-    return "mostly errors" if counts.error > counts.ok else None
 
 
 def _money(amount: float | None, currency: str) -> str:

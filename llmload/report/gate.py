@@ -144,7 +144,7 @@ def gaps(matches: Sequence[Match], labels: Sequence[str]) -> Iterator[tuple[str,
                 yield "unmatched", f"{label} has no cell with this workload and load.", match.name
             for outcome in dict.fromkeys(cell.outcome for cell in side if cell.outcome != "finished"):
                 yield "incomplete", f"The cell did not finish in {label} ({outcome}).", match.name
-            for flaw in dict.fromkeys(likeness.flaw(cell) for cell in side if cell.outcome == "finished"):
+            for flaw in dict.fromkeys(cell.flaw for cell in side if cell.outcome == "finished"):
                 if flaw:
                     yield "incomplete", f"The cell was not measured whole in {label} ({flaw}).", match.name
             for finding in (finding for cell in side for finding in cell.findings):

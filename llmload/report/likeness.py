@@ -22,16 +22,8 @@ class Difference(NamedTuple):
     candidate_worse: bool = False  # it can hide a regression, but can't be the cause of a false one
 
 
-def flaw(cell: CellReport) -> str | None:
-    """Why none of the cell's figures describes its load, as a noun phrase."""
-    counts = cell.requests
-    if cell.flaw or cell.outcome != "finished":
-        return cell.flaw or "an early end"
-    return "mostly errors" if counts.error > counts.ok else None
-
-
 def has(kind: str, repeats: Repeats) -> bool:
-    return any(finding.kind == kind for cell in repeats for finding in cell.findings)
+    return any(cell.has(kind) for cell in repeats)
 
 
 def is_estimate(path: str, repeats: Repeats, catalogue: Catalogue) -> bool:

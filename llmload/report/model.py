@@ -53,11 +53,22 @@ class CellReport(Struct, kw_only=True):
     uncertain: dict[str, Uncertainty] = {}  # by path, the figures that are in doubt
     void: list[str] = []  # the void ones in brief: a distribution's name stands for all of its statistics
     setback: Setback | None = None  # a bad moment, which repeating the cell might avoid
-    flaw: str | None = None  # why it was not measured whole, such as "an outage"; no conclusion may rest on it then
+    spoiled_by: str | None = None  # an outage, or a doubt about its load
+    unchecked: dict[str, str] = {}  # the kinds of finding that nothing could have seen, each with the reason
     findings: list[Finding] = []  # all of them, the sections' included, gravest first
     checks: list[Check] = []
     sections: dict[str, Section] = {}  # by plugin; the core's is "requests"
     passed: bool = True
+
+    @property
+    def flaw(self) -> str | None:
+        """Why no conclusion may rest on the cell, such as "an outage". None if it was measured whole."""
+        if self.spoiled_by or self.outcome != "finished":
+            return self.spoiled_by or "an early end"
+        return "mostly errors" if self.requests.error > self.requests.ok else None
+
+    def has(self, kind: str) -> bool:
+        return any(finding.kind == kind for finding in self.findings)
 
     def is_void(self, path: str) -> bool:
         return path in self.uncertain and self.uncertain[path].void

@@ -126,7 +126,7 @@ class SideBySide:
             overloaded |= likeness.has("overloaded", each.sides[run])
             if overloaded and each.level != math.inf:
                 self._left_out.append(f"{each.name} (overloaded in {self.labels[run]})")
-            elif any("overloaded" in part.unchecked for cell in each.sides[run] for part in cell.sections.values()):
+            elif any("overloaded" in cell.unchecked for cell in each.sides[run]):
                 self._left_out.append(f"{each.name} (too few requests to rule out overload in {self.labels[run]})")
             else:
                 kept.append(each.sides[run])
@@ -170,7 +170,7 @@ class SideBySide:
         return None if self._unsound(path, side) else fmean(measured(path, side))
 
     def _unsound(self, path: str, side: Sequence[CellReport]) -> str | None:
-        if flaw := next(filter(None, map(likeness.flaw, side)), None):
+        if flaw := next((cell.flaw for cell in side if cell.flaw), None):
             return flaw
         if len(measured(path, side)) < len(side):
             return "not measured"

@@ -97,6 +97,7 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
         metrics=dict(metrics),
         uncertain=voids.uncertain,
         void=voids.names(),
+        unchecked=panel.unchecked(sections),
         findings=gravest_first([*own, *(finding for section in sections.values() for finding in section.findings)]),
     )
     report.sections = {core.SECTION: overview.section(requests, slices, catalogue, own, voids.paths)}
@@ -104,7 +105,7 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
     for name, section in sections.items():
         if section.tables or section.charts or section.findings:
             report.sections[name] = _marked(section, labels.get(name, {}))
-    evidence = checks.Evidence(log, data, catalogue, doubts.all, panel.unchecked(sections))
+    evidence = checks.Evidence(log, data, catalogue, doubts.all)
     report.checks = list(checks.of_cell(report, evidence, checks.is_search(info)))
     judgement.assess(report, evidence, doubts.on_load(), info)
     return report

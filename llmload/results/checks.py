@@ -35,7 +35,6 @@ class Evidence(NamedTuple):
     data: CellData
     catalogue: Catalogue
     doubts: Sequence[Doubt]
-    unchecked: Mapping[str, str]  # the kinds of finding that nothing could have seen, each with the reason
 
 
 def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[Check]:
@@ -66,7 +65,7 @@ def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[C
     # A closed loop waits for the server, and so can't overload it.
     open_search = searching and not data.measured.closed_loop
     for kind in dict.fromkeys([*log.rules.fail_on, *(["overloaded"] if open_search else [])]):
-        yield _forbidden(kind, cell.findings, evidence.unchecked)
+        yield _forbidden(kind, cell.findings, cell.unchecked)
 
 
 def of_run(

@@ -32,14 +32,12 @@ def judge(cell: CellReport, earlier: Sequence[Setback]) -> Judgement:
 
 
 def assess(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None, info: RunInfo) -> None:
-    """Fills in the cell's `flaw`, `setback` and `passed`."""
+    """Fills in the cell's `spoiled_by`, `setback` and `passed`."""
     spoiler = _spoiler(cell, evidence, on_load)
     if spoiler and spoiler.kind == "outage":
-        cell.flaw = "an outage"
-    elif cell.outcome != "finished":
-        cell.flaw = "an early end"
+        cell.spoiled_by = "an outage"
     elif on_load:
-        cell.flaw = f"a load in doubt ({on_load.kind})"
+        cell.spoiled_by = f"a load in doubt ({on_load.kind})"
     scenario = info.scenario
     among_others = scenario.get("search") or scenario.get("sweep") or scenario.get("load", {}).get("repeats", 1) > 1
     if spoiler and among_others:

@@ -23,7 +23,7 @@ def verdict(report: Report) -> str:
     if not (search or running):
         sentences += [*_caveats(report.cells), *_slo(report.cells)]
     sentences += search or _figures(report.cells[-1:] if running else report.cells, Catalogue(report.declared), server)
-    if short := [cell for cell in report.cells if any(one.kind == "short_replies" for one in cell.findings)]:
+    if short := [cell for cell in report.cells if cell.has("short_replies")]:
         sentences.append(f"Replies were shorter than asked{_where(short, report.cells)}, so the load was lighter")
     if report.run.simulated and not any(server in sentence for sentence in sentences):
         sentences.append("The server was simulated")
@@ -76,13 +76,13 @@ def _caveats(cells: Sequence[CellReport]) -> Iterator[str]:
     if cut := sum(cell.requests.cut for cell in cells):
         every = cut + sum(cell.requests.ok + cell.requests.error for cell in cells)
         yield f"{cut:,} of {counted(every, 'request')} did not end"
-    if overloaded := [cell for cell in cells if any(one.kind == "overloaded" for one in cell.findings)]:
+    if overloaded := [cell for cell in cells if cell.has("overloaded")]:
         yield f"The server was overloaded{_where(overloaded, cells)}"
 
 
 def _slo(cells: Sequence[CellReport]) -> Iterator[str]:
     """An SLO fails no run by itself, so a pass must say where it was met."""
-    judged = [cell for cell in cells if cell.sound("slo_attainment") is not None and not cell.flaw]
+    judged = [cell for cell in cells if cell.sound("slo_attainment") is not None and not cell.is_void("slo_met")]
     if not judged:
         return
     worst = min(judged, key=lambda cell: cell.metrics["slo_attainment"] or 0)
@@ -101,14 +101,16 @@ def _slo(cells: Sequence[CellReport]) -> Iterator[str]:
 
 
 def _meets_slo(cell: CellReport) -> bool:
-    met = cell.metrics.get("slo_met")
+    met = cell.metrics.get("slo_met")  # by the diagnosis plugin's `attainment`
     return (cell.metrics["slo_attainment"] or 0) >= _USUAL_ATTAINMENT if met is None else bool(met)
 
 
 def _figures(cells: Sequence[CellReport], catalogue: Catalogue, server: str) -> Iterator[str]:
     """Repeats are averaged, as in the headline, but the slowest and the fastest are those of all repeats."""
     repeats = {name: counting(group) for name, group in by_name(cells).items()}
-    whole = {name: group for name, group in repeats.items() if not any(cell.flaw for cell in group)}
+    whole = {
+        name: group for name, group in repeats.items() if not any(cell.flaw or cell.has("overloaded") for cell in group)
+    }
     several, left_out = len(repeats) > 1, bool(whole) and len(whole) < len(repeats)
     repeats = whole or repeats
 

@@ -2,20 +2,7 @@
 
 from collections.abc import Mapping
 
-from llmload.hooks import (
-    CellData,
-    Column,
-    Count,
-    Declaration,
-    Metric,
-    RunData,
-    Section,
-    Settings,
-    Share,
-    Slice,
-    Table,
-    hookimpl,
-)
+from llmload.hooks import CellData, Count, Declaration, Metric, RunData, Section, Settings, Share, Slice, hookimpl
 
 from . import limits, overload, spill, sweep
 
@@ -68,8 +55,7 @@ def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section:
     findings = [finding for finding in found if finding]
     for finding in findings:
         unchecked.pop(finding.kind, None)
-    table = Table("Not checked", [Column("Finding"), Column("To check it")], list(unchecked.items()), detail=True)
-    return Section("Diagnosis", [table] if unchecked else [], findings=findings, unchecked=unchecked)
+    return Section("Diagnosis", findings=findings, unchecked=unchecked)
 
 
 @hookimpl

@@ -11,14 +11,6 @@ from llmload.hooks import CellReport
 LOADS = ("load.users", "load.rate")
 
 
-def flaw(cell: CellReport) -> str | None:
-    """Why none of the cell's figures describes its load, as a noun phrase."""
-    counts = cell.requests
-    if cell.flaw or cell.outcome != "finished":
-        return cell.flaw or "an early end"
-    return "mostly errors" if counts.error > counts.ok else None
-
-
 class Point(NamedTuple):
     """One load. Its figures and findings are those of the repeats that were measured whole."""
 
@@ -27,11 +19,11 @@ class Point(NamedTuple):
 
     @property
     def whole(self) -> list[CellReport]:
-        return [cell for cell in self.repeats if not flaw(cell)]
+        return [cell for cell in self.repeats if not cell.flaw]
 
     @property
     def flaws(self) -> list[str]:
-        return [reason for cell in self.repeats if (reason := flaw(cell))]
+        return [cell.flaw for cell in self.repeats if cell.flaw]
 
     def mean(self, path: str) -> float | None:
         values = [cell.sound(path) for cell in self.whole]
@@ -46,10 +38,10 @@ class Point(NamedTuple):
         return self.mean("slo_attainment")
 
     def has(self, kind: str) -> bool:
-        return any(finding.kind == kind for cell in self.whole for finding in cell.findings)
+        return any(cell.has(kind) for cell in self.whole)
 
     def is_unchecked(self, kind: str) -> bool:
-        return any(kind in section.unchecked for cell in self.whole for section in cell.sections.values())
+        return any(kind in cell.unchecked for cell in self.whole)
 
 
 Curves = dict[str, list[Point]]

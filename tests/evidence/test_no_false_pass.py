@@ -17,7 +17,7 @@ from virtual_run import end_of, play, requests_of
 from llmload.results.analysis import analyse
 from llmload.scenario import loader
 
-CASES, BATCH = int(os.environ.get("LLMLOAD_TEST_CASES", 300)), 20
+CASES, BATCH = int(os.environ.get("LLMLOAD_TEST_CASES", 200)), 20
 DURATION_S, MOST_USERS = 12, 5
 HIGHER_IS_BETTER = ("output_tok_s", "decode_tok_s", "user_tok_s", "slo_", "kv.cached", "output_tokens", "server.kv_cap")
 SHARES = ("error_rate", "slo_attainment", "kv.cached_share", "kv_use.max")

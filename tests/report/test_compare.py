@@ -8,7 +8,7 @@ from llmload.report.comparison import compare
 from llmload.report.contrast import contrast
 from llmload.report.matching import match
 from llmload.report.model import Check, Counts, Uncertainty
-from llmload.report.sections import Finding, Metric, Section
+from llmload.report.sections import Finding, Metric
 
 # A published comparison of a TPU with two A100s: each shape's best output rate in tok/s, and its median TPOT in ms.
 SHAPES = {
@@ -211,7 +211,7 @@ OTHER_WORK = {
     "longer replies": {"metrics": lengths("output_tokens", 110)},
     "shorter prompts": {"metrics": lengths("input_tokens", 400)},
     "estimated counts": having("estimated_tokens"),
-    "an outage": {"flaw": "an outage"},
+    "an outage": {"spoiled_by": "an outage"},
     "overload": having("overloaded"),
 }
 
@@ -271,7 +271,7 @@ def test_other_work_wins_nothing(name):
 
 
 def test_a_rate_that_may_have_been_too_much_wins_nothing():
-    brief = cell(metrics={"output_tok_s": 140.0}, sections={"diagnosis": Section("", unchecked={"overloaded": ""})})
+    brief = cell(metrics={"output_tok_s": 140.0}, unchecked={"overloaded": ""})
     assert compare({"a": report(cell()), "b": report(brief)}).digest.verdict.startswith("No cell can say")
 
 

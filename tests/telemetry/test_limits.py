@@ -82,7 +82,9 @@ def test_why_requests_waited(tmp_path, scrapes, cap, expected):
     ],
 )
 def test_what_could_not_have_been_seen(tmp_path, scrapes, expected):
-    assert diagnosed(tmp_path, scrapes).sections["diagnosis"].unchecked.keys() == expected | {"cache_spill"}
+    assert diagnosed(tmp_path, scrapes).unchecked.keys() & {"sequence_cap", "kv_full", "cache_spill"} == expected | {
+        "cache_spill"
+    }
 
 
 def test_the_finding_has_the_numbers_and_the_flag(tmp_path):

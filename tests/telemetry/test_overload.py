@@ -139,4 +139,4 @@ def test_a_check_on_overload_is_unknown_only_where_a_rate_may_have_been_too_much
         cell.request(n / 10, user=n, ttft_s=n + 0.1)
     report = run.analyse()
     assert report.exit_code == code
-    assert ("overloaded" in report.cells[0].sections["diagnosis"].unchecked) == (code == 3)
+    assert ("overloaded" in report.cells[0].unchecked) == (code == 3)

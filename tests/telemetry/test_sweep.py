@@ -3,13 +3,13 @@
 import msgspec
 import pytest
 from llmload_plugins import cost
-from llmload_plugins.diagnosis import curves, sweep
+from llmload_plugins.diagnosis import sweep
 from runs import Run
 from scrapes import finding, kinds
 
-from llmload.hooks import CellReport, Finding, RunData, Section, UsageError
+from llmload.hooks import CellReport, Finding, RunData, UsageError
 from llmload.registry import registry
-from llmload.report import console, likeness
+from llmload.report import console
 from llmload.report.digest import digest
 from llmload.report.model import Counts, Uncertainty
 
@@ -19,7 +19,7 @@ HALF_KV = {50: 4505, 100: 6108, 200: 7773, 400: 8197, 800: 8362, 1600: 7663}
 OVERLOADED = [Finding("overloaded", "warning", "")]
 VOID = {path: Uncertainty(("client_bound",)) for path in ("output_tok_s", "cost_per_million_output")}
 SPOILED = {
-    "an outage": {"flaw": "an outage"},
+    "an outage": {"spoiled_by": "an outage"},
     "an early end": {"outcome": "failed"},
     "mostly errors": {"requests": Counts(ok=4, error=5)},
     "no sound throughput": {"uncertain": VOID},
@@ -195,14 +195,8 @@ def test_a_spoiled_cell_is_neither_the_best_load_nor_the_cheapest(reason, fields
     assert "(rate=2)" in best_cost(cells) and best_cost(cells).endswith(f"Left out: rate=4 ({reason}).")
 
 
-@pytest.mark.parametrize("fields", [{}, *SPOILED.values()], ids=["whole", *SPOILED])
-def test_diagnosis_cost_and_compare_agree_on_which_cells_are_whole(fields):
-    report = changed(cell({}, 100), **fields)
-    assert curves.flaw(report) == cost._flaw(report) == likeness.flaw(report)
-
-
 def test_a_spoiled_repeat_leaves_the_others_to_count():
-    section = sweep.build([*by_users(SHORT), changed(cell({"load.users": 400}, 10), flaw="an outage")])
+    section = sweep.build([*by_users(SHORT), changed(cell({"load.users": 400}, 10), spoiled_by="an outage")])
     assert finding(section, "knee").startswith("The knee is at 400 users, with 8,869 tok/s")
     assert finding(section, "knee").endswith("Left out: a repeat of 400 users (an outage).")
 
@@ -222,7 +216,7 @@ def test_past_saturation_the_answers_are_the_highest_rate_that_the_server_keeps_
 
 
 def test_a_rate_that_may_have_been_too_much_is_left_out():
-    brief = changed(with_slo(4, 1), sections={"diagnosis": Section("", unchecked={"overloaded": ""})})
+    brief = changed(with_slo(4, 1), unchecked={"overloaded": ""})
     cells = [with_slo(1, 1), with_slo(2, 1), brief]
     assert "is 2 arrivals/s" in finding(sweep.build(cells), "best_load")
     assert "(rate=2)" in best_cost(cells)
