@@ -163,7 +163,7 @@ class Transcript:
             self.fail("unfinished", "the stream stopped with no finish_reason and no [DONE]")
         elif not self.times:
             self.fail("empty_reply", "the stream ended without a token")
-        elif self._expects_reason and not self.finish_reason and self.tokens < (self._cap or math.inf):
+        elif self._expects_reason and not self.finish_reason and len(self.times) < (self._cap or math.inf):
             self.fail("unfinished", "the stream ended with no finish_reason, which this server gives otherwise")
 
     @property

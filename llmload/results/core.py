@@ -19,7 +19,7 @@ METRICS = (
 
 FINDINGS = (
     *("errors", "cut_requests", "starved", "short_replies", "outage", "worker_lost", "plugin_failed", "plugin_gone"),
-    *("capacity", "cell_repeated"),
+    *("capacity", "cell_repeated", "stall"),
     # Doubts.
     *("estimated_tokens", "miscounted_replies", "uncounted_chunks", "buffered_stream", "stalled_requests"),
     *("prompt_truncated", "miscounted_prompts", "impossible_cache_hits"),

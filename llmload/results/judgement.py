@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmload.report.model import CellReport, Check
-from llmload.results import checks, overview
-from llmload.results.data import Doubt
+from llmload.results import checks, outages, overview
+from llmload.results.data import CellData, Doubt
 from llmload.results.rows import RunInfo, Setback
 
 MOST_REPEATS = 2
 UNSPOILED = "the cell is measured whole"
+_FAILURES = ("errors", "stall")
 
 
 class Judgement(NamedTuple):
@@ -26,9 +27,9 @@ def passed(cell: CellReport) -> bool | None:
 
 
 def judge(cell: CellReport, earlier: Sequence[Setback]) -> Judgement:
-    # Errors that come twice are the server's answer to the load.
-    errors_again = cell.setback and cell.setback.kind == "errors" and any(one.kind == "errors" for one in earlier)
-    return Judgement(passed(cell), None if errors_again or len(earlier) >= MOST_REPEATS else cell.setback)
+    # Errors or stalls that come twice are the server's answer to the load.
+    again = cell.setback and cell.setback.kind in _FAILURES and any(one.kind in _FAILURES for one in earlier)
+    return Judgement(passed(cell), None if again or len(earlier) >= MOST_REPEATS else cell.setback)
 
 
 def assess(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None, info: RunInfo) -> None:
@@ -65,18 +66,25 @@ def _lesser_setback(cell: CellReport, evidence: checks.Evidence, searching: bool
     if cell.outcome not in ("finished", "aborted"):
         return None
     if passed(cell) is False:
-        requests = evidence.data.requests
-        if searching and len(overview.failures(requests)):
-            return Setback("errors", next(finding.text for finding in cell.findings if finding.kind == "errors"))
-        if searching and not requests["output_tokens"][requests["phase"] == "measure"].any():
-            return Setback("errors", "No measured request got a token.")
-        return None
+        return _bad_moment(cell, evidence.data) if searching else None
     for check in cell.checks:
         if check.outcome == "void" and check.rule in evidence.log.rules.thresholds:
             uncertain = next((each for path, each in cell.uncertain.items() if check.text.startswith(f"{path} ")), None)
             kinds = uncertain.kinds if uncertain else ()
             if searching or any(doubt.transient and doubt.kind in kinds for doubt in evidence.doubts):
                 return Setback("cell_repeated", check.text)
+    return None
+
+
+def _bad_moment(cell: CellReport, data: CellData) -> Setback | None:
+    """What may have failed a value by chance."""
+    requests = data.requests
+    if len(overview.failures(requests)):
+        return Setback("errors", next(finding.text for finding in cell.findings if finding.kind == "errors"))
+    if not requests["output_tokens"][requests["phase"] == "measure"].any():
+        return Setback("stall", "No measured request got a token.")
+    for start_s, end_s in outages.stalls(requests, data.traffic):
+        return Setback("stall", f"Nobody got a token from {start_s:,.1f} s to {end_s:,.1f} s of the run.")
     return None
 
 

@@ -1,7 +1,7 @@
 """When a cell's server served nothing, told from the records and the per-second rows."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +11,40 @@ from llmload.report.units import quantity
 from llmload.results.data import Columns, Span, merged
 from llmload.results.wording import counted
 
-_SILENCE_S = 5.0  # in mid-reply
-_LEAST_WAIT_S, _LEAST_LAST_WAIT_S = 3.0, 2.0
+
+class _Patience(NamedTuple):
+    """How long a silence must last."""
+
+    in_reply_s: float
+    waiting_s: float  # before first tokens
+    waiting_factor: float  # times the longest wait at other times
+    waiting_requests: int
+
+
+_OUTAGE, _STALL = _Patience(5, 3, 10, 2), _Patience(0.9, 0.3, 3, 1)
+_LAST_WAIT_S, _LAST_WAIT_FACTOR = 2.0, 5  # for a silence that never ends
 _LISTED = 10
 _REFUSALS = ("http_400", "http_413", "http_429", "filtered", "endless_reply")
 
 
 def find(requests: Columns, traffic: Columns) -> list[Span]:
-    load = requests.where(
-        (requests["phase"] != "build") & ((requests["status"] != "cut") | (requests["elapsed_s"] > 0))
-    )
-    if not len(load):
+    return merged([*_failing(_load(requests)), *_silences(requests, traffic, _OUTAGE)], within_s=1)
+
+
+def stalls(requests: Columns, traffic: Columns) -> list[Span]:
+    """Also the silences that are too brief for an outage, and yet may break a limit."""
+    return merged(_silences(requests, traffic, _STALL))
+
+
+def _load(requests: Columns) -> Columns:
+    was_sent = (requests["status"] != "cut") | (requests["elapsed_s"] > 0)
+    return requests.where(was_sent & (requests["phase"] != "build"))
+
+
+def _silences(requests: Columns, traffic: Columns, patience: _Patience) -> list[Span]:
+    if not len(load := _load(requests)):
         return []
-    return merged([*_failing(load), *_silent(traffic, load), *_unanswered(requests)], within_s=1)
+    return [*_silent(traffic, load, patience.in_reply_s), *_unanswered(requests, patience)]
 
 
 def recovery_s(outage: Span, requests: Columns) -> float | None:
@@ -72,7 +93,7 @@ def _failing(requests: Columns) -> Iterator[Span]:
             yield Span(float(first_s), float(end_s))
 
 
-def _silent(traffic: Columns, requests: Columns) -> Iterator[Span]:
+def _silent(traffic: Columns, requests: Columns, least_s: float) -> Iterator[Span]:
     """No token for seconds on end, while a reply was under way or until a request failed. A long prefill is neither."""
     heard = traffic.where(traffic["tokens"] > 0)
     start_s, ends_s = requests["start_s"], requests["start_s"] + requests["elapsed_s"]
@@ -82,10 +103,10 @@ def _silent(traffic: Columns, requests: Columns) -> Iterator[Span]:
     lasts_s = heard["t_s"][order]
     nexts_s = np.append(lasts_s[1:] - heard["span_s"][order][1:], ends_s.max())
     usual_s = 3 * _median(requests["ttft_s"])
-    long = nexts_s - lasts_s >= max(_SILENCE_S, usual_s)
+    long = nexts_s - lasts_s >= max(least_s, usual_s)
     first_s = np.where(requests["status"] == "error", start_s, start_s + requests["ttft_s"])
     for last_s, next_s in zip(lasts_s[long], nexts_s[long], strict=True):
-        waited = (np.minimum(ends_s, next_s) - np.maximum(first_s, last_s)) >= _SILENCE_S
+        waited = (np.minimum(ends_s, next_s) - np.maximum(first_s, last_s)) >= least_s
         if waited.any():
             yield Span(float(max(last_s, first_s[waited].min())), float(min(next_s, ends_s[waited].max())))
 
@@ -95,7 +116,7 @@ def _median(values: NDArray[Any]) -> float:
     return float(np.median(known)) if len(known) else 0
 
 
-def _unanswered(requests: Columns) -> Iterator[Span]:
+def _unanswered(requests: Columns, patience: _Patience) -> Iterator[Span]:
     """Requests waited and nobody got a token, for far longer than any prompt of that size took at other times."""
     start_s, ttft_s = requests["start_s"], requests["ttft_s"]
     end_s, served = start_s + requests["elapsed_s"], np.isfinite(ttft_s)
@@ -115,15 +136,15 @@ def _unanswered(requests: Columns) -> Iterator[Span]:
     for place in {*longest, len(order) - 1}:
         from_s, to_s, is_last = quiet_from_s[place], quiet_to_s[place], place == len(order) - 1
         waited_s = np.minimum(wait_to_s, to_s) - np.maximum(wait_from_s, from_s)
-        waiting = waited_s >= (_LEAST_LAST_WAIT_S if is_last else _LEAST_WAIT_S)
+        waiting = waited_s >= (_LAST_WAIT_S if is_last else patience.waiting_s)
         alike = served & ((waited_s <= 0) | (silent_s > 0)) & np.isin(workloads, workloads[waiting])
         # One late reply is only slow, and one that hangs while later ones are served is only stalled.
         if is_last:
             telling = alike.any() and requests["status"][start_s.argmax()] != "ok"
         else:
-            telling = 1 < waiting.sum() <= alike.sum() / 2
+            telling = patience.waiting_requests <= waiting.sum() <= alike.sum() / 2
         if not telling:
             continue
         usual_s = ttft_s[alike].max() * max(1, sizes[waiting].max() / sizes[alike].max()) ** 2
-        if waited_s.max() >= (5 if is_last else 10) * usual_s:
+        if waited_s.max() >= (_LAST_WAIT_FACTOR if is_last else patience.waiting_factor) * usual_s:
             yield Span(float(max(from_s, wait_from_s[waiting].min())), float(min(to_s, wait_to_s[waiting].max())))

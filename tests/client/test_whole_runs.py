@@ -1,11 +1,12 @@
 """Awkward servers and hosts, from the command line to summary.json."""
 
+import itertools
 import json
 import threading
 
 import pytest
 from product import PATIENCE_S, SESSIONS
-from scripted_server import DONE, END, delta, event, head, steps, stream, usage, whole
+from scripted_server import DONE, END, HANG, delta, event, head, steps, stream, usage, whole
 
 FIXED = {"kind": "fixed", "input_tokens": 16, "output_tokens": 64}
 LOAD = {"users": 2, "requests": 2}
@@ -130,3 +131,15 @@ def test_every_workload_through_the_sdk_and_on_completions_over_two_workers(prod
         assert {sent[record["request_id"]].path for record in records} == {path}
         assert all(record["input_tokens"] == sent[record["request_id"]].prompt_tokens for record in records)
         assert {record["input_tokens"] for record in records if record["workload"] == "fixed"} <= {16}
+
+
+@pytest.mark.parametrize("client", ["native", "openai"])
+def test_a_stream_that_never_ends_or_ends_early_is_an_error(product, serve, client):
+    def endless(request):
+        return itertools.chain([head()], itertools.repeat(delta(content=" word"), 100_000), [HANG])
+
+    scripts = {"endless_reply": endless, "unfinished": steps(head(), delta(content=" word"), DONE, END)}
+    server = serve(lambda request: scripts[request.headers["x-case"]](request))
+    settings = {"target": {"client": client}, "sweep": {"target.headers.x-case": list(scripts)}}
+    product.run("--host", server.url, workload=FIXED, load=LOAD, **settings).ends_with(1)
+    assert [record["error_kind"] for record in product.folder.records()] == ["endless_reply"] * 2 + ["unfinished"] * 2

@@ -33,6 +33,7 @@ def search(folder, *tried, setbacks=(), **settings):
         (DOWN, [OUTAGE] * 2, None, None),
         (BUFFERED, [], None, "cell_repeated"),
         (ERROR, [], False, "errors"),
+        ([{"output_tokens": 2, "tpot_s": 3}], [], False, "stall"),
         (ERROR, [Setback("errors", "")], False, None),
     ],
 )

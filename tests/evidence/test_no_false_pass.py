@@ -33,7 +33,7 @@ def draw_faults(rng):
         "miscounts": (rng.choice(["output", "output", "prompt", "cached", "nothing"]), rng.choice([0.5, 2, 10])),
         "drops": rng.choice(["reset", "done", "http_500"]),
         "hangs": True,
-        "stalls": (start_s, rng.choice([start_s + 7.5, math.inf])),
+        "stalls": (start_s, rng.choice([start_s + 2.5, start_s + 7.5, math.inf])),
         "restarts": (start_s, start_s + rng.choice([1.5, 3, 60])),
         "loses_metrics": (start_s, start_s + rng.choice([3, 60])),
     }

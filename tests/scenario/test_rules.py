@@ -18,6 +18,7 @@ REPLAY = "{kind: replay, dataset: s.yaml}"
     ("content", "message"),
     [
         (FIXED + "load: {users: 1, rate: 1, requests: 1}", "s.yaml:2: load.rate: a load has `users`"),
+        (BASE + "thresholds: [error_rate < 5]", "write a share such as 0.25 or 25%"),
         (FIXED + "load: {requests: 1}", "s.yaml:2: load: set `users`"),
         (FIXED + "load: {users: 1}", "nothing ends the cell"),
         (FIXED + "load: {users: 1, requests: 1, duration: 1}", "`duration` or by `requests`"),
@@ -137,3 +138,11 @@ def test_the_reference_names_every_key():
     target = plain["target"]
     sections = (plain, target, target["timeouts"], target["tls"], plain["load"], plain["server"], plain["slo"])
     assert [key for section in sections for key in section if not re.search(rf"`(\w+\.)?{key}[`.]", page)] == []
+
+
+def test_a_limit_is_read_by_its_metrics_unit(plan, install):
+    install(
+        mine='@hookimpl\ndef declare():\n    return Declaration(metrics=[Metric("latency", "s", "lower", "", STATS)])'
+    )
+    rules = "thresholds: [kv.live_tokens < 1M, kv.live_share < 1.5, latency.p99 < 500ms]\nfail_on: [capacity]"
+    assert len(plan(BASE + rules).cells[0].scenario.thresholds) == 3
