@@ -110,11 +110,13 @@ def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) ->
     if _paused_for(hidden, times, rest.least):
         possible = _Range(possible.least, possible.most + hidden)
 
-    def after_burst(count: int) -> int:
-        with_text = min(max(count - end_token, rest.least), rest.most)
-        return count - round(with_text * (together - 1) / max(chunks - 1, 1))
+    burst_share = (together - 1) / max(chunks - 1, 1)
 
-    later, low, high = min(after_burst(later), tokens - 1), after_burst(possible.least), after_burst(possible.most)
+    def after_burst(count: int) -> int:
+        return count - round(min(max(count - end_token, rest.least), rest.most) * burst_share)
+
+    later, low = min(after_burst(later), tokens - 1), after_burst(possible.least)
+    high = possible.most - round(rest.least * burst_share)
     bounds = {"least_output_tokens": output.least, "most_output_tokens": output.most} if output else {}
     if not low == later == high:
         bounds |= {"least_later_tokens": low, "most_later_tokens": high}
