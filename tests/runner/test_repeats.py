@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from product import BIN
-from scripted_server import HANG, ROUTES, ScriptedServer, stream
+from scripted_server import HANG, RESET, ROUTES, ScriptedServer, stream
 
 FIXED = {"kind": "fixed", "input_tokens": 40, "output_tokens": 4}
 SWEEP = {"workload": FIXED, "load": {"users": 2, "requests": 12}, "sweep": {"seed": [1, 2]}}
@@ -106,6 +106,18 @@ def test_a_search_gives_the_same_answer_when_its_server_restarts(product):
     with ScriptedServer(port=first.port):
         process.ends_with(0)
     assert "output_tokens at 5 keeps" in product.folder.findings["capacity"]
+
+
+@slow
+def test_a_load_that_brings_the_server_down_every_time_is_given_up_on(product):
+    def script(request):
+        return [RESET] if request.json["max_tokens"] == 8 else stream()(request)
+
+    with ScriptedServer(script) as server:
+        settings = SWEEP | {"sweep": {"workload.output_tokens": [8, 4]}}
+        process = product.run("--host", server.url, **settings).ends_with(3)
+    assert attempts(product.folder) == [(0, 1, 0), (0, 2, 1), (0, 3, 2), (1, 1, 0)]
+    assert "the load itself" in " ".join(process.output.split())
 
 
 @slow
