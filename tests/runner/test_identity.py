@@ -118,8 +118,8 @@ def stored(folder):
 
 
 def forget_the_second_cell(folder):
-    events = [event for event in folder.rows("events.jsonl") if event.get("cell") == 0]
-    (folder.path / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    for path in folder.path.glob("*.jsonl"):
+        path.write_text("".join(json.dumps(row) + "\n" for row in folder.rows(path.name, cell=0)))
 
 
 @slow
