@@ -85,8 +85,8 @@ def of_run(
         yield Check("the run finishes", "fail", f"The run was aborted{reason}")
     for name, lines in damaged.items():
         yield Check(f"{name} is intact", "void", f"{name} has {counted(lines, 'damaged line')}")
-    # A signal in the build phase or the warm-up is reported as that signal.
-    early = ended and ended.signal and any(cell.ended_requests for cell in cells)
+    # A signal before the first cell, or in the build phase or the warm-up is reported as that signal.
+    early = ended and ended.signal and (not cells or any(cell.ended_requests for cell in cells))
     if not early and not any(cell.requests.ok + cell.requests.error for cell in cells):
         yield Check(ANY_ENDS, "void", _NONE_ENDED)
     yield from _distrust(findings)

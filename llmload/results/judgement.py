@@ -41,7 +41,8 @@ def assess(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None, i
         cell.spoiled_by = f"a load in doubt ({on_load.kind})"
     scenario = info.scenario
     among_others = scenario.get("search") or scenario.get("sweep") or scenario.get("load", {}).get("repeats", 1) > 1
-    if spoiler and among_others:
+    ends_the_run = cell.outcome == "aborted" and not checks.is_search(info)  # load.max_errors asks for that
+    if spoiler and among_others and not ends_the_run:
         cell.checks.insert(0, Check(UNSPOILED, "void", _after(spoiler, evidence.log.started.setbacks)))
     elif on_load and checks.is_search(info):
         cell.checks.insert(0, Check(UNSPOILED, "void", on_load.text))

@@ -72,6 +72,12 @@ def test_a_signal_during_the_build_phase_is_reported_as_that(tmp_path):
     assert run.analyse().exit_code == 130
 
 
+def test_a_signal_before_the_first_cell_is_reported_as_that(tmp_path):
+    run = Run(tmp_path)
+    run.outcome, run.signal = "stopped", 2
+    assert run.analyse().exit_code == 130
+
+
 def test_a_lost_worker_is_named_and_nothing_passes(tmp_path):
     run = one_round(tmp_path)
     run.cells[0].event(WorkerLost, 2, worker=3, users=40, last_heard_s=1.5)

@@ -125,10 +125,7 @@ def test_a_killed_sweep_can_be_reported_and_resumed(product):
 
 
 def test_max_errors_aborts_the_run(product):
-    def script(request):
-        return [whole(400, {"error": "no"})] if request.connection % 2 else stream(ttft_s=0.02)(request)
-
-    with ScriptedServer(script) as server:
+    with ScriptedServer(lambda request: [whole(500, {"error": "no"})]) as server:
         load = LONG | {"max_errors": 3}
         product.run("--host", server.url, workload=FIXED, load=load, sweep={"seed": [1, 2]}).ends_with(1)
     assert [event["outcome"] for event in product.folder.events("cell_ended")] == ["aborted"]
