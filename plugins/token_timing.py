@@ -53,6 +53,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     requests, starved, gaps = data.requests, data.starved, _truest_gaps(data)
     cut, ok = (requests.where(requests["status"] == status) for status in ("cut", "ok"))
     cut = cut.where(cut["elapsed_s"] > 0)  # the others were never sent
+    open_gaps_s = np.append(cut["silent_s"], starved["silent_s"])
     hung = cut.where(cut["silent_s"] >= _HUNG_S)
     answer_s = ok["answer_s"][np.isfinite(ok["ttft_s"])]
     speeds, with_hung = (
@@ -61,7 +62,10 @@ def measure(data: Slice) -> Mapping[str, float | None]:
 
     def with_waits(name: str) -> dict[str, float | None]:
         known = np.concatenate([ok[name], cut[name]])
-        waits = [cut["elapsed_s"][np.isnan(cut[name])], np.fmin(starved[name], starved["elapsed_s"])]
+        waits = [
+            cut["elapsed_s"][np.isnan(cut[name])],
+            np.where(np.isnan(starved[name]), starved["elapsed_s"], starved[name]),
+        ]
         return distribution(name, known, at_least=np.concatenate(waits))
 
     return {
@@ -70,7 +74,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
         **with_waits("e2e_s"),
         **distribution("tpot_s", ok["tpot_s"], at_least=hung["tpot_s"]),
         **{path: speed and min(speed, speeds[path] or speed) for path, speed in with_hung.items()},
-        **gaps.distribution("itl_s", at_least=cut["silent_s"][np.isfinite(cut["silent_s"])]),
+        **gaps.distribution("itl_s", at_least=open_gaps_s[np.isfinite(open_gaps_s)]),
         "unanswered_share": float(np.isnan(answer_s).mean()) if len(answer_s) else None,
         "itl_merged_share": gaps.merged_share,
     }

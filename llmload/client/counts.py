@@ -11,6 +11,8 @@ from typing import NamedTuple
 from llmload.client.turn import Turn
 
 BURST_GAP_S = 0.0009  # chunks closer than this left a buffer together
+_JITTER_S = 0.003  # of a proxy that is emptying its buffer
+_SLOW_CLOSE_TOKENS = 5
 _SLACK_SHARE = 0.03
 _TEMPLATE_TOKENS = 2048  # the most that a chat template or a gateway plausibly adds
 
@@ -31,7 +33,7 @@ class Stream(NamedTuple):
     hidden_tokens: int  # reasoning that the server counted and did not stream
     finish_reason: str | None
     finished: float
-    has_calls: bool
+    is_call: bool  # a tool parser has been at it, which drops some tokens and holds others back
 
 
 class Output(NamedTuple):
@@ -60,8 +62,17 @@ def reconcile_output(stream: Stream, cap: int | None) -> Output:
 
 def _first_burst(times: Sequence[float]) -> int:
     """How many chunks arrived as one with the first. Their tokens were made before it, not after."""
-    gap_s = min(BURST_GAP_S, (times[-1] - times[0]) / len(times) / 10)
-    return next((place for place in range(1, len(times)) if times[place] - times[place - 1] > gap_s), 1)
+    last, late = len(times) - 1, len(times) * 3 // 4 - 1
+    if last < 2 or times[1] - times[0] > _JITTER_S:
+        return 1
+    pace_s = max((times[last] - times[start]) / (last - start) for start in (0, late))
+    gap_s, together = min(BURST_GAP_S, pace_s / 5), 1
+    for place in range(1, last):
+        if times[place] - times[0] > place * gap_s + _JITTER_S:
+            break
+        if times[place] - times[place - 1] <= gap_s:
+            together = place + 1
+    return together if gap_s else 1
 
 
 def _trusts_running_count(stream: Stream, cap: int | None) -> bool:
@@ -72,8 +83,7 @@ def _trusts_running_count(stream: Stream, cap: int | None) -> bool:
     if cap and tokens > cap + stream.hidden_tokens:
         return False
     streamed = stream.totals[-1] - stream.totals[0] - stream.hidden_tokens
-    is_call = stream.has_calls or stream.finish_reason == "tool_calls"
-    return is_call or streamed <= max(chunks, len(_SMALL_PIECE.findall(stream.text[stream.first_bytes :])) + 1)
+    return stream.is_call or streamed <= max(chunks, len(_SMALL_PIECE.findall(stream.text[stream.first_bytes :])) + 1)
 
 
 def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) -> Output:
@@ -97,7 +107,8 @@ def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) ->
     output = None
     if counted > most + end_token:  # some tokens have no text: they may have come at any time, or not exist
         later, possible = rest.least + min(in_tail, counted - least), _Range(rest.least, counted - first.least)
-        output = _Range(least + hidden, counted + hidden)
+        parsed = stream.is_call and not stream.estimated and counted <= (cap or counted)
+        output = None if parsed else _Range(least + hidden, counted + hidden)
     elif unreliable:
         unseen = max(end_token, 2 * in_tail)
         later = tokens - 1 if one_by_one else round(tokens * rest_share)
@@ -107,6 +118,8 @@ def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) ->
         low = max(rest.least + end_token, counted - first.most)
         possible = _Range(low, max(low, min(rest.most + end_token, counted - first.least)))
         later = min(max(round(counted * rest_share), possible.least), possible.most)
+        if in_tail > _SLOW_CLOSE_TOKENS:  # the end-of-text token was slow, or only the word of it
+            possible = _Range(possible.least, possible.most + in_tail)
     if _paused_for(hidden, times, rest.least):
         possible = _Range(possible.least, possible.most + hidden)
 
@@ -146,8 +159,7 @@ def reconcile_prompt(turn: Turn, tokens: int, cached_tokens: int | None, estimat
     if turn.input_tokens and turn.input_doubt == 0 and abs(tokens - turn.input_tokens) <= 1:
         least = most = tokens
     else:
-        # Each lone space starts a token. This is much faster than splitting a long history.
-        least = sum(text.count(" ") - 2 * text.count("  ") for text in texts)
+        least = sum(map(_fewest_tokens, texts))
         if turn.input_tokens and turn.input_doubt is not None:
             most = turn.input_tokens + turn.input_doubt
         elif estimated:
@@ -163,3 +175,10 @@ def reconcile_prompt(turn: Turn, tokens: int, cached_tokens: int | None, estimat
     if turn.new_tokens and cached_tokens and cached_tokens > tokens - turn.new_tokens + slack:
         bounds["most_cached_tokens"] = max(tokens - turn.new_tokens, 0)
     return bounds
+
+
+def _fewest_tokens(text: str) -> int:
+    """Each lone space starts a token, which is much faster to count than words are. Some scripts have no spaces."""
+    text = text.rpartition("</think>")[2]  # chat templates drop earlier reasoning
+    spaces = text.count(" ") - 2 * text.count("  ")
+    return spaces if text.isascii() else max(spaces, (len(text.encode(errors="replace")) - len(text)) // 12)

@@ -212,7 +212,7 @@ class Transcript:
             answer_time=self.answer_time,
             queue_s=self.queue_s,
         )
-        if not self.times or not (reply.ok or totals):
+        if not self.times:
             return timing
         first_tokens, ends_at_finish, timing.bounds = reconcile_output(self._stream(reply), self._cap)
         if not reply.ok:  # its tokens count towards the throughput, but its pace is not used
@@ -242,7 +242,7 @@ class Transcript:
             hidden_tokens=0 if self._reasoning else reasoning_tokens or 0,
             finish_reason=self.finish_reason,
             finished=self._finished,
-            has_calls=bool(self._calls),
+            is_call=bool(self._calls) or self.finish_reason == "tool_calls",
         )
 
     def _shown(self) -> bytes:

@@ -5,6 +5,7 @@ It passes if it is within the tolerance, and both runs did the same work. Anythi
 
 import difflib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -111,6 +112,8 @@ def _doubts(gate: Gate, pair: _Pair, catalogue: Catalogue) -> Iterator[str]:
     if missing := [label for label, side in labelled if len(measured(path, side)) < len(side)]:
         yield from (f"{path} is not measured in {label}." for label in missing)
         return
+    if re.search(r"(^|\.)(slo_|goodput_)", path) and len({likeness.slo_of(side) for side in pair.sides}) > 1:
+        yield f"{path} is measured against another SLO in {pair.labels[1]}."
     for label, side in labelled:
         if likeness.is_estimate(path, side, catalogue):
             yield f"{path} rests on estimated token counts in {label}."

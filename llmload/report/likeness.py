@@ -26,6 +26,11 @@ def has(kind: str, repeats: Repeats) -> bool:
     return any(cell.has(kind) for cell in repeats)
 
 
+def slo_of(repeats: Repeats) -> str:
+    settings = repeats[0].settings
+    return repr([settings.get("slo"), *(workload.get("slo") for workload in settings.get("workload") or ())])
+
+
 def is_estimate(path: str, repeats: Repeats, catalogue: Catalogue) -> bool:
     """Whether the figure rests on token counts that the server did not give."""
     metric = catalogue.metric(path)
@@ -57,6 +62,9 @@ def differences(sides: tuple[Repeats, Repeats], labels: tuple[str, str]) -> Iter
         yield Difference("errors", shares("failed", errors), errors[1] > errors[0])
     if abs(cut[1] - cut[0]) > max(_CUT_MARGIN, 2.5 * _share_noise(fmean(cut), sizes)):
         yield Difference("cut_requests", shares("were cut", cut), cut[1] > cut[0])
+    for label, side in zip(labels, sides, strict=True):
+        if has("stalled_requests", side):
+            yield Difference("stalled_requests", f"Requests hung in {label}.", side is sides[1])
     if (overloaded := has("overloaded", sides[1])) != has("overloaded", sides[0]):
         yield Difference("overloaded", f"The server was overloaded in {labels[overloaded]} only.", overloaded)
     if (estimated := has("estimated_tokens", sides[1])) != has("estimated_tokens", sides[0]):

@@ -94,6 +94,7 @@ class _Run:
         findings = gravest_first(finding for section in sections.values() for finding in section.findings)
         if not running:
             damaged = self._damaged + Counter({"events.jsonl": timeline.damaged})
+            found += checks.of_lost_cells(timeline.ended, cells)
             fail_on = dict.fromkeys(kind for each in rules for kind in each.fail_on)
             found += checks.of_run(timeline.ended, cells, findings, fail_on, unchecked, damaged)
 
@@ -146,7 +147,7 @@ class _Watch(_Run):
 
 
 def _repeated(log: CellLog, setback: Setback) -> Finding:
-    text = f"An attempt at {log.started.name} was set aside, and the cell repeated. {setback.text.rstrip('.')}."
+    text = f"The cell {log.started.name} was repeated. In the attempt that was set aside: {setback.text.rstrip('.')}."
     return Finding(setback.kind, "warning", text)
 
 

@@ -12,7 +12,7 @@ from llmload.report.sections import Finding, Mark, Metric, Section, Value
 from llmload.results import checks, core, judgement, outages, overview, paths, reconcile_cell, reconcile_replies
 from llmload.results.data import NO_ROWS, CellData, Doubt, Figures, Slice
 from llmload.results.doubts import Doubts
-from llmload.results.measuring import Measurer
+from llmload.results.measuring import Measurer, WatchedFigures
 from llmload.results.panel import Panel
 from llmload.results.rows import RunInfo
 from llmload.results.slicer import Slicer
@@ -61,13 +61,16 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
     voids = Voids(doubts.uncertain(), catalogue, metrics)
     own += voids.findings(raised.pop(""))
 
-    sections = dict(kept.sections)
+    sections, unchecked = dict(kept.sections), reconcile_replies.unchecked(requests)
     for plugin in panel.members:
         section = None
         if plugin in panel.working("analyse_cell"):
             earlier = [*own, *(finding for each in sections.values() for finding in each.findings)]
-            cell = replace(view(plugin.name), findings=earlier, void=voids.paths)
+            read: set[str] = set()
+            cell = replace(_watched(view(plugin.name), read), findings=earlier, void=voids.paths)
             section = panel.section(plugin, "analyse_cell", cell=cell)
+            if void := sorted(read & voids.paths):
+                unchecked |= dict.fromkeys(plugin.declaration.findings, f"its plugin reads {void[0]}, which is void")
         if section and doubts.add_findings(section.findings, plugin.name):
             voids = Voids(doubts.uncertain(), catalogue, metrics)
             section = structs.replace(section, findings=list(map(voids.completed, section.findings)))
@@ -97,7 +100,7 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
         metrics=dict(metrics),
         uncertain=voids.uncertain,
         void=voids.names(),
-        unchecked=panel.unchecked(sections),
+        unchecked=unchecked | panel.unchecked(sections),
         findings=gravest_first([*own, *(finding for section in sections.values() for finding in section.findings)]),
     )
     report.sections = {core.SECTION: overview.section(requests, slices, catalogue, own, voids.paths)}
@@ -113,6 +116,11 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
 
 def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: ("invalid", "warning", "info").index(finding.severity))
+
+
+def _watched(cell: CellData, read: set[str]) -> CellData:
+    measured = replace(cell.measured, metrics=WatchedFigures(cell.measured.metrics, read))
+    return replace(cell, measured=measured, metrics=WatchedFigures(cell.metrics, read))
 
 
 def _marked(section: Section, marks: Mapping[str, str]) -> Section:

@@ -95,6 +95,12 @@ def of_run(
     yield from (check for check in forbidden if check not in said and check.outcome != "pass")
 
 
+def of_lost_cells(ended: RunEnded | None, cells: Sequence[CellReport]) -> Iterator[Check]:
+    played = max([ended.cells if ended else 0, *(cell.index + 1 for cell in cells)])
+    if played > len(cells):
+        yield Check("every cell is stored", "void", f"events.jsonl holds {len(cells)} of {counted(played, 'cell')}")
+
+
 def exit_code(run: Sequence[Check], cells: Sequence[CellReport], signal: int | None, searching: bool) -> int:
     """A search's own check speaks for its cells."""
     outcomes = {check.outcome for check in run}

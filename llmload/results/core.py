@@ -21,7 +21,14 @@ FINDINGS = (
     *("errors", "cut_requests", "starved", "short_replies", "outage", "worker_lost", "plugin_failed", "plugin_gone"),
     *("capacity", "cell_repeated", "stall"),
     # Doubts.
-    *("estimated_tokens", "miscounted_replies", "uncounted_chunks", "buffered_stream", "stalled_requests"),
+    *(
+        "estimated_tokens",
+        "miscounted_replies",
+        "uncounted_chunks",
+        "buffered_stream",
+        "stalled_requests",
+        "unfinished_requests",
+    ),
     *("prompt_truncated", "miscounted_prompts", "impossible_cache_hits"),
     *("rows_missing", "unsent_requests", "client_paused", "sampler_gap"),
     # Notes that the running test leaves.

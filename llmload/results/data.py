@@ -14,6 +14,8 @@ from llmload.report.sections import Finding
 from llmload.results.gaps import GapHistogram
 from llmload.results.rows import RunInfo
 
+STALL_S = 2.0  # a request that is cut after this much silence has hung
+
 
 @dataclass(frozen=True)
 class Texts:
@@ -169,12 +171,12 @@ class Slice:
 
     @property
     def starved(self) -> Columns:
-        """Warm-up requests that got no token in all of the measured window: their users sent nothing in it."""
+        """Warm-up requests that got no token in all of the measured window, or hung in mid-reply."""
         rows = self.overlapping
         if not self.spans or self.scope.startswith("window."):
             return rows.where(slice(0))
-        rows = rows.where(rows["start_s"] + np.fmin(rows["ttft_s"], rows["elapsed_s"]) >= self.spans[-1].end_s)
-        return rows.where(rows["phase"] == "warmup")
+        unserved = rows["start_s"] + np.fmin(rows["ttft_s"], rows["elapsed_s"]) >= self.spans[-1].end_s
+        return rows.where((unserved | (rows["silent_s"] >= STALL_S)) & (rows["phase"] == "warmup"))
 
     @property
     def closed_loop(self) -> bool:

@@ -10,6 +10,7 @@ from llmload.results.rows import RunInfo, Setback
 
 MOST_REPEATS = 2
 UNSPOILED = "the cell is measured whole"
+_NOTICEABLE = 0.1  # of a cell's window: a stall that long can bend a sweep's curve
 _FAILURES = ("errors", "stall")
 
 
@@ -66,6 +67,8 @@ def _spoiler(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None)
 def _lesser_setback(cell: CellReport, evidence: checks.Evidence, searching: bool) -> Setback | None:
     if cell.outcome not in ("finished", "aborted"):
         return None
+    if not searching and (stall := _stall(evidence.data, _NOTICEABLE * evidence.data.measured.window_s)):
+        return stall
     if passed(cell) is False:
         return _bad_moment(cell, evidence.data) if searching else None
     for check in cell.checks:
@@ -84,8 +87,13 @@ def _bad_moment(cell: CellReport, data: CellData) -> Setback | None:
         return Setback("errors", next(finding.text for finding in cell.findings if finding.kind == "errors"))
     if not requests["output_tokens"][requests["phase"] == "measure"].any():
         return Setback("stall", "No measured request got a token.")
-    for start_s, end_s in outages.stalls(requests, data.traffic):
-        return Setback("stall", f"Nobody got a token from {start_s:,.1f} s to {end_s:,.1f} s of the run.")
+    return _stall(data, 0)
+
+
+def _stall(data: CellData, least_s: float) -> Setback | None:
+    for start_s, end_s in outages.stalls(data.requests, data.traffic):
+        if end_s - start_s > least_s:
+            return Setback("stall", f"Nobody got a token from {start_s:,.1f} s to {end_s:,.1f} s of the run.")
     return None
 
 

@@ -67,7 +67,7 @@ class Measurer:
 
 def _watched(data: Slice, read: set[str]) -> Slice:
     """The same slice, which notes in `read` what is taken from it, for the metrics that do not declare that."""
-    watched = _WatchedSlice(**vars(replace(data, metrics=_WatchedFigures(data.metrics, read))))
+    watched = _WatchedSlice(**vars(replace(data, metrics=WatchedFigures(data.metrics, read))))
     object.__setattr__(watched, "_read", read)
     return watched
 
@@ -81,7 +81,9 @@ class _WatchedSlice(Slice):
         return super().__getattribute__(name)
 
 
-class _WatchedFigures(Figures):
+class WatchedFigures(Figures):
+    """They note in `read` which paths are asked for."""
+
     def __init__(self, figures: Mapping[str, float | None], read: set[str]) -> None:
         super().__init__(figures)
         self._read = read

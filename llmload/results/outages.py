@@ -84,7 +84,7 @@ def _failing(requests: Columns) -> Iterator[Span]:
     spells, firsts, sizes = np.unique(after[idle], return_index=True, return_counts=True)
     chance = (len(spells) - 1) / (len(spells) + len(sent_s) or 1)
     down_s = ends_s[requests["error_kind"] == "connect_failed"]
-    broken = all(kind.startswith(("connect", "disconnected", "http_5")) for kind in kinds)
+    broken = all(kind.startswith(("connect", "disconnected", "http_5", "http_429")) for kind in kinds)
     down = set(np.searchsorted(sent_s, down_s).tolist())
     for spell, first_s, size in zip(spells, failed_s[idle][firsts], sizes, strict=True):
         end_s = sent_s[spell] if spell < len(sent_s) else failed_s[-1]
@@ -105,6 +105,7 @@ def _silent(traffic: Columns, requests: Columns, least_s: float) -> Iterator[Spa
     usual_s = 3 * _median(requests["ttft_s"])
     long = nexts_s - lasts_s >= max(least_s, usual_s)
     first_s = np.where(requests["status"] == "error", start_s, start_s + requests["ttft_s"])
+    first_s[requests["finish_reason"] == "tool_calls"] = np.nan  # its parser may have held the tokens back
     for last_s, next_s in zip(lasts_s[long], nexts_s[long], strict=True):
         waited = (np.minimum(ends_s, next_s) - np.maximum(first_s, last_s)) >= least_s
         if waited.any():

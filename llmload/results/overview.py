@@ -55,10 +55,11 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
             text += f"; load.max_in_flight kept {unsent:,} of them from being sent"
         yield Finding("cut_requests", "warning", f"{text}. Their times so far count as lower bounds; see load.drain.")
     if starved := len(data.starved):
-        text = f"{counted(starved, 'request')} from the warm-up got no token in the whole measured window."
+        text = f"{counted(starved, 'request')} from the warm-up hung, or got no token in the whole measured window."
         yield Finding("starved", "warning", f"{text} Those waits count as lower bounds.")
     # An estimate counts chunks, which may each hold several tokens; "length" says that the reply was whole.
     known = (status == "ok") & ~(measured["tokens_estimated"] & (measured["finish_reason"] == "length"))
+    known &= ~(measured["bounds.least_output_tokens"] > measured["output_tokens"])  # the text shows more
     short = measured.where(known & (measured["output_tokens"] < _SHORT * measured["asked_output_tokens"]))
     if len(short):
         got, asked = short["output_tokens"].mean(), short["asked_output_tokens"].mean()

@@ -8,26 +8,28 @@ from numpy.typing import NDArray
 
 from llmload.client.counts import BURST_GAP_S
 from llmload.report.units import quantity
-from llmload.results.data import CellData, Columns, Doubt, same_rows, with_columns
+from llmload.results.data import STALL_S, CellData, Columns, Doubt, same_rows, with_columns
 from llmload.results.sources import EVERYTHING, GAPS
+from llmload.results.stats import distribution
 from llmload.results.wording import counted
 
-_SLOWEST_FAST_MODEL_S = 0.002  # per token: a reply that took this long in all did not need a faster model
+_SLOWEST_FAST_MODEL_S = 0.001  # per token: a reply that took this long in all did not need a faster model
 _INSTANT_S = 20e-6  # per token: no model decodes that fast
 _LONG_REPLY_TOKENS = 8
 _RARE = 0.01
-_STALL_S = 2.0
+_FEW, _NOTICEABLE = 3, 0.05
+_LONGER = 1.25
 
 Mask = NDArray[np.bool_]
 
 
 def doubts(cell: CellData) -> Iterator[Doubt]:
-    for find in (_prompt_counts, _cached_counts, _output_counts, _buffered, _stalled):
+    for find in (_prompt_counts, _cached_counts, _output_counts, _buffered, _stalled, _unfinished):
         yield from find(cell)
 
 
 def _of(rows: Mask, requests: Columns) -> str:
-    return f"{int(rows.sum()):,} of {counted(len(requests), 'request')}"
+    return f"{int(rows.sum()):,} of the cell's {counted(len(requests), 'request')}"
 
 
 def _mean(values: NDArray[Any], rows: Mask) -> str:
@@ -103,13 +105,14 @@ def _output_counts(cell: CellData) -> Iterator[Doubt]:
         if np.isfinite(requests["cached_tokens"]).any():
             all_bounds["cached_tokens"] = _around(requests["cached_tokens"], 0, requests["input_tokens"], estimated)
         yield Doubt("estimated_tokens", text, bounds=all_bounds, warns=True)
-    if (disputed := ~estimated & np.isfinite(least)).any():
+    if (disputed := ~requests["tokens_estimated"] & np.isfinite(least)).any():
         text = (
             f"For {_of(disputed, requests)} the server counted {_mean(tokens, disputed)} output tokens on average, and"
             f" their text shows {_mean(least, disputed)}. It hides tokens without saying so, or miscounts."
         )
         yield Doubt("miscounted_replies", text, bounds=bounds(disputed))
-    if (unplaced := ok & ~estimated & ~disputed & np.isfinite(least_later)).any():
+    broken_off = ~ok & requests["tokens_estimated"] & np.isfinite(least)  # before its count came
+    if (unplaced := broken_off | (ok & ~estimated & ~disputed & np.isfinite(least_later))).any():
         text = (
             f"For {_of(unplaced, requests)} the server did not say how many tokens each chunk held, and the text does"
             " not settle it. A running count (continuous_usage_stats) or longer replies would."
@@ -135,8 +138,8 @@ def _buffered(cell: CellData) -> Iterator[Doubt]:
         return
     text = (
         f"{_of(at_once, requests)} got the whole reply at once, or faster than a model makes it, so TTFT is the time to"
-        " the last token and the gaps say nothing about the model. Turn off buffering in any proxy on the way (for"
-        " nginx, proxy_buffering off)."
+        " the last token and the gaps say nothing about the model. Unless a tool parser held it, turn off"
+        " buffering in any proxy on the way (for nginx, proxy_buffering off)."
     )
     slowest_s = np.inf if mostly else e2e_s / (tokens - 1)
     yield Doubt("buffered_stream", text, bounds={"tpot_s": _around(tpot_s, 0, slowest_s, at_once)})
@@ -154,22 +157,58 @@ def _scopes_with(rows: Mask, cell: CellData) -> Iterator[str]:
 def _stalled(cell: CellData) -> Iterator[Doubt]:
     """A request that was cut after a long silence might have gone on for any time, or failed."""
     requests = cell.requests
-    ttft_s, cut = requests["ttft_s"], (requests["status"] == "cut") & (requests["phase"] == "measure")
+    ttft_s, cut = requests["ttft_s"], (requests["status"] == "cut") & (requests["phase"] != "drain")
     if not cut.any():
         return
     waited_s = np.where(np.isnan(ttft_s), requests["elapsed_s"], requests["silent_s"])
     usual_s = np.where(np.isnan(ttft_s), 3 * np.nanmax(ttft_s, initial=0), 0)
-    if not (stalled := cut & (waited_s >= np.maximum(_STALL_S, usual_s))).any():
+    if not (stalled := cut & (waited_s >= np.maximum(STALL_S, usual_s))).any():
         return
     text = (
         f"{_of(stalled, requests)} had been silent for up to {quantity(float(waited_s[stalled].max()), 's')} when the"
-        " cell ended, so how they would have ended is unknown. A longer load.drain would tell."
+        " cell ended, so how they would have ended is unknown."
+        " If the server is up, a longer load.drain would tell."
     )
-    unreached = {name: stalled & np.isnan(requests[name]) for name in ("ttft_s", "answer_s", "e2e_s")}
-    bounds = {
-        name: (requests[name], np.where(rows, np.inf, requests[name]))
-        for name, rows in (unreached | {"tpot_s": stalled & np.isfinite(ttft_s)}).items()
+    bounds = _without_end(requests, stalled)
+    bounds["tpot_s"] = requests["tpot_s"], np.where(stalled & np.isfinite(ttft_s), np.inf, requests["tpot_s"])
+    bounds["failed"] = requests["failed"], requests["failed"] | stalled
+    yield Doubt("stalled_requests", text, bounds=bounds)
+
+
+def _unfinished(cell: CellData) -> Iterator[Doubt]:
+    """A cut request's time so far can break a limit, but not hold one, unless it was going like the others."""
+    requests = cell.requests
+    measured, status, ttft_s = requests["phase"] == "measure", requests["status"], requests["ttft_s"]
+    cut = measured & (status == "cut") & (requests["elapsed_s"] > 0)
+    if not cut.any():
+        return
+    waiting, elapsed_s = cut & np.isnan(ttft_s), requests["elapsed_s"]
+    many = waiting.sum() >= max(_FEW, _NOTICEABLE * measured.sum())
+    if not many and not (elapsed_s[waiting] > _LONGER * np.nanmax(ttft_s, initial=0)).any():
+        waiting = np.zeros_like(waiting)
+    tokens_left = np.nan_to_num(requests["asked_output_tokens"] - requests["output_tokens"]).clip(0)
+    usual_tpot_s = distribution("", requests["tpot_s"][status == "ok"])[".p50"] or 0
+    pace_s = np.where(requests["output_tokens"] >= _LONG_REPLY_TOKENS, requests["tpot_s"], usual_tpot_s)
+    longest_s = np.nanmax(requests["e2e_s"], initial=0)
+    overdue = waiting | (cut & (elapsed_s + tokens_left * pace_s > _LONGER * longest_s))
+    if overdue.any():
+        text = (
+            f"{_of(overdue, requests)} were cut while they queued, or were set to outlast every reply that ended, so"
+            " their times are only lower bounds. A longer load.drain would measure them."
+        )
+        yield Doubt("unfinished_requests", text, bounds=_without_end(requests, overdue))
+
+
+def _without_end(requests: Columns, rows: Mask) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+    """What these requests had not reached, they might have reached at any time."""
+    return {
+        name: (requests[name], np.where(rows & np.isnan(requests[name]), np.inf, requests[name]))
+        for name in ("ttft_s", "answer_s", "e2e_s")
     }
-    yield Doubt(
-        "stalled_requests", text, bounds=bounds | {"failed": (requests["failed"], requests["failed"] | stalled)}
-    )
+
+
+def unchecked(requests: Columns) -> dict[str, str]:
+    if requests["tokens_estimated"][requests["status"] == "ok"].all():
+        kinds = ("prompt_truncated", "miscounted_prompts", "miscounted_replies", "impossible_cache_hits")
+        return dict.fromkeys(kinds, "no reply came with the server's token counts")
+    return {}

@@ -209,6 +209,7 @@ class RunEnded(_Event, kw_only=True, tag="run_ended"):
     """Absent after a kill. A resumed run has several: only one that is the last event counts."""
 
     outcome: Literal["finished", "stopped", "aborted", "failed"]
+    cells: int = 0  # how many were started
     signal: int | None = None
     reason: str | None = None
 

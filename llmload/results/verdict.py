@@ -43,7 +43,7 @@ def _where(some: Sequence[CellReport], cells: Sequence[CellReport]) -> str:
 
 def _outages(report: Report) -> Iterator[str]:
     if out := [cell for cell in report.cells if cell.flaw == "an outage"]:
-        yield f"The server had an outage{_where(out, report.cells)}"
+        yield f"There was an outage{_where(out, report.cells)}"
     elif repeats := sum(finding.kind == "outage" for finding in report.findings):
         yield f"An outage spoiled {counted(repeats, 'attempt')} at a cell, which was repeated"
 

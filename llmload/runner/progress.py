@@ -26,7 +26,7 @@ def status(run: Run) -> Status:
     cells = "" if run.plan.search else f"/{len(run.plan.cells)}"
     where = f"cell {cell.index + 1}{cells} {printable(cell.name)}" if cells != "/1" else printable(run.plan.name)
     where += " (simulated)" if run.first and run.first.preflight.server.simulated else ""
-    where += f", again after {run.setbacks[-1].kind}" if run.setbacks else ""
+    where += f", attempt {len(run.setbacks) + 1}" if run.setbacks else ""
     if run.targets.recovering:
         limit_s = cell.scenario.target.timeouts.recovery
         return Status(f"{where}: waiting up to {limit_s:g} s for the server to answer", "", None)

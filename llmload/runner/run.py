@@ -80,7 +80,10 @@ class Run:
             if self._refusal:
                 raise UsageError(self._refusal)
             outcome, reason = self.endings.of_run or Ending("finished")
-            journal.event(RunEnded(t_s=journal.now_s(), outcome=outcome, signal=self.signal, reason=reason))
+            cells = len(self._attempts)
+            journal.event(
+                RunEnded(t_s=journal.now_s(), outcome=outcome, cells=cells, signal=self.signal, reason=reason)
+            )
         finally:
             if watcher:
                 watcher.kill()

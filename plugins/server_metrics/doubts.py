@@ -6,6 +6,8 @@ import numpy as np
 
 from llmload.hooks import CellData, Columns, Doubt, Slice, quantity
 
+from .names import GAUGES
+
 _NOTICEABLE = 0.1  # of a slice's time
 _LATE_S = 2.5  # readings are due each second
 _SAME_SIZE = 0.03  # a restart profiles the memory anew
@@ -21,6 +23,12 @@ def find(cell: CellData, interval_s: float) -> Iterator[Doubt]:
         missed = quantity(unread_s[""] or max(unread_s.values()), "s")
         text = f"The server's metrics were not read for {missed} of the cell, so its figures cover only the rest."
         yield Doubt("metrics_gap", text, ["samples"], scopes=scopes, transient=True)
+    for gauge in GAUGES:
+        if not np.isnan(cell.samples[gauge]).all() and (
+            scopes := [scope for scope, part in parts.items() if _lacks(part, gauge)]
+        ):
+            text = f"The server's metrics had no value for {gauge} in part of the cell."
+            yield Doubt("metrics_gap", text, [f"server.{gauge}", "server.queued"], scopes=scopes, transient=True)
     if change := resized(cell.samples):
         text = (
             f"The server's KV cache changed from {quantity(change[0])} to {quantity(change[1], 'tokens')} during the"
@@ -36,6 +44,12 @@ def resized(samples: Columns) -> tuple[float, float] | None:
     if not len(sizes) or np.ptp(sizes) <= _SAME_SIZE * sizes.max():
         return None
     return float(sizes[0]), float(sizes[np.abs(sizes - sizes[0]).argmax()])
+
+
+def _lacks(data: Slice, gauge: str) -> bool:
+    """Whether it is missing from readings that were otherwise good."""
+    values = [samples[gauge][np.isfinite(samples["span_s"])] for samples in data.samples]
+    return sum(np.isnan(each).sum() for each in values) > max(1, _NOTICEABLE * sum(map(len, values)))
 
 
 def _unread_s(data: Slice, interval_s: float) -> float:

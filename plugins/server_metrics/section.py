@@ -158,5 +158,5 @@ def _traffic(data: Slice, metrics: Mapping[str, float | None], slack: float) -> 
         # llama.cpp leaves cached prompt tokens out, so fewer of those prove nothing.
         if kind == "output" and rate < our_rate * (1 - slack):
             text = f"{counted}, so its figures cover only part of the test. List every replica in target.metrics_urls."
-            yield Finding("missing_traffic", "warning", text)
+            yield Finding("missing_traffic", "invalid", text, ("server",))
             return

@@ -53,6 +53,9 @@ def counting(first, last):
         pytest.param([*counting(1, 10), 0.3, *ending(reason="tool_calls")], id="held back by a tool parser"),
         pytest.param([*words(2, 20), *ending()], id="large chunks"),
         pytest.param([*words(20, gap_s=0), 0.2, *words(20, gap_s=0), *ending()], id="a proxy's two flushes"),
+        pytest.param(
+            [*words(30, gap_s=0.0003), *words(10, gap_s=0.01 - 29 * 0.00003), *ending()], id="most of it held"
+        ),
         pytest.param([*words(39), 0.01, *ending(reason="stop")], id="an end-of-text token"),
         pytest.param([*words(40, reasoning_details=[{"text": " hm"}]), *ending()], id="reasoning_details"),
         pytest.param([*words(40, content=[{"type": "text", "text": " word"}]), *ending()], id="parts"),
@@ -68,6 +71,7 @@ def test_the_true_pace_is_recovered(steps):
     ("steps", "bounds"),
     [
         pytest.param([0.3, *words(10), *ending()], {"least_output_tokens": 10}, id="hidden without a word"),
+        pytest.param([*words(39), 0.3, *ending(reason="stop")], {"most_later_tokens": 69}, id="slow to close"),
         pytest.param([*words(40), *ending(400)], {"least_output_tokens": 40}, id="above the cap"),
         pytest.param([*words(10, 4), *ending(10)], {"least_output_tokens": 40}, id="chunks counted as tokens"),
         pytest.param([*words(40), *ending(prompt=512)], {"least_input_tokens": 995}, id="a truncated prompt"),
@@ -86,6 +90,21 @@ def test_the_true_pace_is_recovered(steps):
 )
 def test_a_count_that_the_text_does_not_bear_out_gets_bounds(steps, bounds):
     assert record(*steps).bounds.items() >= bounds.items()
+
+
+def test_a_tool_parsers_own_tokens_leave_the_count_undoubted():
+    call = {"tool_calls": [{"index": 0, "function": {"arguments": " word"}}]}
+    assert "least_output_tokens" not in record(0.1, *words(25, **call), *ending(reason="tool_calls")).bounds
+
+
+@pytest.mark.parametrize(
+    ("content", "truncated"),
+    [("語" * 5500, True), ("語" * 400, False), (f"<think>{' hm' * 900}</think> Yes.", False)],
+    ids=["CJK, cut short", "CJK", "dropped reasoning"],
+)
+def test_prompts_whose_words_say_little(content, truncated):
+    turn = Turn(messages=[{"role": "assistant", "content": content}], output_tokens=40)
+    assert bool(record(*words(40), *ending(prompt=256), turn=turn).bounds) == truncated
 
 
 def test_indented_code_is_not_taken_for_a_truncated_prompt():

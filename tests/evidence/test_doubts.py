@@ -147,12 +147,58 @@ def test_a_stalled_request_leaves_its_end_unknown(tmp_path):
     assert [check.outcome for check in cell.checks] == ["void", "pass", "void", "fail", "pass"]
 
 
+@pytest.mark.parametrize(
+    ("cut", "limit", "outcome"),
+    [
+        pytest.param({"ttft_s": None, "elapsed_s": 1}, "ttft_s.max < 5", "void", id="it still queued"),
+        pytest.param({"ttft_s": None, "elapsed_s": 0.05}, "ttft_s.max < 5", "pass", id="it had just been sent"),
+        pytest.param({"asked_output_tokens": 2000, "silent_s": 0}, "e2e_s.max < 5", "void", id="it had far to go"),
+        pytest.param({"asked_output_tokens": 12, "silent_s": 0}, "e2e_s.max < 5", "pass", id="it was nearly done"),
+    ],
+)
+def test_a_lower_bound_holds_no_limit(tmp_path, cut, limit, outcome):
+    run = minute(tmp_path, lambda at: {"status": "cut", **cut} if at == 59.5 else {}, thresholds=[limit])
+    assert run.analyse().cells[0].checks[0].outcome == outcome
+
+
+def test_a_reply_that_hangs_from_the_warm_up_on_counts(tmp_path):
+    run = minute(tmp_path, thresholds=["itl_s.max < 500ms", "e2e_s.max < 100"])
+    run.cells[0].request(-1, user=1, phase="warmup", status="cut", output_tokens=5, elapsed_s=61, silent_s=60.8)
+    assert [check.outcome for check in run.analyse().cells[0].checks[:2]] == ["fail", "void"]
+
+
+def test_a_finding_that_rests_on_what_is_void_or_estimated_is_unknown(install, tmp_path):
+    looking = """
+    @hookimpl
+    def declare():
+        return Declaration(findings=["slow"])
+
+    @hookimpl
+    def analyse_cell(cell):
+        return Section("", findings=[Finding("slow", "warning", "")]) if cell.metrics["tpot_s.p50"] > 1 else None
+    """
+    install(looking=looking)
+    for request, kind, code in [
+        ({}, "slow", 0),
+        (BUFFERED | {"tpot_s": 1e-6}, "slow", 3),
+        ({}, "prompt_truncated", 0),
+        ({"tokens_estimated": True}, "prompt_truncated", 3),
+    ]:
+        assert one_round(tmp_path, [request], fail_on=[kind]).analyse().exit_code == code
+
+
+def test_a_cell_that_is_missing_from_the_events_is_noticed(tmp_path):
+    run = one_round(tmp_path)
+    run.cell(index=2).round(1, 10, [{}])
+    assert "events.jsonl holds 2 of 3 cells" in run.analyse().verdict
+
+
 @pytest.mark.parametrize("midway", [False, True])
 def test_a_server_that_freezes_for_good_never_passes(tmp_path, midway):
     frozen = {"status": "cut", "elapsed_s": 4} | ({"silent_s": 3.8} if midway else {"ttft_s": None})
     report = minute(tmp_path, lambda at: {} if at < 57 else frozen if at == 57 else None).analyse()
     assert (report.exit_code, report.cells[0].flaw) == (1, "an outage")
-    assert report.verdict.startswith("The server had an outage. The server served nothing from 57.")
+    assert report.verdict.startswith("There was an outage. The server served nothing from 57.")
 
 
 def test_a_freeze_before_the_first_token_is_an_outage_with_its_time_to_recover(tmp_path):

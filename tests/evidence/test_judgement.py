@@ -77,7 +77,7 @@ def sweep(folder, *cells, **settings):
 
 def test_a_sweeps_verdict_leads_with_its_outage(tmp_path):
     report = sweep(tmp_path, GOOD, GOOD, GOOD, DOWN)
-    assert report.exit_code == 3 and report.verdict.startswith("The server had an outage at users=4.")
+    assert report.exit_code == 3 and report.verdict.startswith("There was an outage at users=4.")
     assert "Left out: 4 users (an outage)" in report.verdict
 
 

@@ -45,7 +45,7 @@ def test_a_user_starved_since_the_warm_up_does_not_vanish(tmp_path):
     cell.request(1, user=1, phase="warmup", status="cut", ttft_s=None, elapsed_s=20)
     [result] = run.analyse().cells
     assert [result.metrics[path] for path in ("ttft_s.max", "user_tok_s.min", "slo_attainment")] == [20, 0, 0.5]
-    assert [finding.kind for finding in result.findings] == ["starved"]
+    assert [finding.kind for finding in result.findings] == ["stalled_requests", "starved"]
 
 
 def test_it_says_how_often_reasoning_left_no_answer(tmp_path):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reports import cell, report
+from reports import DECLARED, cell, report
 
 from llmload.errors import UsageError
 from llmload.report import console, html, markdown
@@ -211,6 +211,7 @@ OTHER_WORK = {
     "longer replies": {"metrics": lengths("output_tokens", 110)},
     "shorter prompts": {"metrics": lengths("input_tokens", 400)},
     "estimated counts": having("estimated_tokens"),
+    "hung requests": {"findings": [Finding("stalled_requests", "invalid", "", ("e2e_s",))]},
     "an outage": {"spoiled_by": "an outage"},
     "overload": having("overloaded"),
 }
@@ -333,3 +334,12 @@ def test_two_orders_of_release_are_set_side_by_side():
     assert digest.facts[0] == "1 of 1 cell matched"
     assert digest.headline[-1].rows == [["workload.order", "oldest_first", "newest_first"]]
     assert digest.remarks[0][0].kind == "order"
+
+
+def test_attainment_of_another_slo_is_no_pass():
+    declared = [*DECLARED, Metric("slo_attainment", "share", "higher", "SLO attainment")]
+    runs = {
+        label: report(cell(metrics={"slo_attainment": 1.0}, more={"slo": {"ttft_s": limit}}), declared=declared)
+        for label, limit in [("a", 0.1), ("b", 5)]
+    }
+    assert [compare(runs, [rule]).exit_code for rule in ("slo_attainment:1%", "ttft_s.p99:10%")] == [3, 0]

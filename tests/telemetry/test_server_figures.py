@@ -123,6 +123,11 @@ def test_readings_that_stop_void_the_gauges_and_not_the_clients_figures(tmp_path
     assert (report.is_void("server.kv_use.max"), report.is_void("ttft_s.max")) == (True, False)
 
 
+def test_a_gauge_that_goes_missing_is_void_and_the_others_are_not(tmp_path):
+    report = analysed(tmp_path, [vllm(output=101 * t // 9, kv_use=0.1 if t < 3 else "NaN") for t in range(10)])
+    assert (report.is_void("server.kv_use.max"), report.is_void("server.running.max")) == (True, False)
+
+
 def test_a_server_that_comes_back_with_a_smaller_cache_is_another_server(tmp_path):
     def scrape(tokens, started):
         return vllm(started=started) + f'vllm:cache_config_info{{kv_cache_size_tokens="{tokens}"}} 1\n'
