@@ -65,7 +65,7 @@ def start_sampler() -> Sampler:
 
 @hookimpl
 def doubt(cell: CellData) -> list[Doubt]:
-    text = _behind(cell.measured, *_INVALID)
+    text = _behind(cell, *_INVALID)
     return [Doubt("simulator_behind", text, about=["load"])] if text else []
 
 
@@ -74,13 +74,15 @@ def analyse_cell(cell: CellData) -> Section | None:
     data = cell.measured
     if data.server and data.server.simulated and _lost_s(data) is None:
         return Section("Simulator", unchecked={"simulator_behind": "let the cell end, with /metrics within reach"})
-    if (text := _behind(data, *_WARNING)) and not _behind(data, *_INVALID):
+    if (text := _behind(cell, *_WARNING)) and not _behind(cell, *_INVALID):
         return Section("Simulator", findings=[Finding("simulator_behind", "warning", text)])
     return None
 
 
-def _behind(data: Slice, share: float, least_s: float) -> str | None:
-    lost_s = _lost_s(data) or 0
+def _behind(cell: CellData, share: float, least_s: float) -> str | None:
+    data = cell.measured
+    # A simulator that was suspended is an outage, which has its own finding. Its ends are known to within a second.
+    lost_s = (_lost_s(data) or 0) - sum(end_s - start_s + 2 for start_s, end_s in cell.outages)
     if lost_s < max(share * data.window_s, least_s):
         return None
     return (
