@@ -19,7 +19,7 @@ METRICS = (
 
 FINDINGS = (
     *("errors", "cut_requests", "starved", "short_replies", "outage", "worker_lost", "plugin_failed", "plugin_gone"),
-    *("capacity", "cell_repeated", "stall"),
+    *("capacity", "cell_repeated", "stall", "throttled"),
     # Doubts.
     *(
         "estimated_tokens",

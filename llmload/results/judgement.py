@@ -36,6 +36,8 @@ def judge(cell: CellReport, earlier: Sequence[Setback]) -> Judgement:
 def assess(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None, info: RunInfo) -> None:
     """Fills in the cell's `spoiled_by`, `setback` and `passed`."""
     spoiler = _spoiler(cell, evidence, on_load)
+    if checks.is_search(info) and not spoiler and cell.outcome == "finished":
+        spoiler = _throttling(evidence.data)
     if spoiler and spoiler.kind == "outage":
         cell.spoiled_by = "an outage"
     elif on_load:
@@ -62,6 +64,14 @@ def _spoiler(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None)
     if evidence.data.outages:
         return Setback("outage", next(finding.text for finding in cell.findings if finding.kind == "outage"))
     return Setback(on_load.kind, on_load.text) if on_load and on_load.transient else None
+
+
+def _throttling(data: CellData) -> Setback | None:
+    for start_s, end_s in outages.throttled(data.requests):
+        return Setback(
+            "throttled", f"The server refused every request from {start_s:,.1f} s to {end_s:,.1f} s of the run."
+        )
+    return None
 
 
 def _lesser_setback(cell: CellReport, evidence: checks.Evidence, searching: bool) -> Setback | None:

@@ -1,6 +1,6 @@
 """When a cell's server served nothing, told from the records and the per-second rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,12 +28,17 @@ _REFUSALS = ("http_400", "http_413", "http_429", "filtered", "endless_reply")
 
 
 def find(requests: Columns, traffic: Columns) -> list[Span]:
-    return merged([*_failing(_load(requests)), *_silences(requests, traffic, _OUTAGE)], within_s=1)
+    return merged([*_failing(_load(requests), _REFUSALS), *_silences(requests, traffic, _OUTAGE)], within_s=1)
 
 
 def stalls(requests: Columns, traffic: Columns) -> list[Span]:
     """Also the silences that are too brief for an outage, and yet may break a limit."""
     return merged(_silences(requests, traffic, _STALL))
+
+
+def throttled(requests: Columns) -> list[Span]:
+    """Also when it turned everyone away with HTTP 429. A limit on the load lets some through."""
+    return list(_failing(_load(requests), set(_REFUSALS) - {"http_429"}))
 
 
 def _load(requests: Columns) -> Columns:
@@ -67,7 +72,7 @@ def finding(outages: Sequence[Span], requests: Columns) -> Finding:
     return Finding("outage", "warning", f"{text} The server took {took} to recover and finish a reply.")
 
 
-def _failing(requests: Columns) -> Iterator[Span]:
+def _failing(requests: Columns, refusals: Collection[str]) -> Iterator[Span]:
     """From a failure to the next request that got through.
 
     That is where the port was closed, nothing at all got through, or more failed in between than chance explains.
@@ -76,7 +81,7 @@ def _failing(requests: Columns) -> Iterator[Span]:
     alive = (requests["status"] == "ok") | np.isfinite(requests["ttft_s"])
     kinds, codes = requests.codes("error_kind")
     # A server that refuses a request is there to refuse it.
-    refused = np.isin(codes, [code for code, kind in enumerate(kinds) if kind in _REFUSALS])
+    refused = np.isin(codes, [code for code, kind in enumerate(kinds) if kind in refusals])
     failed_s = np.sort(ends_s[(requests["status"] == "error") & ~refused])
     sent_s, busy_until_s = start_s[alive], np.maximum.accumulate(np.append(0, ends_s[alive]))
     after = np.searchsorted(sent_s, failed_s)

@@ -33,6 +33,7 @@ def search(folder, *tried, setbacks=(), **settings):
         (DOWN, [OUTAGE] * 2, None, None),
         (BUFFERED, [], None, "cell_repeated"),
         (ERROR, [], False, "errors"),
+        ([{}, *({"at": at, "status": "error", "error_kind": "http_429"} for at in (2, 3, 4))], [], None, "throttled"),
         ([{"output_tokens": 2, "tpot_s": 3}], [], False, "stall"),
         (ERROR, [Setback("errors", "")], False, None),
     ],
