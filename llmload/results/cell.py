@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from llmload.registry import Active
 from llmload.report.catalogue import Catalogue
 from llmload.report.model import CellReport
 from llmload.report.sections import Finding, Mark, Metric, Section, Value
@@ -20,68 +21,99 @@ from llmload.results.stored import Stored
 from llmload.results.voids import Voids
 
 
-def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
-    log, started, requests = slicer.log, slicer.log.started, slicer.requests
-    panel = Panel(log.rules.plugins)
-    catalogue = Catalogue([*panel.declared, *stored.declared])
-    measurer = Measurer(panel, slicer)
-    slices = measurer.slices
-    kept = stored.of_cell(started)
-    metrics = Figures(_by_path(slices, panel.declared) | kept.metrics)
-    found_outages = outages.find(requests, slicer.traffic)
-    own = list(overview.findings(log, requests, slices[""]))
-    own += [outages.finding(found_outages, requests)] if found_outages else []
-    data = CellData(
-        name=started.name,
-        clock=info.clock,
-        measured=slices[""],
-        parts={scope: part for scope, part in slices.items() if scope},
-        requests=requests,
-        traffic=slicer.traffic,
-        workers=slicer.workers,
-        samples=NO_ROWS,
-        metrics=metrics,
-        findings=own,
-        outages=found_outages,
-    )
+class _Analysis:
+    """The steps, in the order in which `analyse_cell` takes them."""
 
-    def view(plugin: str) -> CellData:
+    def __init__(self, info: RunInfo, slicer: Slicer, stored: Stored) -> None:
+        log, requests = slicer.log, slicer.requests
+        self.panel = Panel(log.rules.plugins)
+        self.catalogue = Catalogue([*self.panel.declared, *stored.declared])
+        self.measurer = Measurer(self.panel, slicer)
+        self.kept = stored.of_cell(log.started)
+        self.sections = dict(self.kept.sections)
+        self.unchecked = reconcile_replies.unchecked(requests)
+        slices, found_outages = self.measurer.slices, outages.find(requests, slicer.traffic)
+        self.findings = list(overview.findings(log, requests, slices[""]))  # the core's
+        if found_outages:
+            self.findings.append(outages.finding(found_outages, requests))
+        self.data = CellData(
+            name=log.started.name,
+            clock=info.clock,
+            measured=slices[""],
+            parts={scope: part for scope, part in slices.items() if scope},
+            requests=requests,
+            traffic=slicer.traffic,
+            workers=slicer.workers,
+            samples=NO_ROWS,
+            metrics=Figures(_by_path(slices, self.panel.declared) | self.kept.metrics),
+            findings=(),
+            outages=found_outages,
+        )
+        self.doubts = Doubts(self.measurer, requests, self.catalogue)
+        self.voids = Voids({}, self.catalogue, self.data.metrics)
+        self._slicer = slicer
+        self._raised: dict[str, list[Doubt]] = {}  # by plugin
+
+    def raise_doubts(self) -> None:
+        data, slicer = self.data, self._slicer
+        own = [*reconcile_cell.doubts(data, slicer.log, slicer.row_counts), *reconcile_replies.doubts(data)]
+        for plugin in self.panel.working("doubt"):
+            self._raised[plugin.name] = self.panel.doubts(plugin, self._view(plugin.name))
+        self.doubts.add((plugin, doubt) for plugin, each in {"": own, **self._raised}.items() for doubt in each)
+        self.doubts.add_findings(self.findings, "")
+        self._update_voids()
+        self.findings += self.voids.findings(own)
+
+    def write_sections(self) -> None:
+        for plugin in self.panel.members:
+            section = self._section(plugin) if plugin in self.panel.working("analyse_cell") else None
+            if doubted := self.voids.findings(self._raised.get(plugin.name, ())):
+                section = section or Section(plugin.name)
+                section = structs.replace(section, findings=[*doubted, *section.findings])
+            if section:
+                self.sections[plugin.name] = section
+        self.findings += self.panel.failures.values()
+        self.unchecked |= self.panel.unchecked(self.sections)
+
+    def all_findings(self) -> list[Finding]:
+        return [*self.findings, *(finding for section in self.sections.values() for finding in section.findings)]
+
+    def shown_sections(self) -> dict[str, Section]:
+        requests, slices = self.data.requests, self.measurer.slices
+        shown = {core.SECTION: overview.section(requests, slices, self.catalogue, self.findings, self.voids.paths)}
+        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.panel.members}
+        for name, section in self.sections.items():
+            if section.tables or section.charts or section.findings:
+                shown[name] = _marked(section, labels.get(name, {}))
+        return shown
+
+    def _section(self, plugin: Active) -> Section | None:
+        read: set[str] = set()
+        cell = replace(_watched(self._view(plugin.name), read), findings=self.all_findings(), void=self.voids.paths)
+        section = self.panel.section(plugin, "analyse_cell", cell=cell)
+        if void := sorted(read & self.voids.paths):
+            self.unchecked |= dict.fromkeys(plugin.declaration.findings, f"its plugin reads {void[0]}, which is void")
+        if section and self.doubts.add_findings(section.findings, plugin.name):
+            self._update_voids()
+            return structs.replace(section, findings=list(map(self.voids.completed, section.findings)))
+        return section
+
+    def _view(self, plugin: str) -> CellData:
+        """With that plugin's own samples."""
+        data, measurer = self.data, self.measurer
         parts = {scope: measurer.view(part, plugin) for scope, part in data.parts.items()}
         measured = measurer.view(data.measured, plugin)
-        return replace(data, measured=measured, parts=parts, samples=measurer.samples(plugin))
+        return replace(data, measured=measured, parts=parts, samples=measurer.samples(plugin), findings=self.findings)
 
-    raised: dict[str, list[Doubt]] = {
-        "": [*reconcile_cell.doubts(data, log, slicer.row_counts), *reconcile_replies.doubts(data)]
-    }
-    for plugin in panel.working("doubt"):
-        raised[plugin.name] = panel.doubts(plugin, view(plugin.name))
-    doubts = Doubts(measurer, requests, catalogue)
-    doubts.add((plugin, doubt) for plugin, each in raised.items() for doubt in each)
-    doubts.add_findings(own, "")
-    voids = Voids(doubts.uncertain(), catalogue, metrics)
-    own += voids.findings(raised.pop(""))
+    def _update_voids(self) -> None:
+        self.voids = Voids(self.doubts.uncertain() | self.kept.uncertain, self.catalogue, self.data.metrics)
 
-    sections, unchecked = dict(kept.sections), reconcile_replies.unchecked(requests)
-    for plugin in panel.members:
-        section = None
-        if plugin in panel.working("analyse_cell"):
-            earlier = [*own, *(finding for each in sections.values() for finding in each.findings)]
-            read: set[str] = set()
-            cell = replace(_watched(view(plugin.name), read), findings=earlier, void=voids.paths)
-            section = panel.section(plugin, "analyse_cell", cell=cell)
-            if void := sorted(read & voids.paths):
-                unchecked |= dict.fromkeys(plugin.declaration.findings, f"its plugin reads {void[0]}, which is void")
-        if section and doubts.add_findings(section.findings, plugin.name):
-            voids = Voids(doubts.uncertain(), catalogue, metrics)
-            section = structs.replace(section, findings=list(map(voids.completed, section.findings)))
-        if doubted := voids.findings(raised.get(plugin.name, ())):
-            section = section or Section(plugin.name)
-            section = structs.replace(section, findings=[*doubted, *section.findings])
-        if section:
-            sections[plugin.name] = section
-    own += panel.failures.values()
-    voids = Voids(voids.uncertain | kept.uncertain, catalogue, metrics)
 
+def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
+    analysis = _Analysis(info, slicer, stored)
+    analysis.raise_doubts()
+    analysis.write_sections()
+    log, started, data = slicer.log, slicer.log.started, analysis.data
     report = CellReport(
         index=started.cell,
         name=started.name,
@@ -94,23 +126,19 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored) -> CellReport:
         start_s=started.t_s,
         end_s=slicer.end_s,
         phases=_phases(slicer),
-        window_s=slices[""].window_s or None,
-        requests=overview.count(slices[""].requests),
-        ended_requests=int((requests["status"] != "cut").sum()),
-        metrics=dict(metrics),
-        uncertain=voids.uncertain,
-        void=voids.names(),
-        unchecked=unchecked | panel.unchecked(sections),
-        findings=gravest_first([*own, *(finding for section in sections.values() for finding in section.findings)]),
+        window_s=data.measured.window_s or None,
+        requests=overview.count(data.measured.requests),
+        ended_requests=int((data.requests["status"] != "cut").sum()),
+        metrics=dict(data.metrics),
+        uncertain=analysis.voids.uncertain,
+        void=analysis.voids.names(),
+        unchecked=analysis.unchecked,
+        findings=gravest_first(analysis.all_findings()),
+        sections=analysis.shown_sections(),
     )
-    report.sections = {core.SECTION: overview.section(requests, slices, catalogue, own, voids.paths)}
-    labels = {plugin.name: voids.labels(plugin.declaration.metrics) for plugin in panel.members}
-    for name, section in sections.items():
-        if section.tables or section.charts or section.findings:
-            report.sections[name] = _marked(section, labels.get(name, {}))
-    evidence = checks.Evidence(log, data, catalogue, doubts.all)
+    evidence = checks.Evidence(log, data, analysis.catalogue, analysis.doubts.all)
     report.checks = list(checks.of_cell(report, evidence, checks.is_search(info)))
-    judgement.assess(report, evidence, doubts.on_load(), info)
+    judgement.assess(report, evidence, analysis.doubts.on_load(), info)
     return report
 
 

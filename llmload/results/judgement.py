@@ -1,5 +1,6 @@
 """Whether a cell passed, whether a bad moment spoiled it, and whether it is to be repeated."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ def _lesser_setback(cell: CellReport, evidence: checks.Evidence, searching: bool
         return _bad_moment(cell, evidence.data) if searching else None
     for check in cell.checks:
         if check.outcome == "void" and check.rule in evidence.log.rules.thresholds:
-            uncertain = next((each for path, each in cell.uncertain.items() if check.text.startswith(f"{path} ")), None)
+            uncertain = cell.uncertain.get(re.split("[<>=]", check.rule)[0].strip())
             kinds = uncertain.kinds if uncertain else ()
             if searching or any(doubt.transient and doubt.kind in kinds for doubt in evidence.doubts):
                 return Setback("cell_repeated", check.text)

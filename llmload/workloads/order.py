@@ -10,7 +10,7 @@ from typing import Literal
 Order = Literal["random", "oldest_first", "newest_first"]
 
 _LONGEST_STEP_S = 0.005  # enough for a server to take in one request before the next arrives
-_LONGEST_SPREAD_S = 0.03
+_LONGEST_SPREAD_S = 0.015
 
 _MEANINGS = {
     "random": "a new seeded shuffle each round",

@@ -122,7 +122,7 @@ def test_each_request_is_recorded_once_and_clocks_do_not_matter(machines, produc
     assert all(0 < record["ttft_s"] < 0.25 for record in records)
     for number in (1, 2):
         due = sorted(record["start_s"] - record["lag_s"] for record in product.folder.records(round=number))
-        assert [moment - due[0] for moment in due] == pytest.approx([0.005 * place for place in range(6)], abs=1e-4)
+        assert [moment - due[0] for moment in due] == pytest.approx([0.003 * place for place in range(6)], abs=1e-4)
     machines.only_the_server_is_left()
 
 

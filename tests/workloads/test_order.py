@@ -30,7 +30,7 @@ def test_a_shuffle_is_new_for_each_round_and_seed_and_otherwise_the_same():
     assert second != first != releases("random", 1, users=20, seed="1/2")[0]
 
 
-def test_the_delays_are_5_ms_apart_and_30_ms_in_all():
+def test_the_delays_are_5_ms_apart_and_15_ms_in_all():
     assert delays_s([7]) == {7: 0}
     assert delays_s([2, 0, 1]) == {2: 0, 0: 0.005, 1: 0.01}
-    assert delays_s(range(1000))[999] == pytest.approx(0.03)
+    assert delays_s(range(1000))[999] == pytest.approx(0.015)
