@@ -36,7 +36,7 @@ def test_histories_are_built_one_by_one_and_followed_up_together(product, proces
         request.body for request in server.completions[10:]
     }
     due = sorted(record["start_s"] - record["lag_s"] for record in first)
-    assert [moment - due[0] for moment in due] == pytest.approx([0, 0.005, 0.01, 0.015, 0.02], abs=1e-4)
+    assert [moment - due[0] for moment in due] == pytest.approx([n * 0.015 / 4 for n in range(5)], abs=1e-4)
     assert {record["worker"] for record in first} == ({0, 1} if processes else {0})
     product.leaves_nothing()
 
