@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks import product, rig, truth
 from benchmarks.table import Row, milliseconds
+from llmload.model.settings import Load
 from llmload.scenario.arrivals import schedule
-from llmload.scenario.settings import Load
 
 _TRIES = 5
 _ROUNDS = 10

@@ -11,9 +11,9 @@ from llmload.errors import Exit, UsageError
 
 _COMMANDS = {
     "run": ("llmload.runner.command", "run a scenario, headless or with the web UI"),
-    "report": ("llmload.results.command", "rebuild a run's reports from its stored data"),
-    "compare": ("llmload.report.compare", "set runs side by side, or gate on a regression"),
-    "scenarios": ("llmload.scenario.command", "list the bundled scenarios, or copy one out for editing"),
+    "report": ("llmload.commands.report", "rebuild a run's reports from its stored data"),
+    "compare": ("llmload.commands.compare", "set runs side by side, or gate on a regression"),
+    "scenarios": ("llmload.commands.scenarios", "list the bundled scenarios, or copy one out for editing"),
     "budget": ("llmload.budget.command", "estimate a model's GPU memory and KV capacity"),
     "sim": ("llmload.simulator.command", "serve a simulated vLLM"),
 }

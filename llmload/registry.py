@@ -8,17 +8,24 @@ import importlib.metadata
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pluggy
 
-from llmload import hooks
+from llmload.config.validate import convert
 from llmload.errors import UsageError
-from llmload.hooks import Declaration, Metric, Workload
-from llmload.results import core, paths
+from llmload.model import core, paths
+from llmload.model import plugin as hooks
+from llmload.model.data_format import DataFormat
+from llmload.model.output import Output
+from llmload.model.plugin import Declaration
+from llmload.model.protocol import Protocol
+from llmload.model.sections import Metric
+from llmload.model.server_metrics import ServerMetrics
+from llmload.model.workload import Workload
 
 ENVIRONMENT_VARIABLE = "LLMLOAD_PLUGINS"
 
@@ -37,8 +44,6 @@ class Plugin:
         return other.name != self.name and any(paths.covers(names, read) for read in self.declaration.reads)
 
     def activate(self, plugins: Mapping[str, Any]) -> "Active":
-        from llmload.scenario.validate import convert
-
         plain = plugins.get(self.name)
         plain = {} if plain is None or plain is True else plain
         settings = convert(plain, self.declaration.settings, where=f"plugins.{self.name}")
@@ -63,7 +68,8 @@ class Active(Plugin):
 
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, sources: Sequence[str] = ()) -> None:
+        self.sources = tuple(sources)  # the files and modules, so that another process can load them too
         self.plugins: dict[str, Plugin] = {}  # each after those whose metrics it reads
         self.broken: dict[str, str] = {}  # installed plugins that could not be loaded, with the cause
 
@@ -77,10 +83,23 @@ class Registry:
 
     @property
     def workloads(self) -> dict[str, type[Workload]]:
-        from llmload.workloads.kinds import BUILT_IN
+        return {kind.kind: kind for plugin in self.plugins.values() for kind in plugin.declaration.workloads}
 
-        added = {kind.kind: kind for plugin in self.plugins.values() for kind in plugin.declaration.workloads}
-        return {**BUILT_IN, **added}
+    @property
+    def protocols(self) -> dict[str, Protocol]:
+        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.protocols}
+
+    @property
+    def data_formats(self) -> dict[str, DataFormat]:
+        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.data_formats}
+
+    @property
+    def servers(self) -> dict[str, ServerMetrics]:
+        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.servers}
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.outputs}
 
     def enabled(self, plugins: Mapping[str, Any]) -> list[Active]:
         problems = [
@@ -140,21 +159,17 @@ class Registry:
                 raise ValueError(f"the workload kind {workload.kind} is taken; rename it")
 
 
-def use_plugins(plugins: Iterable[str]) -> None:
-    """Through the environment, so that the sidecar processes load them too."""
-    sources = [str(Path(plugin).resolve()) if plugin.endswith(".py") else plugin for plugin in plugins]
-    os.environ[ENVIRONMENT_VARIABLE] = os.pathsep.join(filter(None, [os.environ.get(ENVIRONMENT_VARIABLE), *sources]))
-
-
-@functools.cache
-def registry() -> Registry:
-    found = Registry()
+def load_registry(plugins: Iterable[str] = ()) -> Registry:
+    """The installed plugins, those in LLMLOAD_PLUGINS, and `plugins`, which are files or modules."""
+    given = [str(Path(plugin).resolve()) if plugin.endswith(".py") else plugin for plugin in plugins]
+    inherited = os.environ.get(ENVIRONMENT_VARIABLE, "").split(os.pathsep)
+    found = Registry(list(dict.fromkeys(filter(None, [*inherited, *given]))))
     for entry in sorted(importlib.metadata.entry_points(group="llmload"), key=_built_in_first):
         try:
             found.add(entry.name, entry.load)
         except UsageError as error:  # a run that does not ask for it goes on, and its report names it
             found.broken[entry.name] = str(error)
-    for source in dict.fromkeys(filter(None, os.environ.get(ENVIRONMENT_VARIABLE, "").split(os.pathsep))):
+    for source in found.sources:
         if source.endswith(".py") or os.sep in source:
             found.add(Path(source).stem, functools.partial(_import_file, Path(source)))
         else:

@@ -3,9 +3,8 @@ import textwrap
 
 import pytest
 from hypothesis import HealthCheck, settings
+from installed import registry
 from product import Product
-
-from llmload.registry import registry
 
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("deep", settings.get_profile("ci"), derandomize=False, max_examples=5000)

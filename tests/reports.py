@@ -1,10 +1,10 @@
 """Reports made directly, for the renderers' tests."""
 
-from llmload.client.server import ServerInfo
-from llmload.report.model import CellReport, Check, Counts, Report, Uncertainty
-from llmload.report.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table
-from llmload.results import paths
-from llmload.results.rows import RunInfo
+from llmload.model import paths
+from llmload.model.report import CellReport, Check, Counts, Report, Uncertainty
+from llmload.model.rows import RunInfo
+from llmload.model.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table
+from llmload.model.server import ServerInfo
 
 STATS = ("mean", "p50", "p99")
 DECLARED = [

@@ -21,8 +21,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from llmload.client.server import ServerInfo
-from llmload.results import gaps, rows
+from llmload.model import gaps, rows
+from llmload.model.server import ServerInfo
 
 SERVER = ServerInfo(model="smol", version="0.32.0", context_tokens=4096)
 
@@ -178,6 +178,6 @@ class Run:
         return self.folder
 
     def analyse(self, **options):
-        from llmload.results.analysis import analyse
+        from installed import analyse
 
         return analyse(self.write(), **options)

@@ -6,13 +6,15 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from llmload_plugins.server_metrics.sampler import History
-from llmload_plugins.server_metrics.snapshot import parse, reduce
+from llmload_plugins.analyses.server_metrics.sampler import History
+from llmload_plugins.analyses.server_metrics.snapshot import parse, reduce
 
 
 def recorded(name, without=()):
     """`without` drops the metrics that start so, which gives what an older server exposes."""
-    text = gzip.decompress((Path(__file__).parent / "telemetry" / "recorded" / f"{name}.txt.gz").read_bytes()).decode()
+    text = gzip.decompress(
+        (Path(__file__).parent / "plugins/analyses" / "recorded" / f"{name}.txt.gz").read_bytes()
+    ).decode()
     return "".join(line for line in text.splitlines(keepends=True) if not line.startswith(tuple(without)))
 
 

@@ -7,11 +7,11 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from llmload.client.server import Vocabulary
-from llmload.client.turn import Reply, Turn
-from llmload.scenario import validate
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Think
+from llmload.config import validate
+from llmload.model.author import Author, Scene
+from llmload.model.server import Vocabulary
+from llmload.model.turn import Reply, Turn
+from llmload.model.workload import Think
 from llmload.workloads.kinds import BUILT_IN
 
 WORDS = tuple("".join(letters) for letters in itertools.product("bdfgklmnprst", "aeiou", "bdgkmnprt"))

@@ -8,20 +8,20 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import msgspec
-from llmload_plugins.server_metrics.sampler import History
-from llmload_plugins.server_metrics.snapshot import parse, reduce
+from installed import judge_cell
+from llmload_plugins.analyses.server_metrics.sampler import History
+from llmload_plugins.analyses.server_metrics.snapshot import parse, reduce
 from truthful_server import TEMPLATE_TOKENS, Answer
 
 from llmload.client.parser import EventParser
-from llmload.client.server import ServerInfo, Vocabulary
-from llmload.client.transcript import Transcript
-from llmload.results import rows
-from llmload.results.analysis import judge_cell
-from llmload.results.gaps import GapTally
-from llmload.results.records import record_of
-from llmload.results.writer import Writer
+from llmload.client.transcript import ReplyBuilder
+from llmload.model import rows
+from llmload.model.author import Author, Scene
+from llmload.model.gaps import GapTally
+from llmload.model.server import ServerInfo, Vocabulary
 from llmload.scenario import loader
-from llmload.workloads.author import Author, Scene
+from llmload.store.records import record_of
+from llmload.store.writer import Writer
 
 SERVER = ServerInfo(model="m", context_tokens=8192)
 _BACKOFF_S = 0.3
@@ -116,7 +116,7 @@ class _Attempt:
         return self._start_s + self._end_s
 
     def _record(self, sent):
-        transcript = Transcript(sent.turn.cap, expects_reason=True)
+        transcript = ReplyBuilder(sent.turn.cap, expects_reason=True)
         events, counted = EventParser(transcript), 0
         tokens_by_second = Counter()
         for events.time, payload in sent.answer.events:

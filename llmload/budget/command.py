@@ -9,7 +9,7 @@ import msgspec
 
 from llmload.budget.gpus import GPUS, Gpu
 from llmload.errors import Exit, UsageError
-from llmload.scenario.units import parse_bytes, parse_count
+from llmload.model.units import parse_bytes, parse_count
 
 _FORMATS = ("fp8", "int8", "int4", "mxfp4", "nvfp4")
 

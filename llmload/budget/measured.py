@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from llmload.analysis.run import analyse
 from llmload.budget.estimate import Budget
-from llmload.client.server import ServerInfo
-from llmload.report.catalogue import Catalogue
-from llmload.results.analysis import analyse
+from llmload.model.metric_index import MetricIndex
+from llmload.model.server import ServerInfo
+from llmload.registry import load_registry
 
 _SPEED = "decode_tok_s.p50"
 _LABELS: dict[str, tuple[str, Callable[[str], Any]]] = {
@@ -38,13 +39,13 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 def compare(folder: Path, predict: Callable[[dict[str, Any]], Budget]) -> Comparison:
     """`predict` is given the settings that a cell's server disclosed: a sweep may restart it with other flags."""
-    report = analyse(folder)
+    report = analyse(folder, load_registry())
     cells = []
     for cell in report.cells:
         server = cell.server if cell.outcome == "failed" else cell.server or report.run.server
         budget = predict(_settings(server) if server and not report.run.simulated else {})
         distrusted = any(finding.severity == "invalid" and not finding.voids for finding in cell.findings)
-        void = distrusted or Catalogue(report.declared).void(_SPEED, [cell])
+        void = distrusted or MetricIndex(report.declared).void(_SPEED, [cell])
         cells.append(
             CellComparison(
                 name=cell.name,

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from llmload import __version__, secrets
 from llmload.errors import UsageError
-from llmload.scenario.settings import Target, Tls
+from llmload.model.settings import Target, Tls
 
 if TYPE_CHECKING:
     import ssl

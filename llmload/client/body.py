@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from llmload import secrets
-from llmload.client.server import Template
-from llmload.client.turn import Message, Turn
-from llmload.scenario.settings import Target
+from llmload.model.server import Template
+from llmload.model.settings import Target
+from llmload.model.turn import Message, Turn
 
 
 def request_body(

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from gevent.event import Event
 
-from llmload.client.server import Preflight
-from llmload.client.transcript import Transcript
-from llmload.client.turn import Reply, Timing, Turn
-from llmload.scenario.settings import Timeouts
+from llmload.client.transcript import ReplyBuilder
+from llmload.model.server import Preflight
+from llmload.model.settings import Timeouts
+from llmload.model.turn import Reply, Timing, Turn
 
 if TYPE_CHECKING:
     from llmload.client.reader import Reader
@@ -28,7 +28,7 @@ class Call(ABC):
         self._reader = reader
         self._turn = turn
         self._timeouts = timeouts
-        self._transcript = Transcript(turn.cap, expects_reason=preflight.gives_reasons)
+        self._transcript = ReplyBuilder(turn.cap, expects_reason=preflight.gives_reasons)
         self._end_event = Event()
 
     @property

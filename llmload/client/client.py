@@ -5,9 +5,9 @@ import gc
 import importlib
 import platform
 import sys
+import typing
 import weakref
 from collections.abc import Callable
-from typing import Protocol
 
 import gevent
 
@@ -15,14 +15,15 @@ from llmload.client.call import Call
 from llmload.client.clock import kernel_stamps
 from llmload.client.native import Endpoint, NativeCall, NativeSession
 from llmload.client.reader import EpollReader, Reader
-from llmload.client.server import Preflight
-from llmload.client.turn import Turn
-from llmload.scenario.settings import Target
+from llmload.model.protocol import Protocol
+from llmload.model.server import Preflight
+from llmload.model.settings import Target
+from llmload.model.turn import Turn
 
 __all__ = ["Call", "Client", "Session", "clock_name", "open_client", "raise_file_limit"]
 
 
-class Session(Protocol):
+class Session(typing.Protocol):
     """One user's connection and cookies."""
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
@@ -66,7 +67,7 @@ class Client:
         gc.unfreeze()
 
 
-def open_client(target: Target, preflight: Preflight) -> Client:
+def open_client(target: Target, preflight: Preflight, *, protocol: Protocol | None = None) -> Client:
     reader = EpollReader() if clock_name(target) == "kernel" else Reader()
     if target.client == "openai":
         # openai takes seconds to import, and a worker that is silent for so long is taken for lost.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmload.client.turn import Turn
+from llmload.model.turn import Turn
 
 BURST_GAP_S = 0.0009  # chunks closer than this left a buffer together
 _JITTER_S = 0.003  # of a proxy that is emptying its buffer

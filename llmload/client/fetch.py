@@ -13,7 +13,7 @@ from llmload.client.address import Url, fill_headers, parse_url, root_url, targe
 from llmload.client.deadline import Deadline
 from llmload.client.retry import status_may_pass, with_retries
 from llmload.client.route import Route, http_head
-from llmload.scenario.settings import Target
+from llmload.model.settings import Target
 
 MAX_BODY_BYTES = 64 << 20
 _CUT_OFF = "the connection closed in the middle of the answer"

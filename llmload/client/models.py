@@ -13,7 +13,7 @@ from llmload.client.retry import with_retries
 from llmload.client.route import Route
 from llmload.client.transcript import excerpt
 from llmload.errors import UsageError
-from llmload.scenario.settings import Target
+from llmload.model.settings import Target
 from llmload.secrets import redact_echo
 
 KEY_ADVICE = "Set OPENAI_API_KEY to a key that it accepts, or send one with target.headers."

@@ -19,9 +19,9 @@ from llmload.client.cookies import Cookies
 from llmload.client.parser import ReplyParser
 from llmload.client.reader import TICK_S, WRITABLE, Reader
 from llmload.client.route import Route, http_head
-from llmload.client.server import Preflight
-from llmload.client.turn import Timing, Turn
-from llmload.scenario.settings import Target
+from llmload.model.server import Preflight
+from llmload.model.settings import Target
+from llmload.model.turn import Timing, Turn
 
 # vLLM closes a used connection after 5 s of silence. A request that crosses that close is lost and can't be resent,
 # so such a connection is replaced beforehand, and is not trusted at all towards the end.

@@ -3,7 +3,7 @@
 import httptools
 import msgspec
 
-from llmload.client.transcript import Event, Transcript, error_message
+from llmload.client.transcript import Event, ReplyBuilder, error_message
 
 MAX_HEAD_BYTES = 256 << 10
 MAX_EVENT_BYTES = 16 << 20
@@ -16,7 +16,7 @@ _decode = msgspec.json.Decoder(Event).decode
 class EventParser:
     """The body of a reply with status 200. Set `time` before each piece."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: ReplyBuilder) -> None:
         self.transcript = transcript
         self.time = 0.0
         self.done = False
@@ -101,7 +101,7 @@ class EventParser:
 class ReplyParser:
     """A whole HTTP reply. httptools calls the `on_` methods."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: ReplyBuilder) -> None:
         self.transcript = transcript
         self.events = EventParser(transcript)
         self.headers: list[tuple[bytes, bytes]] = []

@@ -16,17 +16,20 @@ from llmload.client.models import (
     stand_in,
 )
 from llmload.client.probe import HELLO, VLLM_FIELDS, Answer, Prober
-from llmload.client.server import Preflight, ServerInfo, Template, ToolMode
 from llmload.client.tokenizer import Tokenizer, find_tokenizer
 from llmload.client.transcript import error_message, excerpt
-from llmload.client.turn import Turn
 from llmload.client.vocabulary import measure_vocabulary
 from llmload.errors import UsageError
-from llmload.scenario.settings import Target
+from llmload.model.protocol import Protocol
+from llmload.model.server import Preflight, ServerInfo, Template, ToolMode
+from llmload.model.settings import Target
+from llmload.model.turn import Turn
 from llmload.secrets import redact_echo
 
 
-def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -> Preflight:
+def preflight(
+    target: Target, models: Sequence[str] = (), tools: bool = False, *, protocol: Protocol | None = None
+) -> Preflight:
     """`models` are those that workloads name; `tools` says that some turn will have tools."""
     listed, unlisted_because = list_models(target)
     model = choose_model(target, models, listed, unlisted_because)
@@ -91,7 +94,7 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False) -
     )
 
 
-def count_tokens(target: Target, preflight: Preflight, turn: Turn) -> int | None:
+def count_tokens(target: Target, preflight: Preflight, turn: Turn, *, protocol: Protocol | None = None) -> int | None:
     """The turn's input length, template included, or None if nothing can count it."""
     if preflight.tokenizer is None:
         return None

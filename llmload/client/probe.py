@@ -13,10 +13,11 @@ from llmload.client.body import request_body
 from llmload.client.fetch import Line
 from llmload.client.parser import EventParser
 from llmload.client.retry import status_may_pass, with_retries
-from llmload.client.server import Template, ToolMode
-from llmload.client.transcript import Transcript, error_message, excerpt
-from llmload.client.turn import Turn
-from llmload.scenario.settings import Target
+from llmload.client.transcript import ReplyBuilder, error_message, excerpt
+from llmload.model.protocol import Protocol
+from llmload.model.server import Template, ToolMode
+from llmload.model.settings import Target
+from llmload.model.turn import Turn
 
 VLLM_FIELDS = frozenset({"include_usage", "continuous_usage_stats", "ignore_eos"})
 _LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens", "n")
@@ -68,7 +69,7 @@ class Answer(NamedTuple):
 
 
 class Prober:
-    def __init__(self, target: Target, model: str) -> None:
+    def __init__(self, target: Target, model: str, *, protocol: Protocol | None = None) -> None:
         extra_body = {name: value for name, value in target.extra_body.items() if name not in _LENGTH_FIELDS}
         self._target = replace(target, extra_body=extra_body)
         self._model = model
@@ -182,7 +183,7 @@ class Prober:
             hung_up = status == 200 and reuse and not self._takes_another(line)
         if status != 200:
             return Answer(status, f"HTTP {status}: {excerpt(error_message(stream))}")
-        events = EventParser(Transcript())
+        events = EventParser(ReplyBuilder())
         events.feed(stream)
         events.close()
         reply = events.transcript.reply(turn)

@@ -15,10 +15,10 @@ from llmload.client.body import request_body
 from llmload.client.call import Call
 from llmload.client.reader import Reader
 from llmload.client.route import Route
-from llmload.client.server import Preflight
 from llmload.client.transcript import Event, error_message
-from llmload.client.turn import Timing, Turn
-from llmload.scenario.settings import Target
+from llmload.model.server import Preflight
+from llmload.model.settings import Target
+from llmload.model.turn import Timing, Turn
 
 # The SDK builds its models on first use, which would otherwise be part of the first request's TTFT.
 _SAMPLE: dict[str, Any] = {"choices": [{"delta": {"content": ""}, "text": ""}], "usage": {"prompt_tokens": 0}}

@@ -8,10 +8,10 @@ from llmload import secrets
 from llmload.client.address import parse_url, root_url
 from llmload.client.body import flatten, prompt_fields
 from llmload.client.fetch import fetch_json
-from llmload.client.server import Template, TokenizerKind
-from llmload.client.turn import Turn
 from llmload.errors import UsageError
-from llmload.scenario.settings import Target
+from llmload.model.server import Template, TokenizerKind
+from llmload.model.settings import Target
+from llmload.model.turn import Turn
 
 _TEMPLATE_FIELDS = ("chat_template", "chat_template_kwargs", "add_generation_prompt", "add_special_tokens")
 

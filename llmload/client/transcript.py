@@ -11,7 +11,7 @@ from msgspec import Struct
 from llmload import secrets
 from llmload.client.body import flatten
 from llmload.client.counts import Stream, reconcile_output, reconcile_prompt
-from llmload.client.turn import Reply, Timing, Turn
+from llmload.model.turn import Reply, Timing, Turn
 
 _EXCERPT_CHARS = 300
 _SPARE_CHUNKS = 256  # beyond twice the cap, before a stream is taken for endless
@@ -84,7 +84,7 @@ class Event(Struct, gc=False):
 _NO_DELTA = _Delta()
 
 
-class Transcript:
+class ReplyBuilder:
     def __init__(self, cap: int | None = None, *, expects_reason: bool = False) -> None:
         """`expects_reason` says that this server gives a finish_reason when a reply is whole."""
         self.times = array("d")  # of each chunk that carried a token

@@ -6,9 +6,9 @@ import statistics
 from importlib.resources import files
 
 from llmload.client.probe import Prober
-from llmload.client.server import Template, Vocabulary
 from llmload.client.tokenizer import Tokenizer
-from llmload.client.turn import Turn
+from llmload.model.server import Template, Vocabulary
+from llmload.model.turn import Turn
 
 OPENER = "The"  # one token with or without a space before it; no word of ours starts with a capital
 _FEWEST_WORDS = 16

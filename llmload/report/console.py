@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from llmload.report.digest import Digest, abridged, digest
+from llmload.model.report import Report
 from llmload.report.grid import Grid, grid
-from llmload.report.model import Report
+from llmload.report.summary import ReportSummary, abridged, digest
 from llmload.report.text import printable
 
 _MOST_ROWS = 24
@@ -28,7 +28,7 @@ def show(report: Report, folder: Path, file: TextIO | None = None) -> None:
     draw(digest(report), f"Full report: {folder / 'report.html'}", file)
 
 
-def draw(page: Digest, pointer: str, file: TextIO | None = None) -> None:
+def draw(page: ReportSummary, pointer: str, file: TextIO | None = None) -> None:
     console = Console(file=file, markup=False, emoji=False, highlight=False)
     console.width = min(max(console.width, 80), 160)
     label = " (simulated)" if page.simulated else ""

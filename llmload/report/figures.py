@@ -7,12 +7,12 @@ from itertools import pairwise
 from textwrap import wrap
 from typing import Any, NamedTuple
 
-from llmload.report.model import CellReport
-from llmload.report.sections import Chart, Column, Mark, Series
+from llmload.formatting import number, scale
+from llmload.model.report import CellReport
+from llmload.model.sections import Chart, Column, Mark, Series
 from llmload.report.text import printable
 from llmload.report.thinning import named
 from llmload.report.timelines import spans
-from llmload.report.units import number, scale
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Symbols and dashes repeat them for print.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#333333")

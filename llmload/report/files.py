@@ -7,17 +7,18 @@ from typing import Any
 
 import msgspec
 
+from llmload.model.report import Report
+from llmload.model.rows import FORMAT
+from llmload.model.sections import Finding
+from llmload.registry import Registry
 from llmload.report import html, junit, markdown, spreadsheets
-from llmload.report.digest import digest
-from llmload.report.model import Report
-from llmload.report.sections import Finding
-from llmload.results.rows import FORMAT
+from llmload.report.summary import digest
 
 # msgspec writes NaN and infinity as null. The hook is for numpy's scalars and arrays.
 _JSON = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())
 
 
-def write_all(report: Report, folder: Path) -> None:
+def write_all(report: Report, folder: Path, registry: Registry) -> None:
     """The small files come first, so that a disk that is nearly full still gets the answer."""
     replace(folder / "summary.json", msgspec.json.format(_JSON.encode(_summary(report))).decode() + "\n")
     replace(folder / "junit.xml", junit.render(report))

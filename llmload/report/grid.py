@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from llmload.report.sections import Column, Table
+from llmload.formatting import SCALED, quantity
+from llmload.model.sections import Column, Table
 from llmload.report.text import printable
-from llmload.report.units import SCALED, quantity
 
 _FIGURE = re.compile(r"[-+<>≥]? ?\d|-$|no interval$")
 

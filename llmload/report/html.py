@@ -14,15 +14,15 @@ import jinja2
 import msgspec
 import yaml
 
+from llmload.formatting import quantity
+from llmload.model.report import CellReport, Report
+from llmload.model.sections import Chart, Section
 from llmload.report import timelines
-from llmload.report.digest import SIMULATED, Digest, cell_title, digest, remarks, result
 from llmload.report.figures import figure
 from llmload.report.grid import grid
-from llmload.report.model import CellReport, Report
-from llmload.report.sections import Chart, Section
+from llmload.report.summary import SIMULATED, ReportSummary, cell_title, digest, remarks, result
 from llmload.report.text import printable
 from llmload.report.thinning import thin
-from llmload.report.units import quantity
 
 _MOST_BYTES = 4_800_000
 _LIVE_CELLS = 12
@@ -68,7 +68,13 @@ def render(report: Report, *, live: bool = False, only: Collection[str] | None =
 
 
 def page(
-    summary: Digest, whole: Part, cells: Sequence[Part], *, live: bool = False, bare: bool = False, notice: str = ""
+    summary: ReportSummary,
+    whole: Part,
+    cells: Sequence[Part],
+    *,
+    live: bool = False,
+    bare: bool = False,
+    notice: str = "",
 ) -> str:
     """Shows half as much of everything that is long, again and again, until the page is small enough."""
     for share in (0.5**n for n in range(2 if live else 0, 8)):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from llmload.errors import Exit
-from llmload.report.digest import cell_title
-from llmload.report.model import Check, Report
-from llmload.report.sections import Finding
+from llmload.model.report import Check, Report
+from llmload.model.sections import Finding
+from llmload.report.summary import cell_title
 from llmload.report.text import printable
 
 _TAGS = {"fail": "failure", "void": "error"}

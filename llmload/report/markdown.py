@@ -3,8 +3,8 @@
 import html
 import re
 
-from llmload.report.digest import SIMULATED, Digest, abridged
 from llmload.report.grid import Grid, grid
+from llmload.report.summary import SIMULATED, ReportSummary, abridged
 from llmload.report.text import printable
 
 _MOST_ROWS = 40
@@ -13,7 +13,7 @@ _MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536
 _ACTIVE = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
-def render(page: Digest) -> str:
+def render(page: ReportSummary) -> str:
     blocks = [
         f"## llmload: {_escape(page.title)}{' (simulated)' if page.simulated else ''}",
         f"**{page.status.capitalize()}.** {_escape(page.verdict)}",

@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from llmload.report.model import CellReport, Report
-from llmload.report.sections import Column
+from llmload.model.report import CellReport, Report
+from llmload.model.sections import Column
 from llmload.report.text import printable
 
 _NUMBERED_PART = re.compile(r"(round|window)\.\d+\.")  # a soak has thousands; summary.json holds them

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from llmload.report.sections import Chart, Mark, Series
+from llmload.model.sections import Chart, Mark, Series
 
 _MOST_SERIES = 24
 _MOST_BARS = 128

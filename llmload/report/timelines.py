@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from llmload.report.model import CellReport, Report
-from llmload.report.sections import Chart, Mark, Section, Series
+from llmload.model.report import CellReport, Report
+from llmload.model.sections import Chart, Mark, Section, Series
 
 
 def arranged(report: Report) -> Report:

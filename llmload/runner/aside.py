@@ -3,6 +3,7 @@
 The master imports this module only to name its functions, so what is slow to import is imported inside them.
 """
 
+import dataclasses
 import io
 import os
 import pickle
@@ -14,14 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llmload import streams
+from llmload.analysis.judgement import Judgement
 from llmload.errors import Exit, UsageError
 from llmload.hooks import Moment, Sampler
-from llmload.registry import registry
-from llmload.results.judgement import Judgement
+from llmload.runner.interim import registry
 from llmload.secrets import redact
 
 if TYPE_CHECKING:
-    from llmload.report.model import Report
+    from llmload.model.report import Report
 
 LIVE_WINDOW_S = 120.0
 _LIVE_REFRESH_S = 1.5
@@ -73,6 +74,7 @@ def start_samplers(plugins: dict[str, Any]) -> dict[str, str]:
 
 def sample(moment: Moment) -> tuple[dict[str, Mapping[str, float | str]], dict[str, str]]:
     """The samples and the failures, by plugin."""
+    moment = dataclasses.replace(moment, servers=list(registry().servers.values()))
     samples: dict[str, Mapping[str, float | str]] = {}
     failures = {}
     for name, (_, sampler) in _samplers.items():
@@ -92,23 +94,23 @@ def close_samplers() -> None:
 
 
 def judge_cell(folder: Path, cell: int) -> Judgement:
-    from llmload.results import analysis
+    from llmload.analysis import run
 
-    return analysis.judge_cell(folder, cell)
+    return run.judge_cell(folder, cell, registry())
 
 
 def conclude(folder: Path, colour: bool) -> tuple[int, str]:
     """Write the derived files. Returns the exit code and what to print."""
+    from llmload.analysis.run import analyse
     from llmload.report import console, files
-    from llmload.results.analysis import analyse
 
-    report = analyse(folder)
+    report = analyse(folder, registry())
     _latest.clear()
     _latest[folder] = float("inf"), report
     text = _Terminal() if colour else io.StringIO()
     console.show(report, folder, text)
     try:
-        files.write_all(report, folder)
+        files.write_all(report, folder, registry())
     except (OSError, UsageError) as error:
         advice = f"The reports could not be written: {error}. Make room, then run: llmload report {folder}"
         return Exit.UNTRUSTED, f"{text.getvalue()}{advice}\n"
@@ -116,11 +118,11 @@ def conclude(folder: Path, colour: bool) -> tuple[int, str]:
 
 
 def page(folder: Path, only: list[str] | None) -> str:
+    from llmload.analysis.run import analyse
     from llmload.report import html
-    from llmload.results.analysis import analyse
 
     if folder not in _latest or _latest[folder][0] < time.monotonic():
-        report = analyse(folder, live_s=LIVE_WINDOW_S)
+        report = analyse(folder, registry(), live_s=LIVE_WINDOW_S)
         _latest.clear()
         _latest[folder] = time.monotonic() + _LIVE_REFRESH_S, report
     return html.render(_latest[folder][1], live=True, only=only)

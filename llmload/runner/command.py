@@ -11,9 +11,9 @@ import locust.main
 from locust.argument_parser import get_parser
 
 import llmload.runner.lifecycle  # noqa: F401  # adds our flags
-from llmload.registry import use_plugins
 from llmload.report.text import printable
 from llmload.runner import options
+from llmload.runner.interim import use_plugins
 from llmload.scenario.plan import Plan
 from llmload.secrets import redact
 from llmload.server.launcher import command_of

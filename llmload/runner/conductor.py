@@ -7,11 +7,11 @@ import gevent
 from gevent.event import Event
 from msgspec.structs import replace
 
+from llmload.model.settings import CountedWarmup, Scenario
 from llmload.runner.counters import Counters
 from llmload.runner.crew import Crew, Worker
 from llmload.runner.journal import Journal, Span
 from llmload.runner.messages import Build, EndAt, Finish, HasUser, Prepare, Pulse, Release, Settle, Setup, Shut, Stage
-from llmload.scenario.settings import CountedWarmup, Scenario
 from llmload.workloads.followup import release_orders
 from llmload.workloads.order import ReleaseOrder
 

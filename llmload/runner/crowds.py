@@ -15,14 +15,14 @@ from locust.env import Environment
 from locust.exception import StopUser
 
 from llmload.errors import UsageError
+from llmload.model.author import Author
+from llmload.model.workload import Workload
 from llmload.runner.floor import LEAD_S, Floor, Seat
 from llmload.runner.gate import Opening, Slots
 from llmload.runner.messages import Broken, Remark, Stage
 from llmload.runner.recorder import Labels
 from llmload.runner.user import LLMUser, next_number
 from llmload.scenario import arrivals, mix
-from llmload.workloads.author import Author
-from llmload.workloads.base import Workload
 from llmload.workloads.steady import mid_session
 
 _FLOOD = arrivals.MAX_RATE + 1

@@ -11,6 +11,7 @@ from locust.runners import MasterRunner
 
 from llmload import streams
 from llmload.errors import Exit, UsageError
+from llmload.model.settings import SIMULATOR_HOST
 from llmload.runner import file_limit, locust_stats, progress
 from llmload.runner.crew import Crew
 from llmload.runner.messages import Stopping
@@ -18,7 +19,6 @@ from llmload.runner.options import Wish
 from llmload.runner.run import Run
 from llmload.runner.shelf import new_folder
 from llmload.runner.sidecar import Sidecar
-from llmload.scenario.settings import SIMULATOR_HOST
 
 
 class Director:

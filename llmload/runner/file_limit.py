@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from llmload.client.client import raise_file_limit
 from llmload.errors import UsageError
+from llmload.model.settings import SIMULATOR_HOST, Load
 from llmload.scenario.plan import Plan
-from llmload.scenario.settings import SIMULATOR_HOST, Load
 
 _OTHER_FILES = 40  # Locust's sockets, the run folder, and pipes to other processes
 

@@ -14,10 +14,11 @@ from locust.env import Environment
 from locust.exception import StopUser
 
 from llmload.client.client import Call, Session, open_client
-from llmload.client.turn import Reply, Turn
 from llmload.errors import UsageError
+from llmload.model.turn import Reply, Turn
 from llmload.runner.counters import Tickets
 from llmload.runner.gate import Gate, Opening, Slots
+from llmload.runner.interim import registry
 from llmload.runner.messages import Remark, Report, Setup, Stage
 from llmload.runner.recorder import Flight, Labels, Ready, Recorder
 from llmload.runner.scenes import scene_for
@@ -79,11 +80,13 @@ class Seat:
 class Floor:
     def __init__(self, environment: Environment, setup: Setup, report: Callable[[Report], None], origin: float) -> None:
         self.setup = setup
-        self.scenario = loader.from_plain(setup.scenario)
+        self.scenario = loader.from_plain(setup.scenario, registry())
         self.report = report
         self.open_loop = bool(self.scenario.workload) and not self.scenario.load.users
         self.scene = scene_for(self.scenario, setup.preflight, self.name, self._note, self._tally)
-        self.client = open_client(self.scenario.target, setup.preflight)
+        self.client = open_client(
+            self.scenario.target, setup.preflight, protocol=registry().protocols[self.scenario.target.endpoint]
+        )
         self.tickets = Tickets(report)
         self.recorder = Recorder(environment, setup, report, origin, self.scenario.store_text)
         self.gate = Gate()

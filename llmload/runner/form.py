@@ -8,10 +8,11 @@ from typing import Any
 from locust.util.timespan import parse_timespan
 
 from llmload.client.address import parse_url
+from llmload.config import validate
 from llmload.errors import UsageError
+from llmload.model.settings import SIMULATOR_HOST, Target
 from llmload.runner.options import Wish
-from llmload.scenario import bundled, validate
-from llmload.scenario.settings import SIMULATOR_HOST, Target
+from llmload.scenario import bundled
 from llmload.secrets import api_key, redact
 
 UNTOUCHED = "as in the scenario"  # the form would put 1 in an empty field

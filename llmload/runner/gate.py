@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gevent.event import AsyncResult
 from gevent.lock import Semaphore
 
-from llmload.results.rows import Phase
+from llmload.model.rows import Phase
 from llmload.runner.messages import Stage
 from llmload.runner.stalls import Stalls
 from llmload.workloads.order import delays_s

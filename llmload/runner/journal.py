@@ -10,12 +10,12 @@ import msgspec
 from gevent.lock import Semaphore
 
 from llmload.hooks import Moment
-from llmload.results.rows import Boundary, CellEnded, Event, Note, Phase, Sample, Severity
-from llmload.results.writer import Writer
+from llmload.model.rows import Boundary, CellEnded, Event, Note, Phase, Sample, Severity
+from llmload.model.settings import Target
 from llmload.runner.sampling import Gap, Sampling
 from llmload.runner.sidecar import Sidecar
-from llmload.scenario.settings import Target
 from llmload.secrets import redact
+from llmload.store.writer import Writer
 
 Outcome = Literal["finished", "stopped", "aborted", "failed"]
 

@@ -17,9 +17,9 @@ from locust.runners import LocalRunner, WorkerRunner
 
 from llmload import streams
 from llmload.errors import Exit, UsageError
-from llmload.registry import use_plugins
 from llmload.runner import options, pauses
 from llmload.runner.director import Director
+from llmload.runner.interim import use_plugins
 from llmload.runner.locust_stats import REQUEST_TYPE
 from llmload.runner.station import Station
 from llmload.runner.user import LLMUser

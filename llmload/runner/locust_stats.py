@@ -4,7 +4,7 @@ import time
 
 from locust.env import Environment
 
-from llmload.results.rows import Record
+from llmload.model.rows import Record
 
 REQUEST_TYPE = "LLM"
 _HISTORY_POINTS = 2000

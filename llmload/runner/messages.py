@@ -6,8 +6,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from llmload.client.server import Preflight
-from llmload.results.rows import Phase, Severity
+from llmload.model.rows import Phase, Severity
+from llmload.model.server import Preflight
 
 # Locust has one handler a name, and a single process plays both ends.
 TO_WORKER = "llmload.order"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from locust.argument_parser import LocustArgumentParser
 
 from llmload.errors import UsageError
+from llmload.runner.interim import registry
 from llmload.runner.targets import launches_command
 from llmload.scenario import loader
 from llmload.scenario.plan import Plan
@@ -54,6 +55,7 @@ class Wish(NamedTuple):
         plan = loader.load(
             self.scenario,
             self.sets,
+            registry=registry(),
             host=self.host,
             users=self.users,
             spawn_rate=self.spawn_rate,

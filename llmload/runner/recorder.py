@@ -12,15 +12,15 @@ import psutil
 from locust.env import Environment
 
 from llmload.client.client import Call
-from llmload.client.turn import Turn
-from llmload.results.gaps import GapTally
-from llmload.results.records import record_of
-from llmload.results.rows import Health, Phase, Record, Traffic
+from llmload.model.gaps import GapTally
+from llmload.model.rows import Health, Phase, Record, Traffic
+from llmload.model.turn import Turn
 from llmload.runner.gate import Opening
 from llmload.runner.locust_stats import log_request
 from llmload.runner.messages import Batch, Pulse, Report, Setup
 from llmload.runner.stalls import Stalls
 from llmload.secrets import redact_echo
+from llmload.store.records import record_of
 
 _PROBE_S = 0.05
 _BATCH_S = 0.25

@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import gevent
 
+from llmload.client import identity
 from llmload.client.probe import Prober
-from llmload.client.server import ServerInfo
-from llmload.runner import identity, pauses
-from llmload.scenario.settings import Target
+from llmload.model.server import ServerInfo
+from llmload.model.settings import Target
+from llmload.runner import pauses
+from llmload.runner.interim import registry
 
 _POLL_S = 0.5
 
@@ -26,7 +28,7 @@ def wait_for_server(target: Target, model: str, known: ServerInfo, failure: Call
     def poll() -> bool:
         nonlocal problem
         while not failure():
-            answer = Prober(target, model).negotiate()
+            answer = Prober(target, model, protocol=registry().protocols[target.endpoint]).negotiate()
             identity.verify(target, known)  # also after a failure, since another model refuses the trial
             if answer.problem is None:
                 return True

@@ -8,15 +8,16 @@ from pathlib import Path
 import gevent
 from gevent.event import Event
 
+from llmload.analysis.judgement import Judgement
+from llmload.client.identity import ServerChanged
 from llmload.client.preflight import reset_cache
 from llmload.errors import Exit, UsageError
-from llmload.results.judgement import Judgement
-from llmload.results.rows import CellStarted, RunEnded, Setback, WorkerLost
+from llmload.model.rows import CellStarted, RunEnded, Setback, WorkerLost
+from llmload.model.settings import Cell
 from llmload.runner import aside, digests, pauses
 from llmload.runner.conductor import Conductor
 from llmload.runner.crew import Crew
 from llmload.runner.endings import Ending, Endings
-from llmload.runner.identity import ServerChanged
 from llmload.runner.journal import Journal
 from llmload.runner.messages import Batch, Broken, CheckFiles, Remark, Setup
 from llmload.runner.recovery import ServerDown
@@ -26,7 +27,6 @@ from llmload.runner.sidecar import Sidecar, SidecarEnded, SidecarError
 from llmload.runner.targets import Checked, Targets
 from llmload.scenario import loader
 from llmload.scenario.plan import Plan
-from llmload.scenario.settings import Cell
 from llmload.secrets import redact, redact_settings
 from llmload.server.launcher import ServerFailed
 

@@ -7,9 +7,10 @@ from functools import partial
 import gevent
 
 from llmload.client.preflight import count_tokens
-from llmload.client.server import Preflight
-from llmload.scenario.settings import Scenario
-from llmload.workloads.author import Scene
+from llmload.model.author import Scene
+from llmload.model.server import Preflight
+from llmload.model.settings import Scenario
+from llmload.runner.interim import registry
 
 _LONGEST_STALL_S = 0.002
 
@@ -35,7 +36,10 @@ def scene_for(
         parses_tools="tools" in preflight.accepts,
         seed=scenario.seed,
         salt=str(scenario.seed) if scenario.cache == "reuse" else cell_id,
-        count=partial(count_tokens, scenario.target, preflight),
+        count=partial(
+            count_tokens, scenario.target, preflight, protocol=registry().protocols[scenario.target.endpoint]
+        ),
+        data_formats=list(registry().data_formats.values()),
         note=note,
         tally=tally,
         pause=pause,

@@ -15,18 +15,18 @@ import msgspec
 
 from llmload import __version__
 from llmload.client.client import clock_name
-from llmload.client.server import ServerInfo
+from llmload.client.identity import server_key
 from llmload.errors import UsageError
-from llmload.registry import registry
-from llmload.results import folder as stored
-from llmload.results.rows import CellEnded, CellStarted, RunInfo
-from llmload.results.writer import Writer, refuse_if_used
-from llmload.runner.identity import server_key
+from llmload.model.rows import CellEnded, CellStarted, RunInfo
+from llmload.model.server import ServerInfo
+from llmload.model.settings import SIMULATOR_HOST
+from llmload.runner.interim import registry
 from llmload.runner.journal import Outcome
 from llmload.scenario import loader
 from llmload.scenario.plan import Plan
-from llmload.scenario.settings import SIMULATOR_HOST
 from llmload.secrets import redact, redact_settings
+from llmload.store import folder as stored
+from llmload.store.writer import Writer, refuse_if_used
 
 
 def new_folder(parent: Path, name: str) -> Path:
@@ -117,7 +117,7 @@ def _comparable(scenario: dict[str, Any]) -> dict[str, Any]:
     scenario = copy.deepcopy(scenario)
     with suppress(UsageError):  # without its sweep a scenario may be incomplete, and is then stored with no defaults
         settings = {key: value for key, value in scenario.items() if key not in ("sweep", "search")}
-        scenario |= loader.to_plain(loader.from_plain(settings))
+        scenario |= loader.to_plain(loader.from_plain(settings, registry()))
     target = scenario.setdefault("target", {})
     target.setdefault("timeouts", {}).pop("recovery", None)
     return scenario

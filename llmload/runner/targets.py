@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from llmload.client import identity
 from llmload.client.preflight import preflight
-from llmload.client.server import Preflight, ServerInfo
 from llmload.errors import UsageError
-from llmload.runner import identity
+from llmload.model.server import Preflight, ServerInfo
+from llmload.model.settings import SIMULATOR_HOST, Cell, Scenario, Target
+from llmload.runner.interim import registry
 from llmload.runner.recovery import ServerDown, wait_for_server
 from llmload.runner.scenes import scene_for
 from llmload.scenario import loader
-from llmload.scenario.settings import SIMULATOR_HOST, Cell, Scenario, Target
 from llmload.secrets import redact_settings
 from llmload.server.launcher import Launcher
 
@@ -71,7 +72,9 @@ class Targets:
         tools = not scenario.workload or any(workload.uses_tools() for workload in scenario.workload)
         key = repr((target, models, tools, command, scenario.simulator, scenario.server))
         if key not in self._preflights:
-            self._preflights[key] = preflight(target, models, tools=tools)
+            self._preflights[key] = preflight(
+                target, models, tools=tools, protocol=registry().protocols[target.endpoint]
+            )
             server = self._preflights[key].server
             known = self._known.setdefault(_key(scenario), server)
             self._models[_key(scenario)] = self._preflights[key].model

@@ -10,14 +10,15 @@ from locust.env import Environment
 from locust.exception import StopUser
 from msgspec.structs import replace
 
-from llmload.client.turn import Message, Reply, Turn
 from llmload.errors import UsageError
+from llmload.model.author import Author
+from llmload.model.turn import Message, Reply, Turn
+from llmload.model.workload import Script, Think, Workload
 from llmload.runner.floor import Floor, Seat
+from llmload.runner.interim import registry
 from llmload.runner.messages import Broken
 from llmload.runner.recorder import Labels
 from llmload.scenario import loader, mix
-from llmload.workloads.author import Author
-from llmload.workloads.base import Script, Think, Workload
 
 
 class LLMUser(locust.User):
@@ -136,7 +137,7 @@ def next_number(floor: Floor, counter: str) -> int:
 
 def _workload(floor: Floor, plain: dict[str, Any]) -> Workload:
     try:
-        (workload,) = loader.from_plain({"name": floor.scenario.name, "workload": plain}).workload
+        (workload,) = loader.from_plain({"name": floor.scenario.name, "workload": plain}, registry()).workload
         if workload.round_count() or workload.brings_schedule():
             raise UsageError(f"{workload.kind} has to be conducted: run it from a scenario, with sessions.py")
         if workload.slo:

@@ -12,10 +12,10 @@ from locust.runners import MasterRunner
 from locust.web import WebUI
 
 from llmload.errors import UsageError
-from llmload.registry import registry
-from llmload.results import core
+from llmload.model import core
 from llmload.runner import aside, form, progress
 from llmload.runner.director import Director
+from llmload.runner.interim import registry
 from llmload.runner.sidecar import SidecarError
 
 _DOWNLOADS = ("report.html", "report.md", "summary.json", "cells.csv", "users.csv", "junit.xml", "requests.jsonl")

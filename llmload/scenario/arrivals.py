@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 from itertools import accumulate, count, repeat
 
-from llmload.scenario.settings import Gamma, Load
+from llmload.model.settings import Gamma, Load
 
 MAX_RATE = 100_000  # arrivals a second, or at once
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from llmload.config.document import MAX_DEPTH, SourceValue, origin_of, read_flag
+from llmload.config.validate import suggest
 from llmload.errors import UsageError
-from llmload.registry import registry
-from llmload.scenario.document import MAX_DEPTH, Word, origin_of, read_flag
-from llmload.scenario.validate import suggest
-from llmload.workloads.base import Workload
+from llmload.model.workload import Workload
+from llmload.registry import Registry
 
 Tree = dict[str, Any]
 
@@ -60,14 +60,14 @@ def is_key(key: str) -> bool:
     return bool(re.fullmatch(rf"[^.\s]+(\.[^.]+){{0,{MAX_DEPTH}}}", key))
 
 
-def apply(tree: Tree, changes: Iterable[Change]) -> Tree:
+def apply(tree: Tree, changes: Iterable[Change], registry: Registry) -> Tree:
     """A changed copy. Rivals go first, so that two given together clash instead of the last one winning."""
     changes = sorted(changes, key=lambda change: not change.key.endswith(".kind"))  # a new kind starts afresh
     removals = [Change(rival, None, change.origin) for change in changes for rival in change.rivals]
     for change in removals + changes:
         path = change.key.split(".", 1) if within(change.key, "sweep") else change.key.split(".")
         if path[0] == "workload" and path[1:] and isinstance(tree.get("workload"), dict | list):
-            tree = tree | {"workload": _put_in_workloads(tree["workload"], path[1:], change)}
+            tree = tree | {"workload": _put_in_workloads(tree["workload"], path[1:], change, registry)}
         else:
             tree = _put(tree, path, change)
     return tree
@@ -98,11 +98,11 @@ def _put(node: Any, path: list[str], change: Change) -> Any:
         return node
     mapping = dict(node) if isinstance(node, dict) else {}
     if rest:
-        mapping[Word(name, change.origin)] = _put(mapping.get(name), rest, change)
+        mapping[SourceValue(name, change.origin)] = _put(mapping.get(name), rest, change)
     else:
         mapping.pop(name, None)  # a dict would keep the old key, and with it the old origin
         if change.value is not None:
-            mapping[Word(name, change.origin)] = change.value
+            mapping[SourceValue(name, change.origin)] = change.value
     return mapping
 
 
@@ -110,10 +110,10 @@ def _label(workload: Any) -> Any:
     return (workload.get("name") or workload.get("kind")) if isinstance(workload, dict) else None
 
 
-def _put_in_workloads(workloads: Any, path: list[str], change: Change) -> list[Any]:
+def _put_in_workloads(workloads: Any, path: list[str], change: Change, registry: Registry) -> list[Any]:
     items = workloads if isinstance(workloads, list) else [workloads]
     labels = [str(_label(item)) for item in items]
-    settings = {"kind"}.union(*(kind.__struct_encode_fields__ for kind in registry().workloads.values()))
+    settings = {"kind"}.union(*(kind.__struct_encode_fields__ for kind in registry.workloads.values()))
     name, *rest = path
     if name in labels and (rest or name not in settings):
         if not rest:

@@ -3,17 +3,18 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
-from llmload.registry import registry
+from llmload.config.validate import plain, suggest
+from llmload.model.settings import CountedWarmup, Gamma, Scenario
+from llmload.registry import Registry
 from llmload.scenario import sizes, thresholds
 from llmload.scenario.changes import within
-from llmload.scenario.settings import CountedWarmup, Gamma, Scenario
-from llmload.scenario.validate import plain, suggest
 from llmload.workloads.followup import release_orders
 from llmload.workloads.lengths import Replying
 
@@ -141,21 +142,21 @@ def server(scenario: Scenario) -> Faults:
             yield f"server.flags.{flag}", f"this is {first} again; spell it the same way"
 
 
-def limits(scenario: Scenario) -> Faults:
+def limits(scenario: Scenario, registry: Registry) -> Faults:
     for index, text in enumerate(scenario.thresholds):
         try:
-            thresholds.parse(text, lambda path: _unit_of(path, scenario))
+            thresholds.parse(text, lambda path: _unit_of(path, scenario, registry))
         except ValueError as error:
             yield f"thresholds[{index}]", str(error)
     for index, kind in enumerate(scenario.fail_on):
         try:
-            registry().check_finding(kind, scenario.plugins)
+            registry.check_finding(kind, scenario.plugins)
         except ValueError as error:
             yield f"fail_on[{index}]", str(error)
 
 
-def _unit_of(path: str, scenario: Scenario) -> str:
-    unit = registry().check_metric(path, scenario.plugins).unit
+def _unit_of(path: str, scenario: Scenario, registry: Registry) -> str:
+    unit = registry.check_metric(path, scenario.plugins).unit
     _check_scope(path, scenario)
     return unit
 
@@ -190,14 +191,15 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-# Each rule, and the sections that must have been read without a problem for it to make sense.
-RULES = (
-    (load, ("load", "workload")),
-    (sizes.too_large, ("load", "workload")),
-    (workloads, ("workload",)),
-    (target, ("target",)),
-    (bodies, ()),
-    (server, ("server",)),
-    (limits, ("plugins",)),
-    (variables, ()),
-)
+def rules(registry: Registry) -> list[tuple[Callable[[Scenario], Faults], tuple[str, ...]]]:
+    """Each rule, and the sections that must have been read without a problem for it to make sense."""
+    return [
+        (load, ("load", "workload")),
+        (sizes.too_large, ("load", "workload")),
+        (workloads, ("workload",)),
+        (target, ("target",)),
+        (bodies, ()),
+        (server, ("server",)),
+        (partial(limits, registry=registry), ("plugins",)),
+        (variables, ()),
+    ]

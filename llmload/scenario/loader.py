@@ -8,14 +8,15 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from llmload.config import validate
+from llmload.config.document import read_file
 from llmload.errors import UsageError
-from llmload.registry import registry
-from llmload.scenario import bundled, validate
+from llmload.model.settings import SIMULATOR_HOST, Scenario
+from llmload.registry import Registry
+from llmload.scenario import bundled
 from llmload.scenario.changes import Tree, find
-from llmload.scenario.document import read_file
 from llmload.scenario.overrides import collect, override
 from llmload.scenario.plan import Plan, Planner
-from llmload.scenario.settings import SIMULATOR_HOST, Scenario
 from llmload.secrets import redact
 
 _MAX_ERRORS = 40
@@ -26,6 +27,7 @@ def load(
     name_or_path: str | None,
     overrides: Sequence[str] = (),
     *,
+    registry: Registry,
     host: str | None = None,
     users: int | None = None,
     spawn_rate: float | None = None,
@@ -40,7 +42,7 @@ def load(
     if own_users:
         users = spawn_rate = duration_s = None
     changes = collect(overrides, errors, host=host, users=users, spawn_rate=spawn_rate, duration_s=duration_s)
-    plan = Planner(override(tree, changes, errors), source, errors).plan()
+    plan = Planner(override(tree, changes, errors, registry), source, errors, registry).plan()
     scenarios, prefix = [cell.scenario for cell in plan.cells], f"{source}: " if source else ""
 
     def is_sound(section: str) -> bool:
@@ -66,8 +68,8 @@ def to_plain(scenario: Scenario) -> dict[str, Any]:
     return plain
 
 
-def from_plain(plain: dict[str, Any]) -> Scenario:
-    validator = validate.Validator(registry().workloads)
+def from_plain(plain: dict[str, Any], registry: Registry) -> Scenario:
+    validator = validate.Validator(registry.workloads)
     scenario: Scenario = validator.read(plain, Scenario, "", "")
     _raise([str(problem) for problem in validator.problems])
     return scenario

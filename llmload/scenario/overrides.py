@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from llmload.config.document import SourceValue
+from llmload.config.validate import plain
 from llmload.errors import UsageError
+from llmload.model.settings import SIMULATOR_HOST
+from llmload.registry import Registry
 from llmload.scenario import sweep
 from llmload.scenario.changes import Change, Tree, apply, find, parse_set, within
-from llmload.scenario.document import Word
-from llmload.scenario.settings import SIMULATOR_HOST
-from llmload.scenario.validate import plain
 from llmload.secrets import redact, redact_settings
 
 
@@ -49,15 +50,15 @@ def collect(
     }
     for flag, (key, value) in flags.items():
         if value is not None:
-            change = Change(key, Word(value if isinstance(value, str) else f"{value:.15g}", flag), flag)
+            change = Change(key, SourceValue(value if isinstance(value, str) else f"{value:.15g}", flag), flag)
             changes = [*(other for other in changes if not change.replaces(other.key)), change]
     return changes
 
 
-def override(tree: Tree, changes: list[Change], errors: list[str]) -> Written:
+def override(tree: Tree, changes: list[Change], errors: list[str], registry: Registry) -> Written:
     reshaping = [change for change in changes if within(change.key, "sweep") or within(change.key, "search")]
     changes = [change for change in changes if change not in reshaping]
-    tree = apply(tree, reshaping)
+    tree = apply(tree, reshaping, registry)
     axes, search = sweep.read_axes(tree, errors), tree.get("search")
     origin = find(tree, "sweep" if search is None else "search")[1]
     tree = {key: value for key, value in tree.items() if key not in ("sweep", "search")}
@@ -67,9 +68,9 @@ def override(tree: Tree, changes: list[Change], errors: list[str]) -> Written:
             axis: axes[axis]
         }
     errors += sweep.clashes(axes)
-    notes = [_describe(change, tree) for change in reshaping + changes]
+    notes = [_describe(change, tree, registry) for change in reshaping + changes]
     voided = [_voided(change, tree) for change in changes]
-    host = find(apply(tree, [change for change in changes if within(change.key, "target")]), "target.host")[0]
+    host = find(apply(tree, [change for change in changes if within(change.key, "target")], registry), "target.host")[0]
     if host and host != SIMULATOR_HOST:
         voided.append(Change("simulator", None, "a real host"))
         if tree.get("server") and not find(tree, "target.host")[0]:
@@ -96,10 +97,10 @@ def _voided(change: Change, tree: Tree) -> Change:
     return change
 
 
-def _describe(change: Change, tree: Tree) -> str:
+def _describe(change: Change, tree: Tree, registry: Registry) -> str:
     if change.value is None:
         return f"{change.origin} removes {change.key}."
-    value = find(redact_settings(plain(apply({}, [change]))), change.key)[0] or plain(change.value)
+    value = find(redact_settings(plain(apply({}, [change], registry))), change.key)[0] or plain(change.value)
     shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     rivals = [rival for rival in change.rivals if find(tree, rival)[0] is not None]
     instead = f", in place of {' and '.join(rivals)}" if rivals else ""

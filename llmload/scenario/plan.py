@@ -11,16 +11,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from llmload.config.document import SourceValue
+from llmload.config.validate import Validator, plain
 from llmload.errors import UsageError
+from llmload.model.settings import Cell, Search
+from llmload.registry import Registry
 from llmload.scenario import sweep
 from llmload.scenario.changes import Change, apply, find, is_key, within
-from llmload.scenario.document import Word
 from llmload.scenario.overrides import Written
 from llmload.scenario.resolve import read, resolve
 from llmload.scenario.search import MAX_VALUES, candidates, default_step, next_value
-from llmload.scenario.settings import Cell, Search
 from llmload.scenario.sweep import MAX_CELLS
-from llmload.scenario.validate import Validator, plain
 from llmload.secrets import redact_settings
 
 _MAX_SWEPT_KEYS = 64
@@ -54,26 +55,27 @@ class Planner:
     written: Written
     source: str
     errors: list[str]  # the plan is of use only if this stays empty
+    registry: Registry
 
     def plan(self) -> Plan:
         written = self.written
-        tree = apply(written.tree, written.changes)
-        base, problems = read(tree, self.source)
+        tree = apply(written.tree, written.changes, self.registry)
+        base, problems = read(tree, self.source, self.registry)
         search, cells = (None, self._sweep()) if written.search is None else self._search()
         if not cells:
             self.errors.extend(map(str, problems))
         if search and not tree.get("thresholds"):
             self.errors.append(f"{written.origin}: search: add `thresholds`, which say what passes")
         # Without its sweep a scenario may be incomplete, and is then kept as it was written.
-        stored = plain(apply(plain(tree if problems else base), sweep.always_set(written.axes)))
+        stored = plain(apply(plain(tree if problems else base), sweep.always_set(written.axes), self.registry))
         stored |= {"sweep": sweep.spell_axes(written.axes)} if written.axes else {}
         stored |= {"search": plain(search)} if search else {}
         cell_at = partial(self._probe, search.setting) if search else None
         return Plan(name=base.name, plain=stored, overrides=written.notes, cells=cells, search=search, cell_at=cell_at)
 
     def _cell(self, point: Sequence[sweep.Step], keys: Sequence[str]) -> Cell:
-        tree = apply(self.written.tree, [change for step in point for change in step.changes])
-        scenario, errors = resolve(apply(tree, self.written.changes), self.source)
+        tree = apply(self.written.tree, [change for step in point for change in step.changes], self.registry)
+        scenario, errors = resolve(apply(tree, self.written.changes, self.registry), self.source, self.registry)
         self.errors.extend(errors)
         shown = redact_settings(plain(scenario))
         axes = {key: find(shown, key)[0] for key in keys}
@@ -107,7 +109,7 @@ class Planner:
 
     def _cell_at(self, setting: str, value: float) -> Cell:
         origin = self.written.origin
-        return self._cell([sweep.Step((Change(setting, Word(f"{value:.15g}", origin), origin),))], [setting])
+        return self._cell([sweep.Step((Change(setting, SourceValue(f"{value:.15g}", origin), origin),))], [setting])
 
     def _probe(self, setting: str, value: float) -> Cell:
         cell = self._cell_at(setting, value)

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from llmload.config.document import origin_of
+from llmload.config.validate import INVALID, Problem, Validator, plain, suggest
 from llmload.errors import UsageError
-from llmload.registry import registry
+from llmload.model.settings import SIMULATOR_HOST, Scenario
+from llmload.registry import Registry
 from llmload.scenario import checks
 from llmload.scenario.changes import Change, Tree, apply, find, within
-from llmload.scenario.document import origin_of
-from llmload.scenario.settings import SIMULATOR_HOST, Scenario
-from llmload.scenario.validate import INVALID, Problem, Validator, plain, suggest
 from llmload.simulator.settings import SimulatorSettings
 
 # These describe the real server. A simulated run must not reach for it, nor need its files.
@@ -20,27 +20,27 @@ _REAL_SERVER = ("target.tokenize_url", "target.metrics_urls", "target.tokenizer"
 _REFERENCE = re.compile(rf"(?<!\$)\{{((?:{'|'.join(Scenario.__struct_fields__)})(?:\.[\w-]+)+)\}}")
 
 
-def resolve(tree: Tree, source: str) -> tuple[Scenario, list[str]]:
+def resolve(tree: Tree, source: str, registry: Registry) -> tuple[Scenario, list[str]]:
     """With errors, the scenario has defaults in place of the bad values."""
-    scenario, problems = read(tree, source)
+    scenario, problems = read(tree, source, registry)
     faults: list[tuple[str, str]] = []
     if not problems and scenario.server:
         settings = plain(scenario)
         followed = _follow(settings["server"], "server", settings, faults)
         scenario = replace(scenario, server=Validator().read(followed, type(scenario.server), "server", ""))
-    for rule, sections in checks.RULES:
+    for rule, sections in checks.rules(registry):
         if not any(within(problem.key, section) for problem in problems for section in sections):
             faults += rule(scenario)
     problems += [Problem(_locate(tree, key) or source, key, text) for key, text in faults]
     if scenario.target.host == SIMULATOR_HOST and not problems:
-        target = apply({"target": tree["target"]}, [Change(key, None, "") for key in _REAL_SERVER])["target"]
+        target = apply({"target": tree["target"]}, [Change(key, None, "") for key in _REAL_SERVER], registry)["target"]
         scenario = replace(scenario, target=Validator().read(target, type(scenario.target), "target", ""))
     return scenario, [str(problem) for problem in problems]
 
 
-def read(tree: Tree, source: str) -> tuple[Scenario, list[Problem]]:
+def read(tree: Tree, source: str, registry: Registry) -> tuple[Scenario, list[Problem]]:
     """Each setting by itself."""
-    validator = Validator(registry().workloads)
+    validator = Validator(registry.workloads)
     typed = {key: value for key, value in tree.items() if key not in ("plugins", "simulator")}
     scenario: Scenario = validator.read(typed, Scenario, "", source)
     if scenario is INVALID:
@@ -49,7 +49,7 @@ def read(tree: Tree, source: str) -> tuple[Scenario, list[Problem]]:
         ca = validator.read(find(tree, "target.tls.ca")[0], Path, "target.tls.ca", source)
         scenario = replace(scenario, target=replace(scenario.target, tls=replace(scenario.target.tls, ca=str(ca))))
     simulator = _given(validator, tree, "simulator", SimulatorSettings)
-    return replace(scenario, plugins=_plugins(validator, tree), simulator=simulator), validator.problems
+    return replace(scenario, plugins=_plugins(validator, tree, registry), simulator=simulator), validator.problems
 
 
 def _given(validator: Validator, tree: Tree, key: str, settings_type: type) -> Tree:
@@ -59,16 +59,16 @@ def _given(validator: Validator, tree: Tree, key: str, settings_type: type) -> T
     return {} if settings is INVALID else {name: value for name, value in plain(settings).items() if name in written}
 
 
-def _plugins(validator: Validator, tree: Tree) -> Tree:
+def _plugins(validator: Validator, tree: Tree, registry: Registry) -> Tree:
     written, origin = find(tree, "plugins")
     if not isinstance(written, dict | None):
         validator.read(written, dict, "plugins", origin)
         return {}
-    known = registry().plugins
+    known = registry.plugins
     plugins: Tree = {}
     for name, value in (written or {}).items():
         key, origin = f"plugins.{name}", origin_of(name)
-        if name not in known and name not in registry().broken:
+        if name not in known and name not in registry.broken:
             validator.problems.append(Problem(origin, key, f"no such plugin; {suggest(name, known)}"))
         elif isinstance(value, dict | None):
             plugins[str(name)] = _given(validator, tree, key, known[name].declaration.settings) if name in known else {}
@@ -76,7 +76,7 @@ def _plugins(validator: Validator, tree: Tree) -> Tree:
             plugins[str(name)] = switch
     if not any(within(problem.key, "plugins") for problem in validator.problems):
         try:
-            registry().enabled(plugins)
+            registry.enabled(plugins)
         except UsageError as error:
             validator.problems += [
                 Problem(find(tree, "plugins")[1], *e.partition(": ")[::2]) for e in str(error).split("\n")

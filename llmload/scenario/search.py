@@ -8,9 +8,9 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from llmload.model.settings import Search
+from llmload.model.units import spell_tokens
 from llmload.scenario import thresholds
-from llmload.scenario.settings import Search
-from llmload.scenario.units import spell_tokens
 
 MAX_VALUES = 100_000
 _SPARE_CELLS = 2  # beyond plain bisection; they pay for starting at a light load

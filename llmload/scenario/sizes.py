@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict
 
+from llmload.model.author import MAX_TOKENS
+from llmload.model.settings import CountedWarmup, Load, Scenario
+from llmload.model.units import Distribution
+from llmload.model.workload import Workload
 from llmload.scenario.arrivals import MAX_RATE
-from llmload.scenario.settings import CountedWarmup, Load, Scenario
-from llmload.scenario.units import Distribution
-from llmload.workloads.author import MAX_TOKENS
-from llmload.workloads.base import Workload
 from llmload.workloads.kinds import BUILT_IN
 from llmload.workloads.lengths import planned
 from llmload.workloads.rag import Rag

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from llmload.config.document import origin_of
+from llmload.config.validate import plain
+from llmload.model.settings import Scenario
+from llmload.model.units import spell_tokens
 from llmload.scenario.changes import Change, Tree, find, is_key
-from llmload.scenario.document import origin_of
-from llmload.scenario.settings import Scenario
-from llmload.scenario.units import spell_tokens
-from llmload.scenario.validate import plain
 
 MAX_CELLS = 1000
 

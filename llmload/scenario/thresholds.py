@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from llmload.scenario.units import excerpt, parse_amount, parse_bytes, parse_seconds, parse_share
+from llmload.model.units import excerpt, parse_amount, parse_bytes, parse_seconds, parse_share
 
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from llmload.scenario.settings import SIMULATOR_HOST, ManagedServer, Scenario
+from llmload.model.settings import SIMULATOR_HOST, ManagedServer, Scenario
 from llmload.server.simulated import simulator_settings
 
 PORT = "{port}"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from llmload.client.fetch import fetch
 from llmload.errors import UsageError
-from llmload.scenario.settings import SIMULATOR_HOST, Scenario, Target
+from llmload.model.settings import SIMULATOR_HOST, Scenario, Target
 from llmload.secrets import expand, redact, redact_settings
 from llmload.server.cause import last_line
 from llmload.server.launch import LOOPBACK, SIMULATOR, Launch, launch_of

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from llmload.errors import UsageError
-from llmload.scenario.settings import Scenario
-from llmload.scenario.units import parse_bytes, parse_count
+from llmload.model.settings import Scenario
+from llmload.model.units import parse_bytes, parse_count
 from llmload.simulator.settings import MODEL, from_plain
 
 SAME_NAME = (

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from llmload.scenario.units import (
+from llmload.model.units import (
     Bytes,
     Count,
     Distribution,
@@ -80,6 +80,6 @@ class SimulatorSettings(Settings, frozen=True):
 
 
 def from_plain(plain: dict[str, Any]) -> SimulatorSettings:
-    from llmload.scenario.validate import convert
+    from llmload.config.validate import convert
 
     return convert(plain, SimulatorSettings, where="simulator")

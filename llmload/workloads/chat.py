@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Literal
 
-from llmload.scenario.units import Count, Distribution, File, Pause, Tokens
+from llmload.model.author import Author, Scene
+from llmload.model.units import Count, Distribution, File, Pause, Tokens
+from llmload.model.workload import Script, Think
 from llmload.workloads import tools
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Script, Think
 from llmload.workloads.data.dataset import Dataset
 from llmload.workloads.data.dialogues import Dialogue, Exchange, open_dialogues
 from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context
-from llmload.workloads.ruler import Ruler
+from llmload.workloads.ruler import TokenEstimator
 
 _SYSTEM_TOKENS = 256
 _MESSAGE_TOKENS = around(48)
@@ -133,10 +133,10 @@ class Chat(Replying, frozen=True, kw_only=True):
         if tokens := self._system_tokens:
             history.add("system", history.author.shared_text("system", tokens), tokens)
 
-    def _ruler(self, scene: Scene) -> Ruler:
-        def make() -> Ruler:
+    def _ruler(self, scene: Scene) -> TokenEstimator:
+        def make() -> TokenEstimator:
             rows = filter(None, (self._dialogues(scene).get(scene, number) for number in range(_SAMPLED_ROWS)))
-            return Ruler(scene, (each.reply_text for row in rows for each in row.exchanges if each.reply))
+            return TokenEstimator(scene, (each.reply_text for row in rows for each in row.exchanges if each.reply))
 
         return scene.keep(("ruler", self.dataset), make)
 

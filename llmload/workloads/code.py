@@ -2,8 +2,8 @@
 
 from itertools import cycle
 
+from llmload.model.author import Author, Scene, require_writable
 from llmload.workloads import tools
-from llmload.workloads.author import Author, Scene, require_writable
 from llmload.workloads.history import count_tokens
 
 TOOLS = [

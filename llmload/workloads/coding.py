@@ -3,12 +3,12 @@
 from itertools import count
 from typing import Any, NamedTuple
 
-from llmload.client.turn import Reply
 from llmload.errors import UsageError
-from llmload.scenario.units import Distribution, Pause, PositiveCount, Tokens
+from llmload.model.author import Author, Scene
+from llmload.model.turn import Reply
+from llmload.model.units import Distribution, Pause, PositiveCount, Tokens
+from llmload.model.workload import Script, Think
 from llmload.workloads import tools
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Script, Think
 from llmload.workloads.code import TOOLS, stanzas, write_code
 from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context

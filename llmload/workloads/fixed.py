@@ -1,8 +1,8 @@
 """One request of a given shape, with text that nothing else shares."""
 
-from llmload.scenario.units import Distribution, Tokens
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Script
+from llmload.model.author import Author, Scene
+from llmload.model.units import Distribution, Tokens
+from llmload.model.workload import Script
 from llmload.workloads.history import History
 from llmload.workloads.lengths import Replying, fit, planned, require_above, require_context
 

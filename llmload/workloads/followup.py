@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from llmload.scenario.units import Distribution, PositiveCount, Tokens
+from llmload.model.author import Author, Scene, require_writable
+from llmload.model.units import Distribution, PositiveCount, Tokens
+from llmload.model.workload import Script, Workload
 from llmload.workloads import tools
-from llmload.workloads.author import Author, Scene, require_writable
-from llmload.workloads.base import Script, Workload
 from llmload.workloads.code import TOOLS, write_code
 from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, fit, planned, require_above, require_context

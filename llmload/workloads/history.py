@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from llmload.client.turn import Message, Reply, Turn
+from llmload.model.author import Author, Scene
+from llmload.model.turn import Message, Reply, Turn
 from llmload.workloads import tools
-from llmload.workloads.author import Author, Scene
 from llmload.workloads.lengths import Output
 
 _KEPT_BYTES = 16  # clipping leaves this much of a message, and so its fresh prefix

@@ -1,6 +1,6 @@
 """The workloads that need no plugin."""
 
-from llmload.workloads.base import Workload
+from llmload.model.workload import Workload
 from llmload.workloads.chat import Chat
 from llmload.workloads.coding import Coding
 from llmload.workloads.fixed import Fixed

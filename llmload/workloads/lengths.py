@@ -5,9 +5,9 @@ import random
 from typing import NamedTuple
 
 from llmload.errors import UsageError
-from llmload.scenario.units import Distribution, Tokens
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Workload
+from llmload.model.author import Author, Scene
+from llmload.model.units import Distribution, Tokens
+from llmload.model.workload import Workload
 
 
 class Output(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from llmload.errors import UsageError
-from llmload.scenario.units import Distribution, File, Pause, PositiveCount, Tokens
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Script, Think
+from llmload.model.author import Author, Scene
+from llmload.model.units import Distribution, File, Pause, PositiveCount, Tokens
+from llmload.model.workload import Script, Think
 from llmload.workloads.data.corpus import read_chunks
 from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from itertools import count
 
-from llmload.scenario.units import File, Number, PositiveCount, PositiveSeconds, Seconds, Settings
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Script, Workload
+from llmload.model.author import Author, Scene
+from llmload.model.units import File, Number, PositiveCount, PositiveSeconds, Seconds, Settings
+from llmload.model.workload import Script, Workload
 from llmload.workloads.data.dataset import Dataset
 from llmload.workloads.data.traces import Arrival, open_trace
 from llmload.workloads.history import History

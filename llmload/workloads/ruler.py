@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from llmload.workloads.author import Scene
+from llmload.model.author import Scene
 from llmload.workloads.history import count_tokens
 
 _PIECE = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}|\s+|.")
@@ -13,7 +13,7 @@ _FEW_TEXTS = 16
 _SAMPLE_CHARS = 16_000
 
 
-class Ruler:
+class TokenEstimator:
     """Exact for a few samples. Otherwise a rough split, scaled by the server's count of a sample of each script."""
 
     def __init__(self, scene: Scene, samples: Iterable[str]) -> None:

@@ -7,9 +7,9 @@ from itertools import islice
 
 from msgspec import structs
 
-from llmload.client.turn import Reply, Turn
-from llmload.workloads.author import Author, Scene
-from llmload.workloads.base import Script, Think, Workload
+from llmload.model.author import Author, Scene
+from llmload.model.turn import Reply, Turn
+from llmload.model.workload import Script, Think, Workload
 
 _MAX_TURNS = 200  # a script may be endless
 _UNCAPPED_REPLY_TOKENS = 128

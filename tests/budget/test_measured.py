@@ -3,9 +3,9 @@ from model_configs import SMOLLM2
 from pytest import approx
 from runs import Run
 
-from llmload.client.server import ServerInfo
 from llmload.errors import UsageError
-from llmload.results.rows import Note
+from llmload.model.rows import Note
+from llmload.model.server import ServerInfo
 
 FLAGS = "--gpu-memory 8GiB --bandwidth 10 --dtype float32"
 

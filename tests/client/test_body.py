@@ -1,9 +1,9 @@
 import pytest
 
 from llmload.client.body import flatten, request_body
-from llmload.client.server import Template
-from llmload.client.turn import Turn
-from llmload.scenario.settings import Target
+from llmload.model.server import Template
+from llmload.model.settings import Target
+from llmload.model.turn import Turn
 
 HELLO = [{"role": "user", "content": "Hello"}]
 

@@ -29,9 +29,9 @@ from scripted_server import (
 from llmload.client import clock, native
 from llmload.client.client import clock_name, open_client
 from llmload.client.probe import VLLM_FIELDS
-from llmload.client.server import Preflight, ServerInfo, Vocabulary
-from llmload.client.turn import Turn
-from llmload.scenario.settings import Target, Timeouts, Tls
+from llmload.model.server import Preflight, ServerInfo, Vocabulary
+from llmload.model.settings import Target, Timeouts, Tls
+from llmload.model.turn import Turn
 
 VOCABULARY = Vocabulary(opener="The", words=("a",), exact=True, user_overhead=0, system_overhead=0, exchange_overhead=0)
 PREFLIGHT = Preflight(server=ServerInfo(model=MODEL), vocabulary=VOCABULARY, accepts=VLLM_FIELDS)

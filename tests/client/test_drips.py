@@ -15,7 +15,7 @@ from llmload.client.address import parse_url, tls_context
 from llmload.client.connection import Connection
 from llmload.client.fetch import fetch
 from llmload.client.route import Route
-from llmload.scenario.settings import Target, Tls
+from llmload.model.settings import Target, Tls
 
 LONG_TLS_RECORD = b"\x16\x03\x03\x3f\xff"
 OPEN_HEADER = b"HTTP/1.1 200 OK\r\nx-slow: "
@@ -62,7 +62,7 @@ def test_so_it_has_under_gevent(dripping):
     code = f"""
 import locust
 from llmload.client.fetch import fetch
-from llmload.scenario.settings import Target
+from llmload.model.settings import Target
 for host in ("https://{dripping(LONG_TLS_RECORD)}", "http://{dripping(OPEN_HEADER)}"):
     try:
         fetch(Target(host=host), "/metrics", timeout_s=0.1)

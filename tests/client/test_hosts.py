@@ -9,7 +9,7 @@ from llmload.client.address import completions_url, parse_url, proxy_for, root_u
 from llmload.client.fetch import fetch, metrics_urls
 from llmload.client.preflight import preflight
 from llmload.errors import UsageError
-from llmload.scenario.settings import Target
+from llmload.model.settings import Target
 
 
 @pytest.mark.parametrize(

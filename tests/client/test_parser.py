@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scripted_server import DONE, END, chunk, delta, event, head, usage, whole
 
 from llmload.client.parser import MAX_EVENT_BYTES, MAX_HEAD_BYTES, ReplyParser
-from llmload.client.transcript import Transcript
-from llmload.client.turn import Turn
+from llmload.client.transcript import ReplyBuilder
+from llmload.model.turn import Turn
 
 RECORDINGS = {path.stem: path.read_bytes() for path in sorted((Path(__file__).parent / "recordings").glob("*.raw"))}
 TURN = Turn(messages=[{"role": "user", "content": "Say hi."}], input_tokens=33)
@@ -17,7 +17,7 @@ TURN = Turn(messages=[{"role": "user", "content": "Say hi."}], input_tokens=33)
 
 def parse(*pieces, eof=True):
     """Piece n arrives at time n."""
-    parser = ReplyParser(Transcript())
+    parser = ReplyParser(ReplyBuilder())
     for time, piece in enumerate(pieces):
         parser.feed(piece, time)
     if eof:

@@ -27,9 +27,9 @@ from scripted_server import (
 from llmload.client.client import open_client
 from llmload.client.preflight import count_tokens, preflight, reset_cache
 from llmload.client.probe import VLLM_FIELDS
-from llmload.client.turn import Turn
 from llmload.errors import UsageError
-from llmload.scenario.settings import Target, Timeouts, Tls
+from llmload.model.settings import Target, Timeouts, Tls
+from llmload.model.turn import Turn
 
 METRICS = b'# TYPE x gauge\nvllm:cache_config_info{block_size="16",skip="[]",num_gpu_blocks="91"} 1.0\n'
 VLLM = {"/version": steps(whole(200, {"version": "0.32.0"})), "/metrics": steps(whole(200, METRICS))}

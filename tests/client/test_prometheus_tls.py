@@ -1,8 +1,8 @@
 import pytest
-from llmload_plugins.server_metrics.sources import Prometheus, PrometheusSettings
+from llmload_plugins.analyses.server_metrics.sources import Prometheus, PrometheusSettings
 from scripted_server import steps, whole
 
-from llmload.scenario.settings import Target, Tls
+from llmload.model.settings import Target, Tls
 
 
 def test_a_ca_named_by_a_variable_is_trusted_for_prometheus(serve, private_ca, monkeypatch):

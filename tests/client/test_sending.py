@@ -11,9 +11,9 @@ from scripted_server import MODEL
 from llmload.client import native, reader
 from llmload.client.client import open_client
 from llmload.client.preflight import preflight
-from llmload.client.turn import Turn
+from llmload.model.settings import Target
+from llmload.model.turn import Turn
 from llmload.scenario import mix
-from llmload.scenario.settings import Target
 
 TURN = Turn(messages=[{"role": "user", "content": "Hello"}], output_tokens=1)
 

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from reports import awkward, cell, report, timeline, users_table
 
+from llmload.model.sections import Section
 from llmload.report import html
-from llmload.report.sections import Section
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")]
 expect.set_options(timeout=60_000)

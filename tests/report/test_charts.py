@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reports import cell, report, timeline, users_table
 
+from llmload.model.sections import Chart, Column, Finding, Section, Series, Table
 from llmload.report import html, timelines
 from llmload.report.figures import figure
-from llmload.report.sections import Chart, Column, Finding, Section, Series, Table
 from llmload.report.thinning import thin
 
 

@@ -5,8 +5,8 @@ import pytest
 from reports import cell, report, users_table
 from rich.cells import cell_len
 
+from llmload.model.sections import Column, Finding, Section, Table
 from llmload.report import console
-from llmload.report.sections import Column, Finding, Section, Table
 
 
 @pytest.fixture(autouse=True)

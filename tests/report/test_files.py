@@ -6,12 +6,13 @@ from xml.etree import ElementTree
 import msgspec
 import numpy as np
 import pytest
+from installed import write_all
 from reports import cell, every_kind_of_chart, report, users_table
 
-from llmload.report import files, junit, markdown
-from llmload.report.digest import digest
-from llmload.report.model import Check, Counts, Report
-from llmload.report.sections import Column, Finding, Section, Table
+from llmload.model.report import Check, Counts, Report
+from llmload.model.sections import Column, Finding, Section, Table
+from llmload.report import junit, markdown
+from llmload.report.summary import digest
 
 VOID = Finding("client_bound", "invalid", "First tokens were read late.", ("ttft_s",))
 FILES = {"summary.json", "report.json", "cells.csv", "users.csv", "report.md", "junit.xml", "report.html"}
@@ -24,7 +25,7 @@ def rows(path):
 def test_summary_has_the_contracts_shape_and_null_for_nan(tmp_path):
     one = cell(requests=Counts(5, 2, 1), findings=[Finding("knee", "info", "Here.")])
     one.metrics = {"ttft_s.p99": np.float64(0.5), "round.2.ttft_s.p99": float("nan"), "fairness": None}
-    files.write_all(report(one), tmp_path)
+    write_all(report(one), tmp_path)
     assert json.loads((tmp_path / "summary.json").read_text(), parse_constant=pytest.fail) == {
         "format": 1,
         "simulated": False,
@@ -43,25 +44,25 @@ def test_summary_has_the_contracts_shape_and_null_for_nan(tmp_path):
 
 
 def test_a_metric_below_another_loses_neither(tmp_path):
-    files.write_all(report(cell(metrics={"hits.ram": 1.0, "hits": 3.0})), tmp_path)
+    write_all(report(cell(metrics={"hits.ram": 1.0, "hits": 3.0})), tmp_path)
     metrics = json.loads((tmp_path / "summary.json").read_text())["cells"][0]["metrics"]
     assert (metrics["hits"], metrics["hits.ram"]) == (3, 1)
 
 
 def test_report_json_reads_back(tmp_path):
-    files.write_all(report(cell(sections={"p": Section("P", [users_table(2)]), "q": every_kind_of_chart()})), tmp_path)
+    write_all(report(cell(sections={"p": Section("P", [users_table(2)]), "q": every_kind_of_chart()})), tmp_path)
     stored = msgspec.json.decode((tmp_path / "report.json").read_bytes(), type=Report)
     assert stored.cells[0].sections["p"].tables[0].rows == [[0, 20.5, 0.125], [1, 21.5, 0.125]]
 
 
 def test_a_run_with_no_cells_gets_every_file(tmp_path):
-    files.write_all(report(exit_code=3, complete=False), tmp_path)
+    write_all(report(exit_code=3, complete=False), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == FILES
 
 
 @pytest.mark.parametrize("simulated", [True, False])
 def test_every_file_says_whether_the_run_is_simulated(tmp_path, simulated):
-    files.write_all(report(cell(sections={"p": Section("P", [users_table(2)])}), simulated=simulated), tmp_path)
+    write_all(report(cell(sections={"p": Section("P", [users_table(2)])}), simulated=simulated), tmp_path)
     for name in ("report.md", "junit.xml", "report.html"):
         assert ("(simulated)" in (tmp_path / name).read_text()) == simulated
     for name in ("cells.csv", "users.csv"):
@@ -70,7 +71,7 @@ def test_every_file_says_whether_the_run_is_simulated(tmp_path, simulated):
 
 def test_an_export_has_every_row_of_every_cell_unrounded(tmp_path):
     cells = [cell(name, sections={"p": Section("P", [users_table(3000)])}) for name in "ab"]
-    files.write_all(report(*cells), tmp_path)
+    write_all(report(*cells), tmp_path)
     users = rows(tmp_path / "users.csv")
     assert len(users) == 6000
     origin = {"cell": "1", "cell_name": "b", "repeat": "1", "simulated": "false"}
@@ -80,12 +81,12 @@ def test_an_export_has_every_row_of_every_cell_unrounded(tmp_path):
 def test_an_export_stays_in_the_folder(tmp_path):
     (tmp_path / "run").mkdir()
     table = Table("T", [Column("A")], [[-1]], export="../out")
-    files.write_all(report(cell(sections={"p": Section("P", [table])})), tmp_path / "run")
+    write_all(report(cell(sections={"p": Section("P", [table])})), tmp_path / "run")
     assert rows(tmp_path / "run" / "out.csv")[0]["a"] == "-1"
 
 
 def test_void_metrics_are_marked(tmp_path):
-    files.write_all(report(cell(findings=[VOID])), tmp_path)
+    write_all(report(cell(findings=[VOID])), tmp_path)
     assert rows(tmp_path / "cells.csv")[0]["void"] == "ttft_s"
     assert json.loads((tmp_path / "summary.json").read_text())["cells"][0]["findings"][0]["voids"] == ["ttft_s"]
     for name in ("report.md", "report.html"):
@@ -102,7 +103,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
     (tmp_path / "summary.json").write_text("old")
     monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
-        files.write_all(report(cell()), tmp_path)
+        write_all(report(cell()), tmp_path)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"summary.json": "old"}
 
 

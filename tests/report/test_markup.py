@@ -9,12 +9,12 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from installed import compare
 from markdown_it import MarkdownIt
 from reports import awkward, cell, report
 
 from llmload.report import console, html, junit, markdown, spreadsheets
-from llmload.report.comparison import compare
-from llmload.report.digest import digest
+from llmload.report.summary import digest
 
 MARKUP = [
     "</script><img src=x onerror=alert(1)>'\"&amp;",

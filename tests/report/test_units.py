@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from llmload.report.units import quantity
+from llmload.formatting import quantity
 
 
 @pytest.mark.parametrize(

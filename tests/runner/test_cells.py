@@ -8,8 +8,8 @@ import pytest
 from product import SESSIONS
 from scripted_server import CLOSE, HANG, ScriptedServer, head, stream, whole
 
+from llmload.model.settings import Load
 from llmload.scenario import arrivals
-from llmload.scenario.settings import Load
 
 FIXED = {"kind": "fixed", "input_tokens": 40, "output_tokens": 4}
 FOLLOWUP = {"kind": "followup", "history_tokens": 200, "output_tokens": 4}

@@ -7,8 +7,8 @@ import pytest
 from product import BIN
 from scripted_server import RESET, ScriptedServer, stream, whole
 
-from llmload.client.server import ServerInfo
-from llmload.runner.identity import differences
+from llmload.client.identity import differences
+from llmload.model.server import ServerInfo
 
 FIXED = {"kind": "fixed", "input_tokens": 40, "output_tokens": 4}
 SWEEP = {"workload": FIXED, "load": {"users": 1, "requests": 2}, "sweep": {"seed": [1, 2]}}

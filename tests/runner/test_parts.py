@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from llmload.errors import UsageError
-from llmload.results.writer import Writer
+from llmload.store.writer import Writer
 
 
 def in_patched_process(code):
@@ -16,8 +16,8 @@ def in_patched_process(code):
 
 def test_tokens_count_when_they_arrive():
     code = """
-from llmload.client.turn import Timing
-from llmload.results.records import tokens_between
+from llmload.model.turn import Timing
+from llmload.store.records import tokens_between
 counted = Timing(sent=0, ended=4, chunk_times=[1, 2, 3, 4], chunk_totals=[1, 5, 6, 12])
 uncounted = Timing(sent=0, ended=4, chunk_times=[1, 2, 3, 4])
 for timing in (counted, uncounted):

@@ -1,7 +1,7 @@
 import pytest
+from installed import load_plan
 
 from llmload.errors import UsageError
-from llmload.scenario import loader
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def plan(tmp_path, monkeypatch):
 
     def load(content, *overrides, **flags):
         (tmp_path / "s.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return loader.load("s.yaml", overrides, **{"host": "sim", **flags})
+        return load_plan("s.yaml", overrides, **{"host": "sim", **flags})
 
     return load
 

@@ -4,6 +4,7 @@ import re
 import shlex
 
 import pytest
+from installed import load_plan, scenario_from_plain
 from product import ROOT
 
 from llmload.errors import UsageError
@@ -13,20 +14,20 @@ K = 1024
 
 
 def cells(name, *keys):
-    return [tuple(cell.axes[key] for key in keys) for cell in loader.load(name, require_host=False).cells]
+    return [tuple(cell.axes[key] for key in keys) for cell in load_plan(name, require_host=False).cells]
 
 
 @pytest.mark.parametrize("name", bundled.names())
 def test_each_loads_and_reaches_a_worker_unchanged(name):
-    plan = loader.load(name, host="sim")
+    plan = load_plan(name, host="sim")
     assert plan.name == name and not bundled.describe(name).startswith("name:")
-    assert all(loader.from_plain(loader.to_plain(cell.scenario)) == cell.scenario for cell in plan.cells)
+    assert all(scenario_from_plain(loader.to_plain(cell.scenario)) == cell.scenario for cell in plan.cells)
 
 
 def test_study_1():
     sizes = [(4, 32 * K), (8, 16 * K), (8, 32 * K), (16, 16 * K), (12, 64 * K), (12, 64 * K)]
     assert cells("kv-offload", "load.users", "workload.history_tokens") == sizes
-    *_, control, ssd = (cell.scenario.server.flags for cell in loader.load("kv-offload").cells)
+    *_, control, ssd = (cell.scenario.server.flags for cell in load_plan("kv-offload").cells)
     assert control == {flag: value for flag, value in ssd.items() if flag != "kv-transfer-config"} != ssd
 
 
@@ -36,7 +37,7 @@ def test_study_2():
     assert (
         cells("concurrency-knee", "load.users", "workload.input_tokens", "workload.output_tokens") == short + 2 * long
     )
-    for cell in loader.load("concurrency-knee").cells:
+    for cell in load_plan("concurrency-knee").cells:
         flags = cell.scenario.server.flags
         assert flags["max-num-seqs"] == cell.scenario.load.users
         assert ("kv-cache-memory-bytes" in flags) == (cell.index >= 13)
@@ -54,7 +55,7 @@ def test_study_4():
 
 def test_ci_cannot_pass_on_the_simulator_by_accident():
     with pytest.raises(UsageError, match="there is no host"):
-        loader.load("ci-smoke")
+        load_plan("ci-smoke")
 
 
 def rehearse(product, name, *flags):

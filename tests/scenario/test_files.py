@@ -10,10 +10,12 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from installed import load_plan, scenario_from_plain
 
+from llmload.config import validate
 from llmload.errors import UsageError
-from llmload.scenario import loader, validate
-from llmload.scenario.units import Seconds, Settings
+from llmload.model.units import Seconds, Settings
+from llmload.scenario import loader
 
 CLEAN = """\
 name: café 😀
@@ -136,7 +138,7 @@ def test_alias_bombs(errors, first, link, message):
 
 def test_an_unknown_scenario_names_the_nearest():
     with pytest.raises(UsageError, match=r"No such file.*did you mean quickstart"):
-        loader.load("quikstart")
+        load_plan("quikstart")
 
 
 def test_paths_are_relative_to_the_file_or_for_set_to_the_working_folder(tmp_path, monkeypatch):
@@ -150,7 +152,7 @@ def test_paths_are_relative_to_the_file_or_for_set_to_the_working_folder(tmp_pat
     )
 
     def load(*overrides):
-        return loader.load("in/s.yaml", overrides).cells[0].scenario
+        return load_plan("in/s.yaml", overrides).cells[0].scenario
 
     assert (loader.files(load()), load().target.tls.ca) == ([folder / "a.json"], str(folder / "ca.pem"))
     assert loader.files(load("workload.dataset=a.json")) == [tmp_path / "a.json"]
@@ -238,7 +240,7 @@ def survives(plan, content, *overrides):
         return bool(str(error))
     json.dumps(loaded.plain, allow_nan=False)
     scenarios = [cell.scenario for cell in (*loaded.cells, loaded.next_cell([]))]
-    return all(loader.from_plain(json.loads(json.dumps(loader.to_plain(s), allow_nan=False))) == s for s in scenarios)
+    return all(scenario_from_plain(json.loads(json.dumps(loader.to_plain(s), allow_nan=False))) == s for s in scenarios)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
+from installed import load_plan
 
 from llmload.errors import UsageError
-from llmload.scenario import loader
 
 FIXED = "workload: {kind: fixed}\n"
 BASE = FIXED + "load: {users: 4, requests: 8}\n"
@@ -90,15 +90,15 @@ def test_a_trace_needs_no_load_and_rounds_need_no_end(one):
 
 
 def test_only_the_quickstart_has_a_host_of_its_own(errors):
-    assert loader.load("quickstart").cells[0].scenario.target.host == "sim"
+    assert load_plan("quickstart").cells[0].scenario.target.host == "sim"
     assert "there is no host" in errors(BASE, host=None)
-    assert loader.load("s.yaml", require_host=False).cells[0].scenario.target.host is None
+    assert load_plan("s.yaml", require_host=False).cells[0].scenario.target.host is None
 
 
 @pytest.mark.parametrize(("overrides", "host"), [([], ""), ([], " "), (["target.host="], None)])
 def test_an_empty_host_is_never_the_simulator(overrides, host):
     with pytest.raises(UsageError, match="the host is empty"):
-        loader.load("quickstart", overrides, host=host, require_host=False)
+        load_plan("quickstart", overrides, host=host, require_host=False)
 
 
 def test_a_simulated_run_leaves_the_real_servers_addresses_alone(one):
@@ -126,7 +126,7 @@ def test_server_flags_follow_other_settings_in_each_cell(plan):
 
 
 def test_a_locustfile_brings_its_own_users(one, errors):
-    scenario = loader.load(None, ["slo.ttft_s=2s"], host="sim", users=5, duration_s=9).cells[0].scenario
+    scenario = load_plan(None, ["slo.ttft_s=2s"], host="sim", users=5, duration_s=9).cells[0].scenario
     assert (scenario.name, scenario.workload, scenario.load.users, scenario.slo.ttft_s) == ("locustfile", (), None, 2)
     assert one("thresholds: [workload.mine.error_rate < 1]", own_users=True).workload == ()
     assert "s.yaml:1: workload: this locustfile has its own users" in errors(BASE, own_users=True)
@@ -134,7 +134,7 @@ def test_a_locustfile_brings_its_own_users(one, errors):
 
 def test_the_reference_names_every_key():
     page = (Path(__file__).parents[2] / "docs/scenarios.md").read_text()
-    plain = loader.load("quickstart", ["server.model=m", "slo.ttft_s=1"]).plain
+    plain = load_plan("quickstart", ["server.model=m", "slo.ttft_s=1"]).plain
     target = plain["target"]
     sections = (plain, target, target["timeouts"], target["tls"], plain["load"], plain["server"], plain["slo"])
     assert [key for section in sections for key in section if not re.search(rf"`(\w+\.)?{key}[`.]", page)] == []

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llmload.model.settings import Gamma, Load
 from llmload.scenario.arrivals import schedule, start_offsets
 from llmload.scenario.mix import apportion
-from llmload.scenario.settings import Gamma, Load
 
 
 def first(count, seed=1, **load):

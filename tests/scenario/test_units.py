@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from llmload.config import validate
 from llmload.errors import UsageError
-from llmload.scenario import thresholds, units, validate
-from llmload.scenario.units import Distribution
+from llmload.model import units
+from llmload.model.units import Distribution
+from llmload.scenario import thresholds
 
 
 class Lengths(units.Settings, frozen=True):

@@ -1,9 +1,9 @@
 import pytest
 
-from llmload.scenario.settings import ManagedServer, Scenario, Target
+from llmload.model.settings import ManagedServer, Scenario, Target
+from llmload.model.workload import Workload
 from llmload.server.launcher import command_of
 from llmload.server.simulated import simulator_settings
-from llmload.workloads.base import Workload
 
 
 def scenario(**server):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from simulated_server import wait_until
 
-from llmload.scenario.settings import ManagedServer, Scenario, Target
+from llmload.model.settings import ManagedServer, Scenario, Target
 from llmload.server import process
 from llmload.server.launcher import Launcher, ServerFailed
 
@@ -177,7 +177,7 @@ import sys
 from gevent import monkey; monkey.patch_all()
 import gevent
 from pathlib import Path
-from llmload.scenario.settings import ManagedServer, Scenario
+from llmload.model.settings import ManagedServer, Scenario
 from llmload.server.launcher import Launcher
 
 launcher = Launcher(Path(sys.argv[1]))

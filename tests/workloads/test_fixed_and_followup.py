@@ -5,7 +5,7 @@ import pytest
 from strict_server import StrictServer, failing, tokenize, workload
 
 from llmload.errors import UsageError
-from llmload.workloads.author import Author
+from llmload.model.author import Author
 from llmload.workloads.code import write_code
 
 TEMPLATE_AND_OPENER = 4  # all that two unrelated prompts have in common

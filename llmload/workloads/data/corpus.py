@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from llmload.errors import UsageError
-from llmload.workloads.author import Scene
+from llmload.model.author import Scene
 from llmload.workloads.data.text import open_text
 from llmload.workloads.history import count_tokens, estimate_tokens
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from llmload.errors import UsageError
-from llmload.workloads.author import Scene
+from llmload.model.author import Scene
 from llmload.workloads.data.formats import Row, Unusable
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from llmload.client.turn import Message
+from llmload.model.turn import Message
 from llmload.workloads import tools
 from llmload.workloads.data.dataset import Dataset, edition, parsed
 from llmload.workloads.data.formats import Unusable, fields, read_rows, whole_number

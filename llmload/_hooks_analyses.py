@@ -1,0 +1,3 @@
+"""Part of llmload.hooks."""
+
+__all__: list[str] = []

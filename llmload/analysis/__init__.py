@@ -1,0 +1,1 @@
+"""From stored rows to figures, doubts, checks and a verdict."""

@@ -1,0 +1,190 @@
+"""The rules that decide whether a cell and a run pass, and the exit code that follows from them."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from llmload.analysis import outages, overview
+from llmload.errors import Exit
+from llmload.formatting import quantity
+from llmload.model import paths
+from llmload.model.data import CellData, Columns, Doubt
+from llmload.model.metric_index import MetricIndex
+from llmload.model.report import CellReport, Check
+from llmload.model.rows import RunEnded, RunInfo
+from llmload.model.sections import Finding
+from llmload.scenario import thresholds
+from llmload.store.timeline import CellLog
+from llmload.wording import counted
+
+SEARCH = "some value passes"
+ANY_ENDS = "a request ends"
+KEEPS_SERVING = "the server keeps serving"
+_NONE_ENDED = "No measured request ended"
+
+
+def is_search(info: RunInfo) -> bool:
+    return bool(info.scenario.get("search"))
+
+
+class Evidence(NamedTuple):
+    """What a cell is judged on, besides its report."""
+
+    log: CellLog
+    data: CellData
+    catalogue: MetricIndex
+    doubts: Sequence[Doubt]
+
+
+def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[Check]:
+    log, data = evidence.log, evidence.data
+    reason = f": {log.ended.reason}" if log.ended and log.ended.reason else ""
+    if cell.outcome == "failed":
+        yield _failure("cell", reason)
+    elif cell.outcome == "aborted":
+        yield Check("the cell finishes", "fail", f"The cell was aborted{reason}")
+    elif cell.outcome == "finished" and not cell.requests.ok + cell.requests.error:
+        # A search expects to go too far; a value at which the server finishes nothing has simply failed.
+        yield Check(ANY_ENDS, "fail" if searching and cell.requests.cut else "void", _NONE_ENDED)
+    if cell.outcome == "finished" and data.outages and outages.recovery_s(data.outages[-1], data.requests) is None:
+        since = f"{data.outages[-1].start_s:,.1f} s into the run"
+        yield Check(KEEPS_SERVING, "fail", f"The server served nothing from {since} to the end of the cell")
+    yield from _distrust(cell.findings)
+    error_limits = []
+    for rule in log.rules.thresholds:
+        try:
+            threshold = thresholds.parse(rule, evidence.catalogue.unit)
+        except ValueError as error:
+            yield Check(rule, "void", str(error))
+        else:
+            yield _threshold(rule, threshold, cell, evidence)
+            if paths.split(threshold.path, evidence.catalogue.metrics)[1] == "error_rate":
+                error_limits.append(threshold)
+    yield from _uncounted_failures(data.requests, error_limits)
+    # A closed loop waits for the server, and so can't overload it.
+    open_search = searching and not data.measured.closed_loop
+    for kind in dict.fromkeys([*log.rules.fail_on, *(["overloaded"] if open_search else [])]):
+        yield _forbidden(kind, cell.findings, cell.unchecked)
+
+
+def of_run(
+    ended: RunEnded | None,
+    cells: Sequence[CellReport],
+    findings: Sequence[Finding],
+    fail_on: Collection[str],
+    unchecked: Mapping[str, str],
+    damaged: Mapping[str, int],
+) -> Iterator[Check]:
+    reason = f": {ended.reason}" if ended and ended.reason else ""
+    if ended is None:
+        yield Check("the run finishes", "void", "The run was killed, or is still going; requests in flight are missing")
+    elif ended.outcome == "failed" and not (cells and cells[-1].checks[:1] == [_failure("cell", reason)]):
+        yield _failure("run", reason)
+    elif ended.outcome == "aborted":
+        yield Check("the run finishes", "fail", f"The run was aborted{reason}")
+    for name, lines in damaged.items():
+        yield Check(f"{name} is intact", "void", f"{name} has {counted(lines, 'damaged line')}")
+    # A signal before the first cell, or in the build phase or the warm-up is reported as that signal.
+    early = ended and ended.signal and (not cells or any(cell.ended_requests for cell in cells))
+    if not early and not any(cell.requests.ok + cell.requests.error for cell in cells):
+        yield Check(ANY_ENDS, "void", _NONE_ENDED)
+    yield from _distrust(findings)
+    said = {check for cell in cells for check in cell.checks}
+    forbidden = (_forbidden(kind, findings, unchecked) for kind in fail_on)
+    yield from (check for check in forbidden if check not in said and check.outcome != "pass")
+
+
+def of_lost_cells(ended: RunEnded | None, cells: Sequence[CellReport]) -> Iterator[Check]:
+    played = max([ended.cells if ended else 0, *(cell.index + 1 for cell in cells)])
+    if played > len(cells):
+        yield Check("every cell is stored", "void", f"events.jsonl holds {len(cells)} of {counted(played, 'cell')}")
+
+
+def exit_code(run: Sequence[Check], cells: Sequence[CellReport], signal: int | None, searching: bool) -> int:
+    """A search's own check speaks for its cells."""
+    outcomes = {check.outcome for check in run}
+    if not searching:
+        outcomes |= {check.outcome for cell in cells for check in cell.checks}
+    if "void" in outcomes:
+        return Exit.UNTRUSTED.value
+    if signal:
+        return 128 + signal
+    return (Exit.FAILED if "fail" in outcomes else Exit.OK).value
+
+
+def _failure(what: str, reason: str) -> Check:
+    return Check(f"the {what} finishes", "void", f"The {what} failed{reason}")
+
+
+def _threshold(rule: str, threshold: thresholds.Threshold, cell: CellReport, evidence: Evidence) -> Check:
+    path, unit = threshold.path, evidence.catalogue.unit(threshold.path) or ""
+    value, uncertain = cell.metrics.get(path), cell.uncertain.get(path)
+    if uncertain is None:
+        if value is not None:
+            return Check(rule, "pass" if threshold.holds(value) else "fail", f"{path} was {quantity(value, unit)}")
+        if cell.requests.error and not cell.requests.ok:
+            return Check(rule, "fail", f"{path} was not measured, since no request succeeded")
+        return Check(rule, "void", f"{path} was not measured")
+    low, high = uncertain.low, uncertain.high
+    holds = threshold.holds_between(-math.inf if low is None else low, math.inf if high is None else high)
+    kinds = ", ".join(uncertain.kinds)
+    if low is None and high is None:
+        found = f"{path} is void ({kinds})"
+    elif low is None or high is None:
+        found = f"{path} was {f'at least {quantity(low, unit)}' if high is None else f'at most {quantity(high, unit)}'}"
+    elif holds is None or uncertain.void:
+        found = f"{path} was between {quantity(low, unit)} and {quantity(high, unit)} ({kinds})"
+    else:
+        found = f"{path} was {quantity(value, unit)}"
+    if holds is not None:
+        return Check(rule, "pass" if holds else "fail", found)
+    # The finding of a void figure says why. A doubt that voids nothing has none.
+    causes = [doubt.text for doubt in evidence.doubts if doubt.kind in uncertain.kinds and not uncertain.void]
+    return Check(rule, "void", f"{found}. {causes[0]}" if causes else found)
+
+
+def _uncounted_failures(requests: Columns, limits: Sequence[thresholds.Threshold]) -> Iterator[Check]:
+    """A threshold on an error rate allows only the failures that it counts."""
+    failures = overview.failures(requests)
+    phase = failures["phase"]
+    allowed = np.zeros(len(failures), np.bool_)
+    for limit in limits:
+        scope = paths.split(limit.path, ["error_rate"])[0]
+        column, _, name = scope.partition(".")
+        if scope == "build":
+            allowed |= phase == "build"
+        elif name:
+            allowed |= (phase == "measure") & (failures[column] == (int(name) if column == "round" else name))
+        else:
+            allowed |= phase == "measure"
+        if not scope and (phase == "warmup").any():  # it has no scope of its own, so the cell's limit is put to it
+            warmup = requests["failed"][requests["phase"] == "warmup"]
+            allowed |= (phase == "warmup") & limit.holds(float(warmup.mean()))
+    left = failures.where(~allowed)
+    if not len(left):
+        if not limits:
+            yield Check("no request fails", "pass", "No request failed")
+        return
+    path = "build.error_rate" if (left["phase"] == "build").all() else "error_rate"
+    text = f"{counted(len(left), 'request')} failed; to allow some, set a threshold on {path}"
+    if limits:
+        where = ", ".join(f"{len(rows):,} in {phase}" for phase, rows in left.groups("phase"))
+        text = f"{counted(len(left), 'request')} failed ({where}) that no threshold on an error rate allows"
+    yield Check("no request fails", "fail", text)
+
+
+def _forbidden(kind: str, findings: Sequence[Finding], unchecked: Mapping[str, str]) -> Check:
+    if found := next((finding for finding in findings if finding.kind == kind), None):
+        return Check(f"no {kind}", "fail", found.text)
+    if kind in unchecked:
+        return Check(f"no {kind}", "void", f"Nothing could have seen {kind}: {unchecked[kind].rstrip('.')}")
+    return Check(f"no {kind}", "pass", f"No {kind} finding")
+
+
+def _distrust(findings: Sequence[Finding]) -> Iterator[Check]:
+    """An invalid finding that names no metric casts doubt on them all."""
+    for finding in findings:
+        if finding.severity == "invalid" and not finding.voids:
+            yield Check(f"no {finding.kind}", "void", finding.text)

@@ -1,0 +1,174 @@
+"""Spreads a cell's doubts to its figures, and finds how far each figure may be off.
+
+A doubt reaches the metrics that are computed from what it is about. Where it gives bounds, those metrics are measured
+again at both ends, so that a doubt which changes little voids nothing.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.analysis.measuring import Measurer
+from llmload.analysis.sources import ANY_COLUMN, EVERYTHING, LOAD, qualified
+from llmload.model import paths
+from llmload.model.data import Columns, Doubt, same_rows, with_columns
+from llmload.model.metric_index import MetricIndex
+from llmload.model.report import Uncertainty
+from llmload.model.sections import Finding
+
+TOLERANCE = 0.05  # a figure that may be further off is void
+_SMALL_SHARE = 0.005  # but a share of 0 that may be 0.1% is not
+# These stand for 0 and infinity in a column, where statistics would drop them. No figure is near either.
+_TINY, _HUGE, _UNBOUNDED = 1e-30, 1e30, 1e18
+
+Bounds = dict[str, tuple[NDArray[Any], NDArray[Any]]]
+
+
+class Doubts:
+    def __init__(self, measurer: Measurer, requests: Columns, catalogue: MetricIndex) -> None:
+        self.all: list[Doubt] = []
+        self._measurer, self._requests, self._catalogue = measurer, requests, catalogue
+        self._paths = {path for part in measurer.slices.values() for path in part.metrics}
+        # By scope and path: which kinds of doubt reach the figure, and how far below and above it the truth may lie.
+        self._kinds: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+        self._room: defaultdict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+
+    def add(self, doubts: Iterable[tuple[str, Doubt]]) -> None:
+        """Each with the name of its plugin, or "" for the core. Bounds that are added together are tried together."""
+        groups: defaultdict[str, list[Doubt]] = defaultdict(list)
+        for plugin, doubt in doubts:
+            self.all.append(doubt)
+            self._void(doubt, [qualified(name, plugin) for name in doubt.about])
+            # Times are late or early together. A count moves alone, or its error could cancel theirs in a rate.
+            for group in dict.fromkeys(map(_group, doubt.bounds)):
+                bounds = {column: ends for column, ends in doubt.bounds.items() if _group(column) == group}
+                groups[group].append(replace(doubt, bounds=bounds))
+        for together in groups.values():
+            self._bound(together)
+
+    def add_findings(self, findings: Iterable[Finding], plugin: str) -> bool:
+        """An invalid one is a doubt about the metrics that it names, or else about all. True if there was one."""
+        windows = [scope for scope in self._measurer.slices if scope.startswith("window.")]
+        doubts = []
+        for finding in findings:
+            for name in finding.voids or ([EVERYTHING] if finding.severity == "invalid" else []):
+                scope, rest = paths.split(name, self._catalogue.metrics)
+                scopes = windows if scope == paths.WORST_WINDOW else [scope] if scope else None
+                doubts.append((plugin, Doubt(finding.kind, finding.text, [rest], scopes=scopes)))
+        self.add(doubts)
+        return bool(doubts)
+
+    def on_load(self) -> Doubt | None:
+        """The first that leaves the whole cell in doubt."""
+        whole = (doubt for doubt in self.all if doubt.scopes is None or "" in doubt.scopes)
+        return next((doubt for doubt in whole if LOAD in doubt.about or EVERYTHING in doubt.about), None)
+
+    def uncertain(self) -> dict[str, Uncertainty]:
+        """By full path."""
+        found = {
+            paths.join(scope, path): self._uncertainty(path, self._kinds[scope][path], *self._range(scope, path))
+            for scope, room in self._room.items()
+            if not scope.startswith("window.")
+            for path in room
+        }
+        return found | dict(self._worst_windows())
+
+    def _void(self, doubt: Doubt, about: Sequence[str]) -> None:
+        reached = self._reached(about)
+        for scope, part in self._measurer.slices.items():
+            if doubt.scopes is None or scope in doubt.scopes:
+                for path in reached:
+                    if part.metrics[path] is not None:
+                        self._widen(scope, path, [doubt.kind], math.inf, math.inf)
+
+    def _bound(self, doubts: Sequence[Doubt]) -> None:
+        requests, bounds = self._requests, _widest(doubt.bounds for doubt in doubts)
+        reached = self._reached([ANY_COLUMN, *bounds])
+        ends = [_with_values(requests, {column: pair[end] for column, pair in bounds.items()}) for end in (0, 1)]
+        marks = with_columns(requests, {str(place): _differs(requests, doubt) for place, doubt in enumerate(doubts)})
+        for scope, part in self._measurer.slices.items():
+            rows = [same_rows(part.requests, marks), same_rows(part.overlapping, marks)]
+            kinds = [doubt.kind for place, doubt in enumerate(doubts) if any(each[str(place)].any() for each in rows)]
+            if not kinds:
+                continue
+            at_ends = [self._measurer.again(scope, end, reached) for end in ends]
+            for path in reached:
+                value, others = part.metrics[path], [figures[path] for figures in at_ends]
+                known = [other for other in others if other is not None]
+                if value is not None and len(known) == 2:
+                    self._widen(scope, path, kinds, value - min(value, *known), max(value, *known) - value)
+                elif value is not None or len(known) == 2:
+                    self._widen(scope, path, kinds, math.inf, math.inf)
+
+    def _reached(self, names: Sequence[str]) -> list[str]:
+        return paths.covered(self._measurer.sources.reach(names), self._paths) if names else []
+
+    def _widen(self, scope: str, path: str, kinds: Iterable[str], below: float, above: float) -> None:
+        if below or above:
+            earlier_below, earlier_above = self._room[scope].get(path, (0, 0))
+            self._room[scope][path] = earlier_below + below, earlier_above + above
+            self._kinds[scope][path] |= dict.fromkeys(kinds)
+
+    def _range(self, scope: str, path: str) -> tuple[float, float, float]:
+        value = self._measurer.slices[scope].metrics[path] or 0
+        below, above = self._room[scope].get(path, (0, 0))
+        return value, value - below, value + above
+
+    def _worst_windows(self) -> Iterator[tuple[str, Uncertainty]]:
+        windows = {scope: part for scope, part in self._measurer.slices.items() if scope.startswith("window.")}
+        for path in {path for scope in windows for path in self._room.get(scope, ())}:
+            metric = self._catalogue.metrics.get(path)
+            if metric and metric.better:
+                known = [s for s, part in windows.items() if part.metrics[path] is not None or path in self._room[s]]
+                worst = max if metric.better == "lower" else min
+                value, low, high = map(worst, zip(*(self._range(scope, path) for scope in known), strict=True))
+                kinds = {kind: None for scope in known for kind in self._kinds[scope][path]}
+                if low < high:
+                    yield paths.join(paths.WORST_WINDOW, path), self._uncertainty(path, kinds, value, low, high)
+
+    def _uncertainty(self, path: str, kinds: Iterable[str], value: float, low: float, high: float) -> Uncertainty:
+        metric = self._catalogue.metrics.get(path)
+        floor = _SMALL_SHARE if metric and metric.unit == "share" else 0
+        sound = all(
+            abs(end) < _UNBOUNDED and abs(end - value) <= max(TOLERANCE * abs(end), floor) for end in (low, high)
+        )
+        lowest, highest = (end if abs(end) < _UNBOUNDED else None for end in (low, high))
+        return Uncertainty(tuple(kinds), lowest, highest, void=not sound)
+
+
+def _group(column: str) -> str:
+    return "times" if column.endswith("_s") else column
+
+
+def _widest(each: Iterable[Mapping[str, tuple[NDArray[Any], NDArray[Any]]]]) -> Bounds:
+    widest: Bounds = {}
+    for bounds in each:
+        for column, (low, high) in bounds.items():
+            earlier_low, earlier_high = widest.get(column, (low, high))
+            widest[column] = np.fmin(earlier_low, low), np.fmax(earlier_high, high)
+    return widest
+
+
+def _differs(requests: Columns, doubt: Doubt) -> NDArray[np.bool_]:
+    differs = np.zeros(len(requests), np.bool_)
+    for column, ends in doubt.bounds.items():
+        for end in ends:
+            differs |= (end != requests[column]) & ~np.isnan(end)
+    return differs
+
+
+def _with_values(requests: Columns, values: Mapping[str, NDArray[Any]]) -> Columns:
+    """NaN leaves a value as it is."""
+    columns = {}
+    for name, column in values.items():
+        finite = np.clip(column, _TINY if _group(name) == "times" else 0, _HUGE)
+        columns[name] = np.where(np.isnan(column) | (column == requests[name]), requests[name], finite)
+    if "output_tokens" in columns:
+        scale = columns["output_tokens"] / np.maximum(requests["output_tokens"], 1)
+        columns["window_tokens"] = requests["window_tokens"] * scale
+    return with_columns(requests, columns)

@@ -1,0 +1,109 @@
+"""The core's section of a cell: what became of its requests, and the headline figures for each of its parts."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from llmload.formatting import quantity
+from llmload.model.data import Columns, Slice
+from llmload.model.metric_index import MetricIndex
+from llmload.model.paths import SHARES
+from llmload.model.report import Counts
+from llmload.model.sections import Chart, Column, Finding, Section, Series, Table, Value
+from llmload.store.timeline import CellLog
+from llmload.wording import counted
+
+_SHORT = 0.9  # of the asked length
+
+
+def count(requests: Columns) -> Counts:
+    return Counts(**Counter(requests["status"]))
+
+
+def failures(requests: Columns) -> Columns:
+    """Requests in `drain` only keep the load on."""
+    errors = requests.where(requests["status"] == "error")
+    return errors.where(errors["phase"] != "drain")
+
+
+def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
+    measured = data.requests
+    notes = [note for note in log.notes if note.unsampled_since_s is None]  # the others are doubts
+    yield from dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in notes)
+    for lost in log.lost:
+        text = (
+            f"Worker {lost.worker} was lost with {counted(lost.users, 'user')}, last heard {lost.last_heard_s:,.1f} s"
+            " into the run. Its load from then on, and the requests that it had in flight, are missing."
+        )
+        yield Finding("worker_lost", "invalid", text)
+    if causes := _causes(failures(requests)):
+        phases = Counter(failures(requests)["phase"])
+        where = ", ".join(f"{number:,} in {phase}" for phase, number in phases.items())
+        kind, number, _, example = causes[0]
+        text = f"{counted(phases.total(), 'request')} failed ({where}). The commonest cause was {kind} ({number:,}):"
+        yield Finding("errors", "warning", f"{text} {example}")
+    status = measured["status"]
+    if cut := len(measured.where(status == "cut")):
+        unserved = measured["elapsed_s"][(status == "cut") & np.isnan(measured["ttft_s"])]
+        waits_s = unserved[unserved > 0]
+        unsent = int(np.sum((status == "cut") & (measured["elapsed_s"] == 0) & (measured["held_s"] > 0)))
+        text = f"{cut:,} of {counted(len(measured), 'request')} had not ended when the cell did"
+        if len(waits_s):
+            text += f", and {len(waits_s):,} had no token yet after up to {quantity(float(waits_s.max()), 's')}"
+        if unsent:
+            text += f"; load.max_in_flight kept {unsent:,} of them from being sent"
+        yield Finding("cut_requests", "warning", f"{text}. Their times so far count as lower bounds; see load.drain.")
+    if starved := len(data.starved):
+        text = f"{counted(starved, 'request')} from the warm-up hung, or got no token in the whole measured window."
+        yield Finding("starved", "warning", f"{text} Those waits count as lower bounds.")
+    # An estimate counts chunks, which may each hold several tokens; "length" says that the reply was whole.
+    known = (status == "ok") & ~(measured["tokens_estimated"] & (measured["finish_reason"] == "length"))
+    known &= ~(measured["bounds.least_output_tokens"] > measured["output_tokens"])  # the text shows more
+    short = measured.where(known & (measured["output_tokens"] < _SHORT * measured["asked_output_tokens"]))
+    if len(short):
+        got, asked = short["output_tokens"].mean(), short["asked_output_tokens"].mean()
+        text = (
+            f"{len(short):,} of {counted(len(measured), 'request')} stopped short, at {got:,.0f}"
+            f" of {asked:,.0f} tokens on average. The figures count only what arrived, so the"
+            " load was lighter than asked: the server may ignore ignore_eos, or its context may be full."
+        )
+        yield Finding("short_replies", "warning", text)
+
+
+def section(
+    requests: Columns, slices: Mapping[str, Slice], catalogue: MetricIndex, found: list[Finding], void: set[str]
+) -> Section:
+    def shown(part: Slice, path: str) -> Value:
+        value = part.metrics[path]
+        is_void = value is not None and f"{part.scope}.{path}" in void
+        return f"{quantity(value, catalogue.column(path).unit)} (void)" if is_void else value
+
+    def table(kind: str, paths: list[str], *, least: int, detail: bool = False) -> Iterator[Table]:
+        parts = {scope.partition(".")[2]: part for scope, part in slices.items() if scope.startswith(f"{kind}.")}
+        paths = [path for path in paths if any(part.metrics[path] is not None for part in parts.values())]
+        if len(parts) >= least:
+            columns = [catalogue.column(path) for path in paths]
+            rows: list[list[Value]] = [
+                [name, len(part.requests), *(shown(part, path) for path in paths)] for name, part in parts.items()
+            ]
+            yield Table(f"By {kind}", [Column(kind.capitalize()), Column("Requests"), *columns], rows, detail=detail)
+
+    tables = [each for kind in SHARES for each in table(kind, catalogue.headline, least=2)]
+    tables += table("round", ["release_spread_s", *catalogue.headline], least=1, detail=True)
+    charts = []
+    if causes := _causes(failures(requests)):
+        columns = [Column("Cause"), Column("Requests"), Column("First sent", "s"), Column("Example")]
+        tables.append(Table("Errors by cause", columns, causes))
+        series = Series("Failed", [cause[0] for cause in causes], [cause[1] for cause in causes])
+        charts.append(Chart("Errors by cause", "bars", Column("Cause"), Column("Failed", "requests"), [series]))
+    return Section("Requests", tables, charts, found)
+
+
+def _causes(errors: Columns) -> list[tuple[str, int, float, str]]:
+    kinds, codes = errors.codes("error_kind")
+    groups = [(kind, errors.where(codes == code)) for code, kind in enumerate(["unknown", *kinds], -1)]
+    causes = [
+        (kind, len(rows), float(rows["start_s"][0]), rows["error"][0] or "") for kind, rows in groups if len(rows)
+    ]
+    return sorted(causes, key=lambda cause: -cause[1])

@@ -1,0 +1,105 @@
+"""The plugins that analyse one cell or the run. One that raises is named, and loses only its own results."""
+
+import math
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from llmload.model import core, paths
+from llmload.model.data import CellData, Doubt, Slice
+from llmload.model.sections import Finding, Metric, Section
+from llmload.registry import Active, Registry
+
+_OWN_FOLDER = Path(__file__).parent
+
+
+class PluginRunner:
+    def __init__(self, settings: Mapping[str, Any], registry: Registry) -> None:
+        self._registry = registry
+        self.failures: dict[str, Finding] = {}
+        self.members: list[Active] = []
+        on = [plugin for plugin in registry.plugins.values() if plugin.is_on(settings)]
+        self.declared: list[Metric] = [*core.METRICS, *(m for plugin in on for m in plugin.declaration.metrics)]
+        self._allowed = {
+            plugin.name: {path for metric in plugin.declaration.metrics for path in paths.of(metric)} for plugin in on
+        }
+        for plugin in on:
+            with self._guard(plugin.name):
+                self.members.append(plugin.activate(settings))
+
+    def working(self, hook: str) -> list[Active]:
+        return [plugin for plugin in self.members if plugin.has(hook) and plugin.name not in self.failures]
+
+    def measure(self, plugin: Active, data: Slice) -> dict[str, float | None]:
+        with self._guard(plugin.name):
+            figures = _figures(plugin, data)
+            for path in figures.keys() - self._allowed[plugin.name]:
+                self._allow(plugin, path, data)
+            return figures
+        return {}
+
+    def try_measure(self, plugin: Active, data: Slice) -> dict[str, float | None]:
+        """On values that are only supposed, and may be extreme, so that it is not blamed if it fails."""
+        with suppress(Exception):
+            return _figures(plugin, data)
+        return {}
+
+    def doubts(self, plugin: Active, cell: CellData) -> list[Doubt]:
+        with self._guard(plugin.name):
+            doubts = list(plugin.call("doubt", cell=cell) or ())
+            for doubt in doubts:
+                for column, ends in doubt.bounds.items():
+                    if any(np.shape(end) != cell.requests[column].shape for end in ends):
+                        raise ValueError(f"the bounds on {column} need a value for each of the cell's requests")
+            return doubts
+        return []
+
+    def section(self, plugin: Active, hook: str, **arguments: Any) -> Section | None:
+        with self._guard(plugin.name):
+            # The round trip checks its shape, turns numpy's values into Python's and NaN into null.
+            text = msgspec.json.encode(plugin.call(hook, **arguments), enc_hook=lambda array: array.tolist())
+            section: Section | None = msgspec.json.decode(text, type=Section | None)
+            return section
+        return None
+
+    def unchecked(self, sections: Mapping[str, Section]) -> dict[str, str]:
+        """The kinds of finding that nothing could have seen, each with the reason."""
+        reasons: dict[str, str] = {}
+        for plugin in self._registry.plugins.values():
+            if plugin.name in self.failures:
+                reasons |= dict.fromkeys(plugin.declaration.findings, f"the plugin {plugin.name} failed")
+            elif all(member.name != plugin.name for member in self.members):
+                covered = {kind for member in self.members for kind in member.declaration.findings}
+                kinds = set(plugin.declaration.findings) - covered - set(core.FINDINGS)
+                reasons |= dict.fromkeys(kinds, f"the plugin {plugin.name} is off")
+        return reasons | {kind: why for section in sections.values() for kind, why in section.unchecked.items()}
+
+    def _allow(self, plugin: Active, path: str, data: Slice) -> None:
+        others = [metric.name for metric in self.declared if metric not in plugin.declaration.metrics]
+        if path in data.metrics or path.partition(".")[0] in paths.SCOPES or paths.covers(others, path):
+            raise ValueError(f"it returned {path}, which is not its own metric; rename that")
+        self._allowed[plugin.name].add(path)
+
+    @contextmanager
+    def _guard(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            frame = next((one for one in reversed(frames) if Path(one.filename).parent != _OWN_FOLDER), frames[-1])
+            cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+            text = f"The plugin {name} failed, so its section is missing. {cause}"
+            self.failures.setdefault(name, Finding("plugin_failed", "warning", text))
+
+
+def _figures(plugin: Active, data: Slice) -> dict[str, float | None]:
+    return {str(path): finite(value) for path, value in (plugin.call("measure", data=data) or {}).items()}
+
+
+def finite(value: Any) -> float | None:
+    return None if value is None or not math.isfinite(value) else float(value)

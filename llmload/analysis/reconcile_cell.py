@@ -1,0 +1,93 @@
+"""Doubts about a cell as a whole: rows that are missing, load that was not sent, and time that nobody watched."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from llmload.analysis.sources import EVERYTHING, GAPS, LOAD, SAMPLES
+from llmload.formatting import quantity
+from llmload.model.data import CellData, Doubt, Span, merged, overlap_s
+from llmload.store.timeline import CellLog
+from llmload.wording import counted
+
+_NOTICEABLE = 0.05  # of a slice's time, or of its requests
+_FEW_UNSENT = 3
+_PAUSE_S = 1.0
+
+
+def doubts(cell: CellData, log: CellLog, rows: Mapping[str, int]) -> Iterator[Doubt]:
+    """`rows` is how many were read from each file."""
+    yield from _missing_rows(cell, log, rows)
+    yield from _unsent(cell)
+    yield from _pauses(cell)
+    for note in log.notes:
+        if note.unsampled_since_s is not None:
+            scopes = _scopes_over([Span(note.unsampled_since_s, note.t_s)], cell)
+            yield Doubt(note.kind, note.text, [SAMPLES], scopes=scopes, transient=True, warns=True)
+
+
+def _scopes_over(holes: Sequence[Span], cell: CellData) -> list[str]:
+    """Those that lose a noticeable part of their time."""
+    return [
+        scope
+        for scope, part in {"": cell.measured, **cell.parts}.items()
+        if part.spans and overlap_s(holes, *np.transpose(part.spans)).sum() > _NOTICEABLE * part.window_s
+    ]
+
+
+def _missing_rows(cell: CellData, log: CellLog, rows: Mapping[str, int]) -> Iterator[Doubt]:
+    if not log.ended or log.lost:
+        return
+    for name, written in log.ended.rows.items():
+        if (read := rows.get(name, 0)) != written:
+            text = f"{name} holds {counted(read, 'row')} of this cell, and the run wrote {written:,}. Restore the file."
+            yield Doubt("rows_missing", text, [EVERYTHING])
+            return
+    if log.ended.outcome == "failed" or not len(cell.traffic):
+        return
+    recorded, received = int(cell.requests["output_tokens"].sum()), int(cell.traffic["tokens"].sum())
+    text = f"The records hold {recorded:,} output tokens and the per-second rows {received:,}, so rows are missing."
+    if received > recorded:
+        yield Doubt("rows_missing", text, [EVERYTHING])
+    elif 0 < received < (1 - _NOTICEABLE) * recorded:
+        yield Doubt("rows_missing", text, [GAPS])
+
+
+def _unsent(cell: CellData) -> Iterator[Doubt]:
+    requests = cell.measured.requests
+    # What max_in_flight holds back is part of the load that was asked for.
+    late = requests["lag_s"] > 2 * requests["held_s"]
+    unsent = int(np.sum((requests["status"] == "cut") & (requests["elapsed_s"] == 0) & late))
+    if unsent >= _FEW_UNSENT and unsent > _NOTICEABLE * len(requests):
+        text = (
+            f"The client was too late to send {unsent:,} of {counted(len(requests), 'request')} that were due, so the"
+            " server did not get the load that was asked for."
+        )
+        yield Doubt("unsent_requests", text, [EVERYTHING], transient=True)
+
+
+def _pauses(cell: CellData) -> Iterator[Doubt]:
+    """A worker writes a row as soon as it is back, so a pause ends at the row's time."""
+    paused = cell.workers.where(cell.workers["loop_lag_s"] >= _PAUSE_S)
+    holes = merged(map(Span, (paused["t_s"] - paused["loop_lag_s"]).tolist(), paused["t_s"].tolist()))
+    requests = cell.requests
+    start_s = requests["start_s"]
+    in_flight_s = overlap_s(holes, start_s, start_s + requests["elapsed_s"])
+    scopes = _scopes_over(holes, cell)
+    if not scopes and not in_flight_s.any():
+        return
+    longest = max(holes, key=lambda hole: hole.end_s - hole.start_s)
+    text = (
+        f"The client stood still for {quantity(sum(end - start for start, end in holes), 's')}, the longest from"
+        f" {longest.start_s:,.1f} s to {longest.end_s:,.1f} s of the run. It sent and read nothing then."
+    )
+    before_s = overlap_s(holes, start_s, start_s + np.nan_to_num(requests["ttft_s"]))
+    decode_s = requests["elapsed_s"] - requests["ttft_s"]
+    late_s = {"ttft_s": before_s, "answer_s": in_flight_s, "e2e_s": in_flight_s, "elapsed_s": in_flight_s}
+    bounds = {name: (requests[name] - late, requests[name]) for name, late in late_s.items()}
+    # Tokens that waited unread all have the time of the last one.
+    slowest_s = np.where(in_flight_s > 0, requests["e2e_s"] / np.maximum(requests["output_tokens"] - 1, 1), np.nan)
+    fastest_s = requests["tpot_s"] * (1 - (in_flight_s - before_s) / decode_s)
+    bounds["tpot_s"] = fastest_s, np.fmax(requests["tpot_s"], slowest_s)
+    yield Doubt("client_paused", text, [LOAD], scopes=scopes, transient=True, warns=True)
+    yield Doubt("client_paused", text, bounds=bounds, transient=True)

@@ -1,0 +1,175 @@
+"""From a run folder to a Report."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from llmload.analysis import checks, search
+from llmload.analysis.cell import analyse_cell, gravest_first
+from llmload.analysis.judgement import Judgement, judge
+from llmload.analysis.plugin_runner import PluginRunner
+from llmload.analysis.reader import Reader, last_stored_s
+from llmload.analysis.stored import Stored
+from llmload.analysis.verdict import verdict
+from llmload.errors import UsageError
+from llmload.model import core
+from llmload.model.data import RunData
+from llmload.model.report import CellReport, Report
+from llmload.model.rows import RunInfo, Setback
+from llmload.model.sections import Finding, Section
+from llmload.registry import Registry
+from llmload.store.folder import read_info
+from llmload.store.timeline import CellLog, Timeline
+
+_LIVE_STAGES = 4  # of a follow-up cell's build phase and rounds, the live view keeps at least this many
+
+
+def analyse(folder: Path, registry: Registry, *, live_s: float | None = None) -> Report:
+    """With `live_s` the run may be going on, and the running cell's figures cover about its last `live_s` seconds."""
+    info = read_info(folder)
+    if live_s is not None:
+        return _watch(folder, info.started, registry).report(info, live_s)
+    run = _Run(folder, info, registry)
+    return run.conclude(info, run.analyse(info, list(run.timeline.cells.values())), running=False)
+
+
+def judge_cell(folder: Path, cell: int, registry: Registry) -> Judgement:
+    """Of a cell that has ended."""
+    info = read_info(folder)
+    watch = _watch(folder, info.started, registry)
+    report = watch.finished(info)[cell]
+    return judge(report, watch.timeline.cells[cell].started.setbacks)
+
+
+class _Run:
+    def __init__(self, folder: Path, info: RunInfo, registry: Registry) -> None:
+        self.folder, self._registry = folder, registry
+        self.timeline = Timeline(folder)
+        self._stored = Stored(folder, info, registry)
+        self._damaged: Counter[str] = Counter()
+
+    def now_s(self) -> float:
+        return max(self.timeline.last_s, last_stored_s(self.folder))
+
+    def analyse(
+        self, info: RunInfo, logs: Sequence[CellLog], since_s: float = -math.inf, *, live: bool = False
+    ) -> list[CellReport]:
+        reader = Reader(self.folder, logs, since_s)
+        with np.errstate(all="ignore"):  # what comes out as NaN or infinite is reported as not measured
+            cells = [
+                analyse_cell(info, slicer, self._stored, self._registry)
+                for slicer in reader.slicers(self.now_s(), live=live)
+            ]
+        self._damaged |= reader.damaged
+        return cells
+
+    def conclude(self, info: RunInfo, cells: list[CellReport], *, running: bool) -> Report:
+        cells = sorted(cells, key=lambda cell: cell.index)
+        timeline, searching = self.timeline, checks.is_search(info)
+        rules = [log.rules for log in timeline.cells.values()]
+        panel = PluginRunner(rules[0].plugins if rules else {}, self._registry)
+        declared = [
+            *panel.declared,
+            *(m for each in rules[1:] for m in PluginRunner(each.plugins, self._registry).declared),
+        ]
+        declared = list({metric.name: metric for metric in [*declared, *self._stored.declared]}.values())
+        sections = self._stored.sections
+        for plugin in panel.members:
+            if section := panel.section(plugin, "analyse_run", run=RunData(info=info, cells=cells)):
+                sections[plugin.name] = section
+
+        unchecked = panel.unchecked(sections)
+        sections = {name: each for name, each in sections.items() if each.tables or each.charts or each.findings}
+        own = list(dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in timeline.notes))
+        own += [_repeated(log, setback) for log in timeline.cells.values() for setback in log.started.setbacks]
+        own += [Finding("plugin_failed", "warning", f"The {cause}") for cause in self._registry.broken.values()]
+        own += [*panel.failures.values(), *self._stored.findings]
+        tables, found = [], []
+        if searching:
+            try:
+                answer, table = search.conclude(info, cells, timeline.ended)
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                raise UsageError(f"{self.folder / 'run.json'} is damaged: its search fits no cell ({error})") from error
+            own.append(Finding("capacity", "info", answer.text))
+            tables, found = [table], [answer]
+        if tables or own:
+            sections = {core.SECTION: Section("Search" if searching else "Run", tables, findings=own), **sections}
+        findings = gravest_first(finding for section in sections.values() for finding in section.findings)
+        if not running:
+            damaged = self._damaged + Counter({"events.jsonl": timeline.damaged})
+            found += checks.of_lost_cells(timeline.ended, cells)
+            fail_on = dict.fromkeys(kind for each in rules for kind in each.fail_on)
+            found += checks.of_run(timeline.ended, cells, findings, fail_on, unchecked, damaged)
+
+        whole = all(cell.outcome == "finished" or (searching and cell.outcome == "aborted") for cell in cells)
+        report = Report(
+            run=info,
+            complete=bool(timeline.ended and timeline.ended.outcome == "finished" and whole),
+            exit_code=checks.exit_code(found, cells, timeline.ended.signal if timeline.ended else None, searching),
+            verdict="",
+            running=running,
+            declared=declared,
+            cells=cells,
+            findings=findings,
+            checks=found,
+            sections=sections,
+        )
+        report.verdict = verdict(report)
+        return report
+
+
+class _Watch(_Run):
+    """Follows a run as it goes: each finished cell is analysed once, and the running one from the files' tails."""
+
+    def __init__(self, folder: Path, info: RunInfo, registry: Registry) -> None:
+        super().__init__(folder, info, registry)
+        self._finished: dict[tuple[int, int], CellReport] = {}
+
+    def finished(self, info: RunInfo) -> dict[int, CellReport]:
+        self.timeline.update()
+        ended = [log for log in self.timeline.cells.values() if log.ended]
+        if keys := {log.key for log in ended} - self._finished.keys():
+            # Read again, since the running cell's log forgets its early rounds.
+            new = [log for log in Timeline(self.folder).cells.values() if log.key in keys]
+            cells = self.analyse(info, new, min(log.started.t_s for log in new))
+            self._finished |= {log.key: cell for log, cell in zip(new, cells, strict=True)}
+        return {log.started.cell: self._finished[log.key] for log in ended}
+
+    def report(self, info: RunInfo, live_s: float) -> Report:
+        cells, covered_s = list(self.finished(info).values()), None
+        for log in self.timeline.cells.values():
+            if not log.ended:
+                now_s = self.now_s()
+                since_s = _live_start_s(log, now_s, live_s)
+                cells += self.analyse(info, [log], since_s, live=True)
+                covered_s = now_s - since_s if since_s > log.started.t_s else None
+                log.stages = [stage for stage in log.stages if not stage.round or (stage.end_s or now_s) >= since_s]
+        report = self.conclude(info, cells, running=self.timeline.ended is None)
+        report.live_window_s = covered_s
+        return report
+
+
+def _repeated(log: CellLog, setback: Setback) -> Finding:
+    text = f"The cell {log.started.name} was repeated. In the attempt that was set aside: {setback.text.rstrip('.')}."
+    return Finding(setback.kind, "warning", text)
+
+
+@functools.lru_cache(maxsize=1)
+def _watch(folder: Path, started: str, registry: Registry) -> _Watch:
+    """`started` tells apart runs that had the same folder."""
+    return _Watch(folder, read_info(folder), registry)
+
+
+def _live_start_s(log: CellLog, now_s: float, live_s: float) -> float:
+    """Never inside a round or the build phase, which mean little in part."""
+    since_s = now_s - live_s
+    whole = [stage for stage in log.stages if stage.round or stage.phase == "build"]
+    if whole and log.stages[-1] is whole[-1]:
+        recent = [stage for stage in whole if (stage.end_s or now_s) > since_s]
+        first = min(recent[:1] + whole[-_LIVE_STAGES:], key=lambda stage: stage.start_s)
+        since_s = min(since_s, first.start_s)
+    return since_s if log.stages and since_s > log.stages[0].start_s else log.started.t_s

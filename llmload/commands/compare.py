@@ -1,0 +1,60 @@
+"""`llmload compare`. It reads the runs' folders and never writes to them."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from llmload.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("baseline", type=Path, metavar="DIR", help="the run that ratios are taken to")
+    parser.add_argument("others", type=Path, metavar="DIR", nargs="+", help="the runs to set beside it")
+    parser.add_argument(
+        "--fail-on",
+        action="append",
+        default=[],
+        metavar="METRIC:TOLERANCE",
+        help="exit 1 if a cell is worse by more than this, such as ttft_s.p99:10%%; may be repeated",
+    )
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the comparison as Markdown")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write it as one HTML page, with charts")
+    parser.add_argument("--allow-simulated", action="store_true", help="allow a simulated run beside a real one")
+
+
+def main(args: argparse.Namespace) -> int:
+    from llmload.analysis.run import analyse
+    from llmload.compare.build import compare
+    from llmload.registry import load_registry
+    from llmload.report import console, html, markdown
+
+    registry = load_registry()
+    folders = [args.baseline, *args.others]
+    runs = {label: analyse(folder, registry) for label, folder in zip(_labels(folders), folders, strict=True)}
+    result = compare(runs, args.fail_on, registry=registry, allow_simulated=args.allow_simulated)
+    if args.markdown:
+        _write(args.markdown, markdown.render(result.digest))
+    if args.html:
+        _write(args.html, html.page(result.digest, html.Part("runs", result.sections), []))
+    pointer = f"Charts and every figure: {args.html}" if args.html else "Add --html FILE for charts and every figure."
+    console.draw(result.digest, pointer, sys.stdout)
+    return result.exit_code
+
+
+def _labels(folders: Sequence[Path]) -> list[str]:
+    """The shortest ends of their paths that tell them apart."""
+    paths = [folder.resolve().parts for folder in folders]
+    for depth in range(1, max(map(len, paths)) + 1):
+        labels = ["/".join(parts[-depth:]) for parts in paths]
+        if len(set(labels)) == len(labels):
+            return labels
+    return [f"{folder.resolve().name} ({n})" for n, folder in enumerate(folders, 1)]
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    except OSError as error:
+        raise UsageError(f"can't write {path}: {error.strerror}; name another file") from error

@@ -1,0 +1,167 @@
+"""Finds the cells of several runs that put the same load on their servers, and says what else differed."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from llmload.config import validate
+from llmload.model.report import CellReport, Report
+from llmload.model.sections import Column, Table
+from llmload.model.settings import Scenario
+from llmload.model.units import Settings
+from llmload.registry import Registry
+
+Flat = dict[str, str]
+
+# Keys of a workload or load that don't change what the server is sent, but at most the order within a release.
+_INCIDENTAL = re.compile(r"workload(\.\d+)?\.(name|model|slo|order)(\.|$)|load\.(repeats|cooldown|max_errors)$")
+_LEVELS = {"load.users": Column("Users"), "load.rate": Column("Rate", "conversations/s")}
+_ABSOLUTE_PATH = re.compile(r"(/|[A-Za-z]:\\).*")
+
+
+class Match(NamedTuple):
+    """One workload under one load."""
+
+    name: str
+    shape: str  # its name without the level of load
+    axis: Column | None  # users or rate
+    level: float | None
+    sides: list[list[CellReport]]  # for each run, its repeats; empty where it has no such cell
+
+
+def match(reports: Sequence[Report]) -> list[Match]:
+    offered: dict[frozenset[tuple[str, str]], list[list[CellReport]]] = {}
+    for n, report in enumerate(reports):
+        for cell in report.cells:
+            offered.setdefault(frozenset(_offered(cell).items()), [[] for _ in reports])[n].append(cell)
+    found = [variant for sides in offered.values() for variant in _variants(sides)]
+    given = [next(side[0].name for side in sides if side) for _, sides in found]
+    names = _names([key for key, _ in found], given)
+    shapes = _names(
+        [{path: value for path, value in key.items() if not _is_level(path)} for key, _ in found],
+        [re.sub(r"(^| )(users|rate)=\S+", "", name).strip() for name in given],
+    )
+    matches = []
+    for name, shape, (key, sides) in zip(names, shapes, found, strict=True):
+        axis, level = next(((axis, float(key[k])) for k, axis in _LEVELS.items() if k in key), (None, None))
+        matches.append(Match(name, shape, axis, level, sides))
+    return matches
+
+
+def differences(matches: Sequence[Match], reports: Sequence[Report], labels: Sequence[str]) -> Table:
+    """Over the cells that matched; if none did, over all, which shows why."""
+    shared = [match for match in matches if all(match.sides)] or matches
+    sides = [
+        [_described(cell, report) for match in shared for cell in match.sides[n]] for n, report in enumerate(reports)
+    ]
+    rows = []
+    for path in dict.fromkeys(path for side in sides for flat in side for path in flat):
+        values = [list(dict.fromkeys(flat.get(path, "-") for flat in side)) for side in sides]
+        if any(set(each) != set(values[0]) for each in values):
+            rows.append([path, *(", ".join(each[:8]) + (", ..." if each[8:] else "") for each in values)])
+    rows.sort(key=lambda row: "dtype" not in row[0])
+    return Table("What differed", [Column("Setting"), *map(Column, labels)], rows)
+
+
+def _offered(cell: CellReport) -> Flat:
+    return {
+        path: re.split(r"[/\\]", value)[-1] if _ABSOLUTE_PATH.fullmatch(value) else value
+        for path, value in _settings(cell).items()
+        if path.startswith(("workload.", "load.")) and not _INCIDENTAL.match(path)
+    }
+
+
+def _variants(sides: list[list[CellReport]]) -> Iterator[tuple[Flat, list[list[CellReport]]]]:
+    """A run may sweep something else under one load, such as a server flag. Those cells are not repeats."""
+    swept: list[str] = []
+    for side in sides:
+        swept += _varying([_settings(cell) for cell in {cell.name: cell for cell in side}.values()])
+    variants: dict[tuple[str, ...], tuple[Flat, list[list[CellReport]]]] = {}
+    for n, side in enumerate(sides):
+        for cell in side:
+            settings = _settings(cell)
+            own = {path: settings.get(path, "-") for path in swept}
+            variants.setdefault(tuple(own.values()), (_offered(cell) | own, [[] for _ in sides]))[1][n].append(cell)
+    yield from variants.values()
+
+
+def _is_level(path: str) -> bool:
+    """How long a cell lasts often grows with its load, and makes no new shape."""
+    return path in _LEVELS or path.startswith(("load.requests", "load.duration", "load.warmup"))
+
+
+def _names(keys: Sequence[Flat], given: list[str]) -> list[str]:
+    """The given names if they tell the keys apart, and no more; else names made of the settings that vary."""
+    frozen = [frozenset(key.items()) for key in keys]
+    if all(given) and len(set(frozen)) == len(set(given)) == len(set(zip(frozen, given, strict=True))):
+        return given
+    varying = _varying(keys)
+    ends = [path.rsplit(".", 1)[-1] for path in varying]
+    short = dict(zip(varying, ends if len(set(ends)) == len(ends) else varying, strict=True))
+    return [
+        " ".join(f"{short[path]}={key[path]}" for path in varying if path in key) or key.get("workload.kind", "all")
+        for key in keys
+    ]
+
+
+def _varying(flats: Sequence[Flat]) -> list[str]:
+    paths = dict.fromkeys(path for flat in flats for path in flat)
+    return [path for path in paths if len({flat.get(path) for flat in flats}) > 1]
+
+
+def with_defaults(report: Report, registry: Registry) -> Report:
+    """A run from an earlier release lacks the keys that were added since, and gets their defaults."""
+    cells = []
+    for cell in report.cells:
+        settings, kinds = _completed(cell.settings, Scenario), registry.workloads
+        settings["workload"] = [_completed(each, kinds.get(each.get("kind"))) for each in settings["workload"] or ()]
+        cells.append(msgspec.structs.replace(cell, settings=settings))
+    return msgspec.structs.replace(report, cells=cells)
+
+
+def _settings(cell: CellReport) -> Flat:
+    settings = dict(cell.settings)
+    if len(settings["workload"]) == 1:
+        settings["workload"] = settings["workload"][0]
+    else:
+        settings["workload"] = dict(enumerate(settings["workload"], 1))
+    return dict(_flat("", settings))
+
+
+def _completed(stored: Mapping[str, Any], settings_type: type[msgspec.Struct] | None) -> dict[str, Any]:
+    completed = dict(stored)
+    for key, default in _defaults(settings_type).items() if settings_type else ():
+        if key not in stored:
+            completed[key] = validate.plain(default)
+        elif isinstance(default, Settings) and isinstance(stored[key], Mapping):
+            completed[key] = _completed(stored[key], type(default))
+    return completed
+
+
+@cache
+def _defaults(settings_type: type[msgspec.Struct]) -> dict[str, Any]:
+    return {
+        field.encode_name: field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+        for field in msgspec.structs.fields(settings_type)
+        if not field.required
+    }
+
+
+def _described(cell: CellReport, report: Report) -> Flat:
+    server = msgspec.to_builtins(cell.server or report.run.server)
+    around = {"reported": server, "versions": report.run.versions, "clock": report.run.clock}
+    return _settings(cell) | dict(_flat("", around))
+
+
+def _flat(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _flat(f"{path}.{key}" if path else key, inner)
+    elif isinstance(value, float) and value.is_integer():
+        yield path, str(int(value))
+    elif value is not None:
+        yield path, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""YAML and flags to typed settings, with the place and the fix of every error."""

@@ -1,0 +1,94 @@
+"""What a plugin has to say, as data that any renderer can draw."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from llmload.model.rows import Severity
+
+Value = float | int | str | None
+
+
+class Metric(Struct, frozen=True):
+    """Declares a figure. Renderers scale the units s, bytes and share (0 to 1); any other is printed as it is."""
+
+    name: str
+    unit: str
+    better: Literal["lower", "higher"] | None
+    label: str
+    stats: tuple[str, ...] = ()  # for a distribution, the names below it: mean, p99 and so on
+    headline: tuple[str, ...] = ()  # the paths that belong in the headline table, such as ttft_s.p99
+    # What it is computed from: columns of the records, other metrics, "load", "gaps" or "samples". When one of them is
+    # in doubt, so is this. None stands for the load, every column, and whatever else its plugin is seen to read.
+    sources: tuple[str, ...] | None = None
+
+
+class Finding(Struct, frozen=True):
+    kind: str
+    severity: Severity
+    text: str
+    voids: tuple[str, ...] = ()  # the metrics that an invalid finding makes untrustworthy
+
+
+class Column(Struct, frozen=True):
+    """A table's column or a chart's axis."""
+
+    title: str
+    unit: str = ""
+
+
+class Table(Struct, frozen=True):
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Value]]
+    note: str = ""
+    detail: bool = False  # left out of the console and report.md
+    export: str | None = None  # also written in full, over all cells, to <export>.csv
+
+    def __post_init__(self) -> None:
+        if any(len(row) != len(self.columns) for row in self.rows):
+            raise ValueError(f"table {self.title!r}: each row needs {len(self.columns)} values, one for each column")
+
+
+class Series(Struct, frozen=True):
+    name: str
+    x: Sequence[float | str]
+    y: Sequence[float | None]
+    start: Sequence[float] = ()  # lanes only: the bar in lane x[i] runs from start[i] to y[i]
+
+
+class Mark(Struct, frozen=True):
+    """A labelled point on the x axis, or a span up to `end`. Names stand at 0, 1, 2; on lanes, a mark is a time."""
+
+    label: str
+    x: float
+    end: float | None = None
+
+
+class Chart(Struct, frozen=True):
+    """Bars, stacks and lanes have names in `x`; lines and points have numbers."""
+
+    title: str
+    kind: Literal["line", "points", "bars", "stacked", "lanes"]
+    x: Column
+    y: Column
+    series: Sequence[Series]
+    marks: Sequence[Mark] = ()
+    log_x: bool = False
+    timeline: bool = False  # x is seconds since the run began; the cells and phases are marked for you
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        for series in self.series:
+            starts = len(series.x) if self.kind == "lanes" else 0
+            if len(series.y) != len(series.x) or len(series.start) != starts:
+                raise ValueError(f"chart {self.title!r}: {series.name!r} needs a y for each x; only lanes need a start")
+
+
+class Section(Struct, frozen=True):
+    title: str
+    tables: Sequence[Table] = ()
+    charts: Sequence[Chart] = ()
+    findings: Sequence[Finding] = ()
+    unchecked: Mapping[str, str] = {}  # kinds of finding that it could not look for, each with what that would take

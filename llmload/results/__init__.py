@@ -1,1 +1,0 @@
-"""The run folder, and the figures computed from it."""
