@@ -15,7 +15,7 @@ from llmload.model.data import CellData, Doubt, Slice
 from llmload.model.sections import Finding, Metric, Section
 from llmload.registry import Active, Registry
 
-_OWN_FOLDER = Path(__file__).parent
+_OWN_FOLDER = Path(__file__).parents[1]
 
 
 class PluginRunner:
@@ -91,7 +91,7 @@ class PluginRunner:
             yield
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            frame = next((one for one in reversed(frames) if Path(one.filename).parent != _OWN_FOLDER), frames[-1])
+            frame = next((one for one in reversed(frames) if _OWN_FOLDER not in Path(one.filename).parents), frames[-1])
             cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
             text = f"The plugin {name} failed, so its section is missing. {cause}"
             self.failures.setdefault(name, Finding("plugin_failed", "warning", text))
