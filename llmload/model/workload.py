@@ -1,7 +1,7 @@
 """What a workload is: settings, and a generator that plays one conversation."""
 
-from collections.abc import Generator, Iterator
-from typing import Any, ClassVar
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ class Think(Struct, frozen=True):
 
 # A Turn is answered with its Reply. The answer to a Think means nothing.
 Script = Generator[Turn | Think, Reply, None]
+Order = Literal["random", "oldest_first", "newest_first"]
 
 
 class Slo(Settings, frozen=True):
@@ -53,6 +54,14 @@ class Workload(Settings, frozen=True, kw_only=True):
     def round_count(self) -> int | None:
         """Not None for a workload whose users send each turn in unison."""
         return None
+
+    def release_order(self) -> Order:
+        """Who is sent first in each round. A workload that leaves this alone follows the others in its mix."""
+        return "random"
+
+    def body_conflicts(self, extra_body: Mapping[str, Any]) -> dict[str, str]:
+        """The keys of its own or the target's `extra_body` that contradict its settings, each with what to do."""
+        return {}
 
     def schedule(self, scene: Scene) -> Iterator[float] | None:
         """Not None for a workload that brings its own arrivals: when conversation 0, 1, ... starts, in seconds."""

@@ -12,8 +12,7 @@ from llmload.runner.counters import Counters
 from llmload.runner.crew import Crew, Worker
 from llmload.runner.journal import Journal, Span
 from llmload.runner.messages import Build, EndAt, Finish, HasUser, Prepare, Pulse, Release, Settle, Setup, Shut, Stage
-from llmload.workloads.followup import release_orders
-from llmload.workloads.order import ReleaseOrder
+from llmload.workloads.order import ReleaseOrder, release_orders
 
 _NOTICE_S = 0.1  # for a release to reach every user
 _NOTICE_A_USER_S = 50e-6

@@ -15,8 +15,7 @@ from llmload.model.settings import CountedWarmup, Gamma, Scenario
 from llmload.registry import Registry
 from llmload.scenario import sizes, thresholds
 from llmload.scenario.changes import within
-from llmload.workloads.followup import release_orders
-from llmload.workloads.lengths import Replying
+from llmload.workloads.order import release_orders
 
 Faults = Iterator[tuple[str, str]]
 
@@ -122,9 +121,9 @@ def bodies(scenario: Scenario) -> Faults:
             yield f"{key}.stream", "only a streamed reply can be timed; remove this"
         if body.get("n") not in (None, 1):
             yield f"{key}.n", "several replies in one stream would be timed as one; add users instead"
-        for name in ("max_tokens", "max_completion_tokens"):
-            if body.get(name) and any(isinstance(workload, Replying) for workload in senders):
-                yield f"{key}.{name}", "this would replace the workload's length; set its max_output_tokens instead"
+        conflicts = {name: advice for sender in senders for name, advice in sender.body_conflicts(body).items()}
+        for name, advice in conflicts.items():
+            yield f"{key}.{name}", advice
 
 
 def server(scenario: Scenario) -> Faults:

@@ -1,16 +1,14 @@
 """Each user builds a long history, one at a time; then all send a short follow-up at the same moment."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from llmload.model.author import Author, Scene, require_writable
 from llmload.model.units import Distribution, PositiveCount, Tokens
-from llmload.model.workload import Script, Workload
+from llmload.model.workload import Order, Script
 from llmload.workloads import tools
 from llmload.workloads.code import TOOLS, write_code
 from llmload.workloads.history import History, refused
 from llmload.workloads.lengths import Output, Replying, fit, planned, require_above, require_context
-from llmload.workloads.order import Order
 
 # One exchange of a history that is made of turns.
 _REPLY_TOKENS = 128
@@ -30,6 +28,9 @@ class Followup(Replying, frozen=True, kw_only=True):
 
     def round_count(self) -> int:
         return self.rounds
+
+    def release_order(self) -> Order:
+        return self.order
 
     def uses_tools(self) -> bool:
         return self.history == "coding"
@@ -107,8 +108,3 @@ class Followup(Replying, frozen=True, kw_only=True):
             return 2 * one - two - 1, two - one
 
         return scene.keep(("history costs", self.history), costs)
-
-
-def release_orders(workloads: Iterable[Workload]) -> set[Order]:
-    """A plugin's workload with rounds has no order of its own: it follows those in its mix, or else the default."""
-    return {workload.order for workload in workloads if isinstance(workload, Followup)} or {"random"}

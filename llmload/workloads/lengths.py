@@ -2,7 +2,8 @@
 
 import math
 import random
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from llmload.errors import UsageError
 from llmload.model.author import Author, Scene
@@ -26,6 +27,10 @@ class Replying(Workload, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.output_tokens and self.max_output_tokens:
             raise ValueError("output_tokens forces a length and max_output_tokens allows a natural stop; set only one")
+
+    def body_conflicts(self, extra_body: Mapping[str, Any]) -> dict[str, str]:
+        advice = "this would replace the workload's length; set its max_output_tokens instead"
+        return {key: advice for key in ("max_tokens", "max_completion_tokens") if extra_body.get(key)}
 
     @property
     def reply_tokens(self) -> Distribution:

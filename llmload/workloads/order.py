@@ -4,10 +4,9 @@ The order decides what a cache that can't hold every history still has when a us
 """
 
 import random
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
 
-Order = Literal["random", "oldest_first", "newest_first"]
+from llmload.model.workload import Order, Workload
 
 _LONGEST_STEP_S = 0.005  # enough for a server to take in one request before the next arrives
 _LONGEST_SPREAD_S = 0.015
@@ -17,6 +16,12 @@ _MEANINGS = {
     "oldest_first": "the history that the server used longest ago goes first",
     "newest_first": "the history that the server used last goes first",
 }
+
+
+def release_orders(workloads: Iterable[Workload]) -> set[Order]:
+    """The orders that a mix asks for. A workload with none of its own follows the others, or else the default."""
+    choosers = [each for each in workloads if type(each).release_order is not Workload.release_order]
+    return {each.release_order() for each in choosers} or {"random"}
 
 
 class ReleaseOrder:
