@@ -97,14 +97,15 @@ def _shape(hint: Any) -> type:
 class Validator:
     """Reads on past a bad value, leaving its default in place, so that one run finds every problem."""
 
-    def __init__(self, kinds: Mapping[str, type[Workload]] | None = None) -> None:
-        self.kinds = kinds or {}
+    def __init__(self, kinds: Mapping[str, type[Workload]] = {}, hints: Mapping[str, Any] = {}) -> None:
+        self.kinds = kinds
+        self.hints = hints  # by dotted key, for settings whose choices depend on the plugins
         self.problems: list[Problem] = []
 
     def read(self, value: Any, hint: Any, key: str, origin: str) -> Any:
         origin = origin_of(value, origin)
         try:
-            return self._read(value, hint, key, origin)
+            return self._read(value, self.hints.get(key, hint), key, origin)
         except (ValueError, UsageError) as error:
             self.problems.append(Problem(origin, key, str(error)))
             return INVALID
@@ -157,7 +158,7 @@ class Validator:
             fitting.sort(key=lambda option: option is str)  # which would take a number too
         attempts = []
         for option in fitting:
-            attempt = Validator(self.kinds)
+            attempt = Validator(self.kinds, self.hints)
             result = attempt.read(value, option, key, origin)
             if not attempt.problems:
                 return result

@@ -28,7 +28,7 @@ class Target(Settings, frozen=True):
 
     host: str | None = None
     model: str | None = None
-    endpoint: Literal["chat", "completions"] = "chat"
+    endpoint: str = "chat"  # the name of a protocol
     client: Literal["native", "openai"] = "native"
     headers: dict[str, str] = {}
     extra_body: dict[str, Any] = {}

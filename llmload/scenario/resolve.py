@@ -2,21 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from llmload.config.document import origin_of
 from llmload.config.validate import INVALID, Problem, Validator, plain, suggest
 from llmload.errors import UsageError
-from llmload.model.settings import SIMULATOR_HOST, Scenario
+from llmload.model.settings import SIMULATOR_HOST, Scenario, Tls
 from llmload.registry import Registry
 from llmload.scenario import checks
-from llmload.scenario.changes import Change, Tree, apply, find, within
+from llmload.scenario.changes import Tree, find, within
 from llmload.simulator.settings import SimulatorSettings
 
-# These describe the real server. A simulated run must not reach for it, nor need its files.
-_REAL_SERVER = ("target.tokenize_url", "target.metrics_urls", "target.tokenizer", "target.tls")
 _REFERENCE = re.compile(rf"(?<!\$)\{{((?:{'|'.join(Scenario.__struct_fields__)})(?:\.[\w-]+)+)\}}")
 
 
@@ -33,14 +31,15 @@ def resolve(tree: Tree, source: str, registry: Registry) -> tuple[Scenario, list
             faults += rule(scenario)
     problems += [Problem(_locate(tree, key) or source, key, text) for key, text in faults]
     if scenario.target.host == SIMULATOR_HOST and not problems:
-        target = apply({"target": tree["target"]}, [Change(key, None, "") for key in _REAL_SERVER], registry)["target"]
-        scenario = replace(scenario, target=Validator().read(target, type(scenario.target), "target", ""))
+        # These describe the real server. A simulated run must not reach for it, nor need its files.
+        target = replace(scenario.target, tokenize_url=None, metrics_urls=(), tokenizer=None, tls=Tls())
+        scenario = replace(scenario, target=target)
     return scenario, [str(problem) for problem in problems]
 
 
 def read(tree: Tree, source: str, registry: Registry) -> tuple[Scenario, list[Problem]]:
     """Each setting by itself."""
-    validator = Validator(registry.workloads)
+    validator = Validator(registry.workloads, hints={"target.endpoint": Literal[tuple(registry.protocols)]})
     typed = {key: value for key, value in tree.items() if key not in ("plugins", "simulator")}
     scenario: Scenario = validator.read(typed, Scenario, "", source)
     if scenario is INVALID:

@@ -146,3 +146,11 @@ def test_a_limit_is_read_by_its_metrics_unit(plan, install):
     )
     rules = "thresholds: [kv.live_tokens < 1M, kv.live_share < 1.5, latency.p99 < 500ms]\nfail_on: [capacity]"
     assert len(plan(BASE + rules).cells[0].scenario.thresholds) == 3
+
+
+def test_an_endpoint_is_the_name_of_a_protocol_in_any_case(one, errors):
+    fixed = "workload: {kind: fixed}\nload: {users: 1, requests: 1}\n"
+    assert one(fixed + "target: {endpoint: Completions}").target.endpoint == "completions"
+    assert "s.yaml:3: target.endpoint: 'grpc' is not known; use one of chat, completions" in errors(
+        fixed + "target: {endpoint: grpc}"
+    )
