@@ -1,3 +1,5 @@
 """Part of llmload.hooks."""
 
-__all__: list[str] = []
+from llmload.model.cell_settings import CellSettings
+
+__all__ = ["CellSettings"]
