@@ -1,3 +1,7 @@
 """Part of llmload.hooks."""
 
-__all__: list[str] = []
+from llmload.model.repeats import Repeats
+from llmload.model.scope import Scope
+from llmload.model.sections import Value
+
+__all__ = ["Repeats", "Scope", "Value"]

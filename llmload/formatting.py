@@ -2,8 +2,6 @@
 
 import math
 
-from llmload.model.sections import Value
-
 MISSING = "-"
 SCALED = ("s", "bytes", "share")
 
@@ -30,7 +28,7 @@ def number(value: float) -> str:
     return f"{value:#.3g}" if value % 1 else f"{value + 0:.0f}"
 
 
-def quantity(value: Value, unit: str = "") -> str:
+def quantity(value: float | str | None, unit: str = "") -> str:
     """0.0123 s is "12.3 ms", a share of 0.5 is "50%", and what was not measured is a dash."""
     if isinstance(value, str):
         return value

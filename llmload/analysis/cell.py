@@ -18,7 +18,8 @@ from llmload.model.data import NO_ROWS, CellData, Doubt, Figures, Slice
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import CellReport
 from llmload.model.rows import RunInfo
-from llmload.model.sections import Finding, Mark, Metric, Section, Value
+from llmload.model.scope import CELL, Scope
+from llmload.model.sections import Finding, Mark, Metric, Section, TableEntry
 from llmload.registry import Active, Registry
 
 
@@ -34,13 +35,13 @@ class _Analysis:
         self.sections = dict(self.kept.sections)
         self.unchecked = reconcile_replies.unchecked(requests)
         slices, found_outages = self.measurer.slices, outages.find(requests, slicer.traffic)
-        self.findings = list(overview.findings(log, requests, slices[""]))  # the core's
+        self.findings = list(overview.findings(log, requests, slices[CELL]))  # the core's
         if found_outages:
             self.findings.append(outages.finding(found_outages, requests))
         self.data = CellData(
             name=log.started.name,
             clock=info.clock,
-            measured=slices[""],
+            measured=slices[CELL],
             parts={scope: part for scope, part in slices.items() if scope},
             requests=requests,
             traffic=slicer.traffic,
@@ -155,7 +156,7 @@ def _watched(cell: CellData, read: set[str]) -> CellData:
 def _marked(section: Section, marks: Mapping[str, str]) -> Section:
     """Adds a mark to each row that starts with one of these labels."""
 
-    def mark(row: Sequence[Value]) -> Sequence[Value]:
+    def mark(row: Sequence[TableEntry]) -> Sequence[TableEntry]:
         label = next((label for label in marks if row and str(row[0]).startswith(label)), None)
         return row if label is None else [f"{row[0]} ({marks[label]})", *row[1:]]
 
@@ -163,12 +164,12 @@ def _marked(section: Section, marks: Mapping[str, str]) -> Section:
     return structs.replace(section, tables=tables) if marks else section
 
 
-def _by_path(slices: Mapping[str, Slice], declared: Sequence[Metric]) -> dict[str, float | None]:
+def _by_path(slices: Mapping[Scope, Slice], declared: Sequence[Metric]) -> dict[str, float | None]:
     metrics: dict[str, float | None] = dict.fromkeys(path for metric in declared for path in paths.of(metric))
-    windows = [part.metrics for scope, part in slices.items() if scope.startswith("window.")]
+    windows = [part.metrics for scope, part in slices.items() if scope.kind == "window"]
     for scope, part in slices.items():
-        if not scope.startswith("window."):
-            metrics |= {paths.join(scope, path): value for path, value in part.metrics.items()}
+        if scope.kind != "window":
+            metrics |= {scope.path(path): value for path, value in part.metrics.items()}
     for metric in declared:
         for path in paths.of(metric) if metric.better else ():
             values = [value for window in windows if (value := window[path]) is not None and metrics[path] is not None]

@@ -19,6 +19,7 @@ from llmload.model import paths
 from llmload.model.data import Columns, Doubt, same_rows, with_columns
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import Uncertainty
+from llmload.model.scope import Scope
 from llmload.model.sections import Finding
 
 TOLERANCE = 0.05  # a figure that may be further off is void
@@ -35,8 +36,8 @@ class Doubts:
         self._measurer, self._requests, self._catalogue = measurer, requests, catalogue
         self._paths = {path for part in measurer.slices.values() for path in part.metrics}
         # By scope and path: which kinds of doubt reach the figure, and how far below and above it the truth may lie.
-        self._kinds: defaultdict[str, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-        self._room: defaultdict[str, dict[str, tuple[float, float]]] = defaultdict(dict)
+        self._kinds: defaultdict[Scope, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+        self._room: defaultdict[Scope, dict[str, tuple[float, float]]] = defaultdict(dict)
 
     def add(self, doubts: Iterable[tuple[str, Doubt]]) -> None:
         """Each with the name of its plugin, or "" for the core. Bounds that are added together are tried together."""
@@ -53,7 +54,7 @@ class Doubts:
 
     def add_findings(self, findings: Iterable[Finding], plugin: str) -> bool:
         """An invalid one is a doubt about the metrics that it names, or else about all. True if there was one."""
-        windows = [scope for scope in self._measurer.slices if scope.startswith("window.")]
+        windows = [scope for scope in self._measurer.slices if scope.kind == "window"]
         doubts = []
         for finding in findings:
             for name in finding.voids or ([EVERYTHING] if finding.severity == "invalid" else []):
@@ -71,9 +72,9 @@ class Doubts:
     def uncertain(self) -> dict[str, Uncertainty]:
         """By full path."""
         found = {
-            paths.join(scope, path): self._uncertainty(path, self._kinds[scope][path], *self._range(scope, path))
+            scope.path(path): self._uncertainty(path, self._kinds[scope][path], *self._range(scope, path))
             for scope, room in self._room.items()
-            if not scope.startswith("window.")
+            if scope.kind != "window"
             for path in room
         }
         return found | dict(self._worst_windows())
@@ -108,19 +109,19 @@ class Doubts:
     def _reached(self, names: Sequence[str]) -> list[str]:
         return paths.covered(self._measurer.sources.reach(names), self._paths) if names else []
 
-    def _widen(self, scope: str, path: str, kinds: Iterable[str], below: float, above: float) -> None:
+    def _widen(self, scope: Scope, path: str, kinds: Iterable[str], below: float, above: float) -> None:
         if below or above:
             earlier_below, earlier_above = self._room[scope].get(path, (0, 0))
             self._room[scope][path] = earlier_below + below, earlier_above + above
             self._kinds[scope][path] |= dict.fromkeys(kinds)
 
-    def _range(self, scope: str, path: str) -> tuple[float, float, float]:
+    def _range(self, scope: Scope, path: str) -> tuple[float, float, float]:
         value = self._measurer.slices[scope].metrics[path] or 0
         below, above = self._room[scope].get(path, (0, 0))
         return value, value - below, value + above
 
     def _worst_windows(self) -> Iterator[tuple[str, Uncertainty]]:
-        windows = {scope: part for scope, part in self._measurer.slices.items() if scope.startswith("window.")}
+        windows = {scope: part for scope, part in self._measurer.slices.items() if scope.kind == "window"}
         for path in {path for scope in windows for path in self._room.get(scope, ())}:
             metric = self._catalogue.metrics.get(path)
             if metric and metric.better:

@@ -9,6 +9,7 @@ from llmload.analysis.slicer import Slicer
 from llmload.analysis.sources import ANY_COLUMN, GAPS, LOAD, SAMPLES, Sources
 from llmload.model import core, paths
 from llmload.model.data import Columns, Figures, Slice, same_rows
+from llmload.model.scope import Scope
 from llmload.registry import Active
 
 _SOURCE_OF_FIELD = {"gaps": GAPS, "watched_gaps": GAPS, "samples": SAMPLES}
@@ -35,7 +36,7 @@ class Measurer:
     def samples(self, plugin: str) -> Columns:
         return self._samplers[plugin].all
 
-    def again(self, scope: str, requests: Columns, wanted: Collection[str]) -> Mapping[str, float | None]:
+    def again(self, scope: Scope, requests: Columns, wanted: Collection[str]) -> Mapping[str, float | None]:
         """The slice's `wanted` figures, had the cell's requests been these. One that can't be computed is None."""
         part = self.slices[scope]
         altered = replace(

@@ -10,7 +10,8 @@ from llmload.model.data import Columns, Slice
 from llmload.model.metric_index import MetricIndex
 from llmload.model.paths import SHARES
 from llmload.model.report import Counts
-from llmload.model.sections import Chart, Column, Finding, Section, Series, Table, Value
+from llmload.model.scope import Scope
+from llmload.model.sections import Chart, Column, Finding, Section, Series, Table, TableEntry
 from llmload.store.timeline import CellLog
 from llmload.wording import counted
 
@@ -72,19 +73,19 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
 
 
 def section(
-    requests: Columns, slices: Mapping[str, Slice], catalogue: MetricIndex, found: list[Finding], void: set[str]
+    requests: Columns, slices: Mapping[Scope, Slice], catalogue: MetricIndex, found: list[Finding], void: set[str]
 ) -> Section:
-    def shown(part: Slice, path: str) -> Value:
+    def shown(part: Slice, path: str) -> TableEntry:
         value = part.metrics[path]
         is_void = value is not None and f"{part.scope}.{path}" in void
         return f"{quantity(value, catalogue.column(path).unit)} (void)" if is_void else value
 
     def table(kind: str, paths: list[str], *, least: int, detail: bool = False) -> Iterator[Table]:
-        parts = {scope.partition(".")[2]: part for scope, part in slices.items() if scope.startswith(f"{kind}.")}
+        parts = {scope.name: part for scope, part in slices.items() if scope.kind == kind}
         paths = [path for path in paths if any(part.metrics[path] is not None for part in parts.values())]
         if len(parts) >= least:
             columns = [catalogue.column(path) for path in paths]
-            rows: list[list[Value]] = [
+            rows: list[list[TableEntry]] = [
                 [name, len(part.requests), *(shown(part, path) for path in paths)] for name, part in parts.items()
             ]
             yield Table(f"By {kind}", [Column(kind.capitalize()), Column("Requests"), *columns], rows, detail=detail)

@@ -62,7 +62,7 @@ class PluginRunner:
     def section(self, plugin: Active, hook: str, **arguments: Any) -> Section | None:
         with self._guard(plugin.name):
             # The round trip checks its shape, turns numpy's values into Python's and NaN into null.
-            text = msgspec.json.encode(plugin.call(hook, **arguments), enc_hook=lambda array: array.tolist())
+            text = msgspec.json.encode(plugin.call(hook, **arguments), enc_hook=_plain)
             section: Section | None = msgspec.json.decode(text, type=Section | None)
             return section
         return None
@@ -95,6 +95,11 @@ class PluginRunner:
             cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
             text = f"The plugin {name} failed, so its section is missing. {cause}"
             self.failures.setdefault(name, Finding("plugin_failed", "warning", text))
+
+
+def _plain(value: Any) -> Any:
+    """For what msgspec can't encode: a Scope, and numpy's scalars and arrays."""
+    return str(value) if isinstance(value, str) else value.tolist()
 
 
 def _figures(plugin: Active, data: Slice) -> dict[str, float | None]:

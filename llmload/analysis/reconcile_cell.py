@@ -30,7 +30,7 @@ def _scopes_over(holes: Sequence[Span], cell: CellData) -> list[str]:
     """Those that lose a noticeable part of their time."""
     return [
         scope
-        for scope, part in {"": cell.measured, **cell.parts}.items()
+        for scope, part in cell.slices.items()
         if part.spans and overlap_s(holes, *np.transpose(part.spans)).sum() > _NOTICEABLE * part.window_s
     ]
 

@@ -149,7 +149,7 @@ def _buffered(cell: CellData) -> Iterator[Doubt]:
 def _scopes_with(rows: Mask, cell: CellData) -> Iterator[str]:
     """Those in which these requests are not rare."""
     marked = with_columns(cell.requests, {"marked": rows})
-    for scope, part in {"": cell.measured, **cell.parts}.items():
+    for scope, part in cell.slices.items():
         if same_rows(part.requests, marked)["marked"].sum() > _RARE * len(part.requests):
             yield scope
 

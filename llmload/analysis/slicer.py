@@ -15,6 +15,7 @@ from llmload.model.data import NO_ROWS, Columns, Figures, Slice, Span, overlap_s
 from llmload.model.gaps import GapHistogram
 from llmload.model.paths import SHARES
 from llmload.model.rows import Traffic
+from llmload.model.scope import Scope
 from llmload.store.timeline import CellLog, Stage
 
 _FIRST_ROUNDS, _LAST_ROUNDS = 50, 10
@@ -95,7 +96,7 @@ class Slicer:
             overlapping = dict(cell.overlapping.groups(column))
             traffic = dict(self.traffic.groups(column)) if column in self.traffic.names else {}
             for place, (name, requests) in enumerate(cell.requests.groups(column)):
-                scope = f"{column}.{name}"
+                scope = Scope(f"{column}.{name}")
                 if place < _MOST_SHARES or self._named(scope):
                     rows = overlapping.get(name, requests)
                     share = replace(cell, scope=scope, requests=requests, overlapping=rows, workers=NO_ROWS)
@@ -176,7 +177,7 @@ class Slicer:
             overlapping = self.requests.where(near).where(self._end_s[near] >= start_s)
         t_s = self.workers["t_s"]
         return Slice(
-            scope=scope,
+            scope=Scope(scope),
             settings=self.log.started.settings,
             server=self.log.started.server,
             spans=spans,

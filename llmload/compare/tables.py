@@ -11,7 +11,7 @@ from llmload.compare.statistics import Contrast, contrast
 from llmload.formatting import number, quantity
 from llmload.model.metric_index import MetricIndex, measured
 from llmload.model.report import CellReport
-from llmload.model.sections import Chart, Column, Section, Series, Table, Value
+from llmload.model.sections import Chart, Column, Section, Series, Table, TableEntry
 from llmload.stats import LEAST_REPEATS
 
 _THROUGHPUT = "output_tok_s"
@@ -141,7 +141,7 @@ class SideBySide:
         note = f"An interval takes {LEAST_REPEATS} repeats a side." if few else ""
         return Table(title, columns, [[name, *self._figures(path, sides)] for name, path, sides in rows], note)
 
-    def _figures(self, path: str, sides: Sides) -> Iterator[Value]:
+    def _figures(self, path: str, sides: Sides) -> Iterator[TableEntry]:
         for n, side in enumerate(sides):
             values, mark = measured(path, side), " (void)" * self.catalogue.void(path, side)
             yield quantity(fmean(values), self.catalogue.column(path).unit) + mark if values else "-"

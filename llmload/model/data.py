@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from llmload.model.gaps import GapHistogram
 from llmload.model.report import CellReport
 from llmload.model.rows import RunInfo
+from llmload.model.scope import Scope
 from llmload.model.sections import Finding
 from llmload.model.server import ServerInfo
 
@@ -150,7 +151,7 @@ def overlap_s(spans: Sequence[Span], start_s: NDArray[Any], end_s: NDArray[Any])
 class Slice:
     """What metrics are computed over: a cell's measured window, or one part of the cell."""
 
-    scope: str  # "" for the cell; else build, round.2, workload.rag, model.smol, replica.a or window.3
+    scope: Scope
     settings: Mapping[str, Any]  # the cell's, as stored
     server: ServerInfo | None
     spans: Sequence[Span]
@@ -165,6 +166,9 @@ class Slice:
     samples: Sequence[Columns] = ()  # this plugin's, for each span, edge to edge; none for a share of the traffic
     metrics: Mapping[str, float | None]  # the core's and those of the plugins that ran before, for this slice
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scope", Scope(self.scope))  # it may be given as plain text
+
     @property
     def window_s(self) -> float:
         return sum(span.end_s - span.start_s for span in self.spans)
@@ -173,7 +177,7 @@ class Slice:
     def starved(self) -> Columns:
         """Warm-up requests that got no token in all of the measured window, or hung in mid-reply."""
         rows = self.overlapping
-        if not self.spans or self.scope.startswith("window."):
+        if not self.spans or self.scope.kind == "window":
             return rows.where(slice(0))
         unserved = rows["start_s"] + np.fmin(rows["ttft_s"], rows["elapsed_s"]) >= self.spans[-1].end_s
         return rows.where((unserved | (rows["silent_s"] >= STALL_S)) & (rows["phase"] == "warmup"))
@@ -189,7 +193,7 @@ class CellData:
     name: str
     clock: str = "kernel"  # as in run.json
     measured: Slice
-    parts: Mapping[str, Slice]  # by scope; of many rounds, only the first and the last few
+    parts: Mapping[Scope, Slice]  # of many rounds, only the first and the last few
     requests: Columns  # of every phase
     traffic: Columns  # Traffic's fields; `gaps` and `merged_gaps` are counts
     workers: Columns
@@ -198,6 +202,11 @@ class CellData:
     findings: Sequence[Finding]  # the core's, and those of the plugins that ran before
     outages: Sequence[Span] = ()  # when nothing was served
     void: Collection[str] = ()  # the paths in `metrics` that are void
+
+    @property
+    def slices(self) -> dict[Scope, Slice]:
+        """The measured window, and then the parts."""
+        return {self.measured.scope: self.measured, **self.parts}
 
 
 @dataclass(frozen=True)

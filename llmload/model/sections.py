@@ -7,7 +7,17 @@ from msgspec import Struct
 
 from llmload.model.rows import Severity
 
-Value = float | int | str | None
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """A figure in a table that brings its own unit, where a column's units are mixed, or that may be void."""
+
+    number: float | None
+    unit: str = ""
+    void: bool = False
+    margin: float | None = None  # half the width of its confidence interval
+
+
+TableEntry = Value | float | int | str | None  # a plain number has its column's unit
 
 
 class Metric(Struct, frozen=True):
@@ -36,12 +46,13 @@ class Column(Struct, frozen=True):
 
     title: str
     unit: str = ""
+    numeric: bool = False  # its texts, such as ranges, are aligned as numbers are
 
 
 class Table(Struct, frozen=True):
     title: str
     columns: Sequence[Column]
-    rows: Sequence[Sequence[Value]]
+    rows: Sequence[Sequence[TableEntry]]
     note: str = ""
     detail: bool = False  # left out of the console and report.md
     export: str | None = None  # also written in full, over all cells, to <export>.csv

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llmload.model.report import CellReport, Report
-from llmload.model.sections import Column
+from llmload.model.sections import Column, Value
 from llmload.report.text import printable
 
 _NUMBERED_PART = re.compile(r"(round|window)\.\d+\.")  # a soak has thousands; summary.json holds them
@@ -65,6 +65,8 @@ def _csv(first: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _field(value: object) -> object:
+    if isinstance(value, Value):
+        return _field(value.number)
     if isinstance(value, bool | dict | list):
         value = json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):

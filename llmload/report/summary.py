@@ -9,7 +9,7 @@ from llmload.errors import Exit
 from llmload.formatting import MISSING, SCALED, quantity
 from llmload.model.metric_index import MetricIndex, by_name, counting, is_extreme, measured, over_repeats
 from llmload.model.report import CellReport, Check, Report
-from llmload.model.sections import Column, Finding, Section, Table, Value
+from llmload.model.sections import Column, Finding, Section, Table, TableEntry
 from llmload.stats import LEAST_REPEATS, margin_95
 from llmload.wording import counted
 
@@ -154,7 +154,7 @@ def _headline(report: Report) -> Table:
         after = f" ± {quantity(margin, unit * (unit in SCALED))}" if margin else ""
         return quantity(over_repeats(path, values), unit) + (" (void)" if catalogue.void(path, cells) else after)
 
-    rows: list[list[Value]]
+    rows: list[list[TableEntry]]
     if len(repeats) == 1:
         rows = [[column.title, figure(path, report.cells, column.unit)] for path, column in columns.items()]
         return Table("Headline", [Column("Figure"), Column("Value")], rows, note)
