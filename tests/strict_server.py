@@ -7,12 +7,13 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from installed import registry
+
 from llmload.config import validate
 from llmload.model.author import Author, Scene
 from llmload.model.server import Vocabulary
 from llmload.model.turn import Reply, Turn
 from llmload.model.workload import Think
-from llmload.workloads.kinds import BUILT_IN
 
 WORDS = tuple("".join(letters) for letters in itertools.product("bdfgklmnprst", "aeiou", "bdgkmnprt"))
 # Four tokens go around each message, and three open the reply.
@@ -33,7 +34,7 @@ def render(turn):
 
 
 def workload(kind, **settings):
-    return validate.convert(settings, BUILT_IN[kind], where="workload")
+    return validate.convert(settings, registry().workloads[kind], where="workload")
 
 
 class Request(NamedTuple):
@@ -58,6 +59,7 @@ class StrictServer:
             seed=seed,
             salt=salt,
             count=self.count if counts else lambda turn: None,
+            data_formats=list(registry().data_formats.values()),
             note=self.notes.__setitem__,
             tally=lambda kind, sentence: self.tallies.update([kind]),
         )

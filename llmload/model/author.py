@@ -43,6 +43,11 @@ class Scene:
         value: T = self.kept[key]
         return value
 
+    def count_text(self, text: str) -> int | None:
+        """Like `count`, for a text alone, with no chat template around it."""
+        counted = self.count(Turn(messages=[{"role": "user", "content": text}]))
+        return None if counted is None else max(1, counted - self.vocabulary.user_overhead)
+
 
 def require_writable(tokens: int) -> None:
     if tokens > MAX_TOKENS:
@@ -79,13 +84,13 @@ class Author:
 
     def mark(self, name: str) -> str:
         """A few characters to put before given text, so that no earlier cell or run has cached it."""
-        return f"[{self._noise(f'shared/{name}', 4).hex()}] "
+        return f"[{self._random_bytes(f'shared/{name}', 4).hex()}] "
 
     def tally(self, kind: str, sentence: str) -> None:
         """Tell the report about something that happened to this conversation. It counts how often."""
         (self.scene.tally or self.scene.note)(kind, f"{self.workload}: {sentence}")
 
-    def _noise(self, name: str, size: int) -> bytes:
+    def _random_bytes(self, name: str, size: int) -> bytes:
         """Fewer bytes are the start of more. A hash is also much cheaper to seed than a `Random`."""
         return hashlib.shake_128(f"{self.scene.salt}/{self.workload}/{name}".encode()).digest(size)
 
@@ -96,6 +101,6 @@ class Author:
         for done in range(0, tokens, _SLICE_WORDS):
             if done:
                 self.scene.pause()
-            draws = np.frombuffer(self._noise(f"{name}/{done}", 2 * min(_SLICE_WORDS, tokens - done)), "<u2")
+            draws = np.frombuffer(self._random_bytes(f"{name}/{done}", 2 * min(_SLICE_WORDS, tokens - done)), "<u2")
             slices.append("".join(words[draws % len(words)].tolist()))
         return "".join(slices)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from llmload.model.author import Author, Scene
 from llmload.model.turn import Reply, Turn
-from llmload.model.units import Number, PositiveSeconds, Settings
+from llmload.model.units import Distribution, Number, PositiveSeconds, Settings
 
 
 class Think(Struct, frozen=True):
@@ -61,6 +61,10 @@ class Workload(Settings, frozen=True, kw_only=True):
 
     def body_conflicts(self, extra_body: Mapping[str, Any]) -> dict[str, str]:
         """The keys of its own or the target's `extra_body` that contradict its settings, each with what to do."""
+        return {}
+
+    def length_settings(self) -> dict[str, Distribution | int]:
+        """Its lengths in tokens, so that a load too large to hold is refused. A reply's has `output` in its name."""
         return {}
 
     def schedule(self, scene: Scene) -> Iterator[float] | None:

@@ -3,16 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from msgspec.structs import asdict
-
 from llmload.model.author import MAX_TOKENS
 from llmload.model.settings import CountedWarmup, Load, Scenario
 from llmload.model.units import Distribution
 from llmload.model.workload import Workload
 from llmload.scenario.arrivals import MAX_RATE
-from llmload.workloads.kinds import BUILT_IN
-from llmload.workloads.lengths import planned
-from llmload.workloads.rag import Rag
+from llmload.workloads.lengths import planned_tokens
 
 _MAX_QUEUED = 1_000_000  # at once, under max_in_flight
 _MAX_ROUNDS = 1_000_000
@@ -35,7 +31,7 @@ def too_large(scenario: Scenario) -> Iterator[tuple[str, str]]:
             yield f"{where}.rounds", f"the limit is {_MAX_ROUNDS:,}; with `load.duration`, rounds go on until it ends"
         lengths = _lengths(workload)
         for name, tokens in lengths.items():
-            if planned(tokens) > MAX_TOKENS:
+            if planned_tokens(tokens) > MAX_TOKENS:
                 yield f"{where}.{name}", f"the limit is {MAX_TOKENS:,} tokens"
                 return
         longest = max(
@@ -56,10 +52,5 @@ def _burst(load: Load) -> int:
 
 
 def _lengths(workload: Workload) -> dict[str, Distribution]:
-    """What a plugin's settings mean is not known here. `Author` limits the text that it writes for them."""
-    if type(workload) not in BUILT_IN.values():
-        return {}
-    lengths = {name: value for name, value in asdict(workload).items() if name.endswith("_tokens") and value}
-    if isinstance(workload, Rag):
-        lengths["chunks"] = workload.chunks * workload.chunk_tokens
+    lengths = workload.length_settings()
     return {name: value if isinstance(value, Distribution) else Distribution(value) for name, value in lengths.items()}

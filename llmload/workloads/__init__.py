@@ -1,1 +1,1 @@
-"""What users say."""
+"""What workloads are built from: histories, lengths, and data files. The workloads themselves are plugins."""

@@ -1,13 +1,20 @@
 """A conversation so far, and how many tokens the server will count in it."""
 
+import json
+from collections.abc import Generator
 from typing import Any
 
-from llmload.model.author import Author, Scene
+from llmload.model.author import Author, require_writable
 from llmload.model.turn import Message, Reply, Turn
-from llmload.workloads import tools
-from llmload.workloads.lengths import Output
+from llmload.model.units import Distribution
+from llmload.model.workload import Think
+from llmload.workloads.lengths import OutputLength
 
 _KEPT_BYTES = 16  # clipping leaves this much of a message, and so its fresh prefix
+# The most that a chat template is expected to put around the tool definitions, and around one call or result.
+_TOOLS_TEMPLATE_TOKENS = 256
+_CALL_TEMPLATE_TOKENS = 32
+_REFUSALS = ("http_400", "http_413", "http_422")
 
 
 def estimate_tokens(text: str) -> int:
@@ -15,33 +22,35 @@ def estimate_tokens(text: str) -> int:
     return (len(text.encode()) + 3) // 4
 
 
-def count_tokens(scene: Scene, text: str) -> int | None:
-    """The server's count of a text alone."""
-    counted = scene.count(Turn(messages=[{"role": "user", "content": text}]))
-    return None if counted is None else max(1, counted - scene.vocabulary.user_overhead)
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
-def refused(reply: Reply) -> bool:
-    """The server will refuse any request that holds this one, so the conversation must end."""
-    return reply.error_kind in ("http_400", "http_413", "http_422")
+def is_valid_tool_call(call: Any) -> bool:
+    """vLLM parses the calls in a history, and answers 400 if one is not a JSON object."""
+    try:
+        function = call["function"]
+        return bool(call["id"] and function["name"]) and isinstance(json.loads(function["arguments"]), dict)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return False
 
 
 class History:
     """`tokens` is the length of the next prompt, and `doubt` the most that it can be off by."""
 
-    def __init__(self, author: Author, offered: list[dict[str, Any]] | None = None) -> None:
+    def __init__(self, author: Author, tools: list[dict[str, Any]] | None = None) -> None:
         self.author = author
-        self.offered = offered
+        self.tools = tools
         self.messages: list[Message] = []
         self.tokens = author.scene.vocabulary.user_overhead
         self.doubt = 0
         self._new_tokens = 0  # written since the last turn
-        self._real: list[Message] = []  # those with real text
-        if offered:
-            self._add_unknown(tools.describe(offered))
-            self.doubt += tools.TEMPLATE_TOKENS
+        self._real_texts: list[Message] = []  # what `clip` may cut
+        if tools:
+            self._add_estimate(as_json(tools))
+            self.doubt += _TOOLS_TEMPLATE_TOKENS
 
-    def add(self, role: str, text: str, tokens: int | None = None, **fields: Any) -> None:
+    def add(self, role: str, content: str, tokens: int | None = None, **fields: Any) -> None:
         """Leave `tokens` out for real text, whose length only the server knows."""
         vocabulary = self.author.scene.vocabulary
         if role == "system":
@@ -49,69 +58,80 @@ class History:
         elif role == "assistant":
             self.tokens += vocabulary.exchange_overhead
         if tokens is None:
-            self._add_unknown(text)
+            self._add_estimate(content)
         else:
             self.tokens += tokens
             self.doubt += 0 if vocabulary.exact else tokens // 8
         if role == "user" and self.messages and self.messages[-1]["role"] == "user":  # strict templates refuse two
-            text = f"{self.messages.pop()['content']}\n{text}"
+            content = f"{self.messages.pop()['content']}\n{content}"
             self.tokens, self.doubt = self.tokens + 1, self.doubt + 1
-        self.messages.append({"role": role, "content": text, **fields})
+        self.messages.append({"role": role, "content": content, **fields})
         if tokens is None:
-            self._real.append(self.messages[-1])
+            self._real_texts.append(self.messages[-1])
         if fields:
-            self._add_unknown(tools.describe(fields))
-            self.doubt += vocabulary.exchange_overhead + tools.CALL_TOKENS * max(1, len(fields.get("tool_calls", ())))
+            self._add_estimate(as_json(fields))
+            calls = max(1, len(fields.get("tool_calls", ())))
+            self.doubt += vocabulary.exchange_overhead + calls * _CALL_TEMPLATE_TOKENS
 
-    def add_message(self, message: Message, prefix: str = "") -> None:
-        fields = {key: value for key, value in message.items() if key not in ("role", "content")}
-        self.add(message["role"], prefix + message["content"], **fields)
-
-    def write(self, role: str, tokens: int, **fields: Any) -> None:
-        """Add filler of the conversation's own."""
+    def add_filler(self, role: str, tokens: int, **fields: Any) -> None:
         self.add(role, self.author.text(tokens), tokens, **fields)
         self._new_tokens += tokens
 
-    def learn(self, reply: Reply) -> None:
+    def take_count(self, reply: Reply) -> None:
         """Take the server's own count of the prompt that it has just answered."""
         if reply.ok and reply.input_tokens and not reply.tokens_estimated:
             self.tokens, self.doubt = reply.input_tokens, 0
 
-    def add_reply(self, reply: Reply, output: Output, **fields: Any) -> None:
-        self.learn(reply)
-        self.quote("assistant", reply, output, **fields)
+    def add_reply(self, reply: Reply, output: OutputLength, **fields: Any) -> None:
+        self.take_count(reply)
+        self.quote_reply("assistant", reply, output, **fields)
 
-    def quote(self, role: str, reply: Reply, output: Output, **fields: Any) -> None:
+    def quote_reply(self, role: str, reply: Reply, output: OutputLength, **fields: Any) -> None:
         """Filler stands in for a reply that failed, so that the conversation grows as planned."""
         if not reply.ok:
-            self.write(role, output.tokens, **fields)
+            self.add_filler(role, output.tokens, **fields)
         elif not reply.text.strip():  # all reasoning, or only a call; some templates refuse an empty message
-            self.write(role, 1, **fields)
+            self.add_filler(role, 1, **fields)
         else:
             tokens = min(reply.output_tokens, len(reply.text.encode()))
             self.add(role, reply.text, tokens, **fields)
             # Text need not split as it was generated, and one broken byte comes back as a three-byte character.
             self.doubt += 2 + tokens // 8 + 2 * reply.text.count("\ufffd")
 
-    def fits(self, output: Output) -> bool:
-        """Whether prompt and reply stay within the context. Only a close call asks the server."""
+    def is_full(self, output: OutputLength) -> bool:
+        """True if prompt and reply may pass the context. The report then counts the conversation as ended early."""
+        if self._fits(output):
+            return False
         context = self.author.scene.context_tokens
-        if context is None:
-            return True
-        room = context - output.tokens
-        if self.tokens - self.doubt <= room < self.tokens + self.doubt:
-            self.recount()
-        return self.tokens + self.doubt <= room
+        self.author.tally("context_full", f"a conversation ended early, at the context limit of {context} tokens")
+        return True
 
-    def clip(self, output: Output) -> Output:
-        """Make a first request fit, as `lengths.fit` does, by cutting the end off its longest real text."""
+    def fit(self, tokens: int, output: OutputLength, *, least: int = 1, spare: int = 0) -> tuple[int, OutputLength]:
+        """Shorten a next message of `tokens`, down to `least`, and its reply, until `spare` of the context is left.
+
+        The message gives way first, but never to a reply that would take more than half of the room.
+        """
+        shortest, prompt = self.tokens + least, self.tokens + max(tokens, least)
+        if tokens < least:
+            sentence = f"a prompt was lengthened to {shortest} tokens, the shortest that the template allows"
+            self.author.tally("clipped", sentence)
         context = self.author.scene.context_tokens
-        if context is None or self.fits(output):
+        if context is not None and prompt + output.tokens > (room := context - spare):
+            self.author.tally("clipped", f"a request was shortened to fit the context of {context} tokens")
+            prompt = max(shortest, min(prompt, room - min(output.tokens, room // 2)))
+            output = output._replace(tokens=max(1, min(output.tokens, room - prompt)))
+        require_writable(prompt - self.tokens)
+        return prompt - self.tokens, output
+
+    def clip(self, output: OutputLength) -> OutputLength:
+        """Make a first request fit, as `fit` does, by cutting the end off its longest real text."""
+        context = self.author.scene.context_tokens
+        if context is None or self._fits(output):
             return output
         self.author.tally("clipped", f"a request was shortened to fit the context of {context} tokens")
         output = output._replace(tokens=min(output.tokens, max(context // 2, context - self.tokens - self.doubt)))
         while (excess := self.tokens + self.doubt + output.tokens - context) > 0:
-            longest = max(self._real, key=lambda message: len(message["content"]))
+            longest = max(self._real_texts, key=lambda message: len(message["content"]))
             data = longest["content"].encode()
             if len(data) <= _KEPT_BYTES:
                 break
@@ -128,19 +148,27 @@ class History:
         return output
 
     def recount(self) -> None:
-        counted = self.author.scene.count(self.turn(Output(1)))
+        counted = self.author.scene.count(self.turn(OutputLength(1)))
         if counted is not None:
             self.tokens, self.doubt = counted, 0
 
-    def end_full(self) -> None:
-        context = self.author.scene.context_tokens
-        self.author.tally("context_full", f"a conversation ended early, at the context limit of {context} tokens")
+    def send(
+        self, output: OutputLength, pause: Distribution | None = None, tags: dict[str, str | float] | None = None
+    ) -> Generator[Turn | Think, Reply, Reply | None]:
+        """For `yield from`: a request, and the pause after it. None means that the conversation must end."""
+        if self.is_full(output):
+            return None
+        reply = yield self.turn(output, tags=tags)
+        if pause is not None:
+            yield Think(pause.draw(self.author.rng))
+        # The server would refuse any later request too, since it holds this one.
+        return None if reply.error_kind in _REFUSALS else reply
 
-    def turn(self, output: Output, *, tags: dict[str, str | float] | None = None, build: bool = False) -> Turn:
+    def turn(self, output: OutputLength, *, tags: dict[str, str | float] | None = None, build: bool = False) -> Turn:
         new_tokens, self._new_tokens = self._new_tokens, 0
         return Turn(
             messages=list(self.messages),
-            tools=self.offered,
+            tools=self.tools,
             input_tokens=self.tokens,
             input_doubt=self.doubt if self.author.scene.vocabulary.exact else None,
             new_tokens=new_tokens,
@@ -150,7 +178,17 @@ class History:
             build=build,
         )
 
-    def _add_unknown(self, text: str) -> None:
+    def _fits(self, output: OutputLength) -> bool:
+        """Only a close call asks the server."""
+        context = self.author.scene.context_tokens
+        if context is None:
+            return True
+        room = context - output.tokens
+        if self.tokens - self.doubt <= room < self.tokens + self.doubt:
+            self.recount()
+        return self.tokens + self.doubt <= room
+
+    def _add_estimate(self, text: str) -> None:
         # In any script, a token is at least one byte.
         tokens = estimate_tokens(text)
         self.tokens += tokens

@@ -36,7 +36,7 @@ class ReleaseOrder:
         if self._order == "random":
             users = len(self._oldest_first)
             return random.Random(f"{self._seed}/order/{release}").sample(range(users), users)
-        return self._oldest_first[:: 1 if self._order == "oldest_first" else -1]
+        return list(self._oldest_first if self._order == "oldest_first" else reversed(self._oldest_first))
 
     def sent(self, users: Sequence[int]) -> None:
         senders = set(users)

@@ -24,13 +24,13 @@ def mid_session(workload: Workload, scene: Scene, number: int) -> Script:
     rng = random.Random(f"{scene.seed}/{workload.label}/{number}/steady")
     quiet = replace(scene, note=lambda *_: None, tally=None)
     author = Author(quiet, f"{workload.label}/past", number)
-    rehearsal = _rehearse(workload.conversation(Author(quiet, workload.label, number)), author)
-    *pauses_s, closing_s = (pause_s for _, pause_s in islice(rehearsal, _MAX_TURNS + 1))
-    point = rng.randrange(len(pauses_s)) if pauses_s else 0
-    turn, pause_s = next(islice(_rehearse(script, author), point, None), (None, 0.0))
+    dry_run = _dry_run(workload.conversation(Author(quiet, workload.label, number)), author)
+    *pauses_s, closing_s = (pause_s for _, pause_s in islice(dry_run, _MAX_TURNS + 1))
+    skipped = rng.randrange(len(pauses_s)) if pauses_s else 0
+    turn, pause_s = next(islice(_dry_run(script, author), skipped, None), (None, 0.0))
     if turn is None:
         return None
-    if point == 0:  # it follows the last pause of a conversation like this one
+    if skipped == 0:  # it follows the last pause of a conversation like this one
         pause_s += closing_s
 
     replies = [index for index, message in enumerate(turn.messages) if message["role"] == "assistant"]
@@ -38,12 +38,12 @@ def mid_session(workload: Workload, scene: Scene, number: int) -> Script:
         past, new = turn.messages[: replies[-1] + 1], turn.messages[replies[-1] + 1 :]
         messages = past + [{**message, "content": author.text(1)} for message in new]
         yield Turn(
-            messages=messages, tools=turn.tools, extra_body=turn.extra_body, output_tokens=1, build=True, number=point
+            messages=messages, tools=turn.tools, extra_body=turn.extra_body, output_tokens=1, build=True, number=skipped
         )
     if pause_s:
         yield Think(pause_s * rng.random())
 
-    step: Turn | Think = structs.replace(turn, number=point + 1)
+    step: Turn | Think = structs.replace(turn, number=skipped + 1)
     try:
         while True:
             step = script.send((yield step))
@@ -51,7 +51,7 @@ def mid_session(workload: Workload, scene: Scene, number: int) -> Script:
         return None
 
 
-def _rehearse(script: Script, author: Author) -> Iterator[tuple[Turn | None, float]]:
+def _dry_run(script: Script, author: Author) -> Iterator[tuple[Turn | None, float]]:
     """Each turn, and then the end, with the pause before it, with filler in place of the server."""
     pause_s = 0.0
     try:

@@ -1,8 +1,10 @@
-"""The formats of data files."""
+"""The built-in formats of data files."""
 
 from llmload.hooks import Declaration, hookimpl
+
+from . import conversations, traces
 
 
 @hookimpl
 def declare() -> Declaration:
-    return Declaration()
+    return Declaration(data_formats=[*conversations.FORMATS, *traces.FORMATS])

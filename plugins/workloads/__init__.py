@@ -1,9 +1,15 @@
-"""What users say."""
+"""The built-in workloads."""
 
 from llmload.hooks import Declaration, hookimpl
-from llmload.workloads.kinds import BUILT_IN
+
+from .chat import Chat
+from .coding import Coding
+from .fixed import Fixed
+from .followup import Followup
+from .rag import Rag
+from .replay import Replay
 
 
 @hookimpl
 def declare() -> Declaration:
-    return Declaration(workloads=list(BUILT_IN.values()))
+    return Declaration(workloads=[Fixed, Followup, Chat, Rag, Coding, Replay])

@@ -5,17 +5,18 @@ from pathlib import Path
 from llmload.errors import UsageError
 from llmload.model.author import Scene
 from llmload.workloads.data.text import open_text
-from llmload.workloads.history import count_tokens, estimate_tokens
+from llmload.workloads.history import estimate_tokens
 
 _MAX_BYTES = 32 * 2**20
 _SAMPLES, _SAMPLE_BYTES = 16, 256
 
 
-def read_chunks(scene: Scene, path: Path, tokens: int) -> list[str]:
+def read_corpus(scene: Scene, path: Path, chunk_tokens: int) -> list[str]:
     data = _read(scene, path)
     step = max(_SAMPLE_BYTES, len(data) // _SAMPLES)
     sample = b"".join(data[at : at + _SAMPLE_BYTES] for at in range(0, len(data), step)).decode(errors="ignore")
-    size = max(4, round(tokens * len(sample.encode()) / (count_tokens(scene, sample) or estimate_tokens(sample))))
+    sample_tokens = scene.count_text(sample) or estimate_tokens(sample)
+    size = max(4, round(chunk_tokens * len(sample.encode()) / sample_tokens))
     chunks, start = [], 0
     while start < len(data):
         scene.pause()

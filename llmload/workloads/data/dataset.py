@@ -1,25 +1,27 @@
 """The usable rows of a file by number, with a bounded part of it in memory."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from llmload.errors import UsageError
 from llmload.model.author import Scene
-from llmload.workloads.data.formats import Row, Unusable
+from llmload.model.data_format import DataFormat, DataRow, UnusableRow
+from llmload.workloads.data.rows import Row, either, read_rows
 
 T = TypeVar("T")
 
 _HELD_CHARS = 16 * 2**20
-_HOPELESS_ROWS = 100_000
-_CHARS_A_ROW = 500  # what Python's objects add to any row
+_MAX_UNUSABLE_ROWS = 100_000
+_CHARS_PER_ROW = 500  # what Python's objects add to any row
 
 
 class Dataset(Generic[T]):
     """Numbers may come in any order, but only roughly rising ones are cheap in a file that is not held whole.
 
-    `read` gives the file's rows from its start. One whose value is None is passed over without a word.
+    `read` gives the file's rows from its start. One whose value is None is left out and not counted.
     """
 
     def __init__(self, path: Path, read: Callable[[], Iterator[Row]]) -> None:
@@ -32,21 +34,23 @@ class Dataset(Generic[T]):
         self.size: int | None = None  # known once the end has been reached
         self._position = 0  # in this pass, skipped rows included
         self._furthest = 0
-        self._unusable_run = 0
+        self._unusable_in_a_row = 0
         self._skipped: Counter[str] = Counter()
         self._first_skipped: dict[str, str] = {}
-        self._told = (0, 0)  # rows read, and skipped, at the last note
+        self._rows_at_note = self._skipped_at_note = 0
 
-    def survey(self, scene: Scene) -> None:
+    def check(self, scene: Scene) -> None:
         """Read as much as is held, refuse a file with nothing to play, and tell the report of skipped rows."""
-        while self.size is None and self._next == len(self._held) and (self._held or self._furthest < _HOPELESS_ROWS):
+        while self.size is None and self._next == len(self._held):
+            if not self._held and self._furthest >= _MAX_UNUSABLE_ROWS:
+                break
             self._advance()
             scene.pause()
         if not self._held:
             rows = "row" if self.size == 0 else f"row in its first {self._furthest}"
             reasons = self._reasons() or "it is empty, or has none in the window"
             raise UsageError(f"{self._path} has no usable {rows}: {reasons}. See docs/data-files.md for the formats")
-        self._tell(scene)
+        self._note_skipped(scene)
 
     def get(self, scene: Scene, number: int) -> T | None:
         """None past the end."""
@@ -58,18 +62,19 @@ class Dataset(Generic[T]):
             self._advance()
             # Only here may another user take over: a generator can't be entered twice.
             scene.pause()
-            if self._skipped.total() > self._told[1] and (self.size or self._furthest >= 4 * self._told[0]):
-                self._tell(scene)
+            note_is_due = self.size or self._furthest >= 4 * self._rows_at_note
+            if note_is_due and self._skipped.total() > self._skipped_at_note:
+                self._note_skipped(scene)
         value: T = self._held[number].value
         return value
 
     def _rewind(self) -> None:
-        self._rows, self._next, self._position, self._unusable_run = self._read(), 0, 0, 0
+        self._rows, self._next, self._position, self._unusable_in_a_row = self._read(), 0, 0, 0
 
     def _advance(self) -> None:
         try:
             row = next(self._rows, None)
-        except UsageError:
+        except Exception:
             self._rewind()  # or the next caller would take the spent generator for the file's end
             raise
         if row is None:
@@ -80,32 +85,34 @@ class Dataset(Generic[T]):
         self._position += 1
         first_time = self._position > self._furthest
         self._furthest = max(self._furthest, self._position)
-        if not isinstance(row.value, Unusable):
-            self._unusable_run = 0
+        if not isinstance(row.value, UnusableRow):
+            self._unusable_in_a_row = 0
             self._hold(row)
             return
-        self._unusable_run += 1
-        if self._next and self._unusable_run >= _HOPELESS_ROWS:
+        self._unusable_in_a_row += 1
+        reason = str(row.value)
+        if self._next and self._unusable_in_a_row >= _MAX_UNUSABLE_ROWS:
             self._rows = iter(())
-            row = Row(row.place, Unusable(f"{_HOPELESS_ROWS} unusable rows one after another, so the file ends there"))
+            reason = f"{_MAX_UNUSABLE_ROWS} unusable rows one after another, so the file ends there"
         if first_time:
-            self._skipped[str(row.value)] += 1
-            self._first_skipped.setdefault(str(row.value), row.place)
+            self._skipped[reason] += 1
+            self._first_skipped.setdefault(reason, row.place)
 
     def _hold(self, row: Row) -> None:
         if self._next not in self._held:
-            self._held_chars += row.chars + _CHARS_A_ROW
+            self._held_chars += row.chars + _CHARS_PER_ROW
         self._held[self._next] = row
         self._held.move_to_end(self._next)
         self._next += 1
         while self._held_chars > _HELD_CHARS and len(self._held) > 1:
-            self._held_chars -= self._held.popitem(last=False)[1].chars + _CHARS_A_ROW
+            self._held_chars -= self._held.popitem(last=False)[1].chars + _CHARS_PER_ROW
 
-    def _tell(self, scene: Scene) -> None:
-        self._told = (self._furthest, self._skipped.total())
+    def _note_skipped(self, scene: Scene) -> None:
+        self._rows_at_note, self._skipped_at_note = self._furthest, self._skipped.total()
         if self._skipped:
             rows = f"{'the first' if self.size is None else 'its'} {self._furthest} rows"
-            scene.note("skipped_rows", f"{self._path.name}: skipped {self._told[1]} of {rows}: {self._reasons()}.")
+            skipped = f"skipped {self._skipped.total()} of {rows}"
+            scene.note("skipped_rows", f"{self._path.name}: {skipped}: {self._reasons()}.")
 
     def _reasons(self) -> str:
         return "; ".join(
@@ -113,16 +120,57 @@ class Dataset(Generic[T]):
         )
 
 
-def parsed(rows: Iterator[Row], parse: Callable[[Any], object]) -> Iterator[Row]:
-    for row in rows:
+def open_dataset(scene: Scene, path: Path, row_type: type[T], hints: Mapping[str, str] | None = None) -> Dataset[T]:
+    """The rows that the formats of `row_type` can read. `hints` says, by a column of theirs, what other rows are."""
+    return kept_open(scene, path, _read, row_type, tuple((hints or {}).items()))
+
+
+def _read(path: Path, formats: Sequence[DataFormat], row_type: type, hints: Sequence[tuple[str, str]]) -> Iterator[Row]:
+    wanted = formats_of(row_type, formats)
+    missing = "no " + either([" with ".join(f"`{column}`" for column in each.columns) for each in wanted])
+
+    def parse(value: object) -> object:
+        row = DataRow({"prompt": value} if isinstance(value, str) else value)
+        if (parsed := parse_row(row, wanted)) is None:
+            raise UnusableRow(next((hint for column, hint in hints if column in row), missing))
+        return parsed
+
+    return parsed_rows(path, formats, parse)
+
+
+def formats_of(row_type: type, formats: Sequence[DataFormat]) -> list[DataFormat]:
+    return sorted((each for each in formats if each.row_type is row_type), key=lambda each: -len(each.columns))
+
+
+def parse_row(row: DataRow, formats: Sequence[DataFormat]) -> Any:
+    """None if no format reads it."""
+    for each in formats:
+        if all(map(row.__contains__, each.columns)) and (parsed := each.parse(row)) is not None:
+            return parsed
+    return None
+
+
+def parsed_rows(path: Path, formats: Sequence[DataFormat], parse: Callable[[object], object]) -> Iterator[Row]:
+    for row in read_rows(path, [each.csv_column for each in formats if each.csv_column]):
         try:
-            yield row if isinstance(row.value, Unusable) else Row(row.place, parse(row.value), row.chars)
-        except Unusable as why:
+            yield row if isinstance(row.value, UnusableRow) else Row(row.place, parse(row.value), row.chars)
+        except UnusableRow as why:
             yield Row(row.place, why)
 
 
-def edition(path: Path) -> tuple[int, int] | None:
-    """Part of a cache's key, so that a file that is edited between two runs from the web UI is read again."""
+def kept_open(scene: Scene, path: Path, read: Callable[..., Iterator[Row]], *arguments: object) -> Dataset[Any]:
+    """The rows of `read(path, formats, *arguments)`. Later cells get the same dataset, and need not read it again."""
+    key = (read, path, tuple(scene.data_formats), *arguments)
+    return scene.keep(key, lambda: _open(_file_version(path), *key))
+
+
+@lru_cache(maxsize=4)
+def _open(_version: object, read: Callable[..., Iterator[Row]], path: Path, *arguments: object) -> Dataset[Any]:
+    return Dataset(path, partial(read, path, *arguments))
+
+
+def _file_version(path: Path) -> tuple[int, int] | None:
+    """Part of the cache's key, so that a file that is edited between two runs from the web UI is read again."""
     try:
         status = path.stat()
     except OSError:

@@ -1,8 +1,8 @@
 """A data file as text, however it was compressed or encoded."""
 
-import codecs
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,13 +20,6 @@ _NOT_TEXT = {
     b"%PDF-": "is a PDF; extract its text",
     b"version https://git-lfs": "is a Git LFS pointer; fetch the data with `git lfs pull`",
 }
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 @contextmanager
@@ -39,20 +32,17 @@ def open_text(path: Path) -> Iterator[TextIO]:
             stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
             head = stream.read(1024)
             stream.seek(0)
-            encoding = _encoding(path, head)
-            yield io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding == "utf-8-sig" else "strict")
+            encoding = json.detect_encoding(head)
+            _require_text(path, head, encoding)
+            yield io.TextIOWrapper(stream, encoding, "surrogateescape")
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"{path} can't be read: {cause}; check the path, and that the file is whole") from None
 
 
-def _encoding(path: Path, head: bytes) -> str:
-    for mark, encoding in _ENCODINGS.items():
-        if head.startswith(mark):
-            return encoding
+def _require_text(path: Path, head: bytes, encoding: str) -> None:
     for magic, advice in _NOT_TEXT.items():
         if head.startswith(magic):
             raise UsageError(f"{path} {advice}")
-    if b"\0" in head:
+    if b"\0" in head and encoding not in ("utf-16", "utf-32"):
         raise UsageError(f"{path} is not text; save it as UTF-8")
-    return "utf-8-sig"

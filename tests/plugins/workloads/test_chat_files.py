@@ -150,7 +150,7 @@ def test_a_bad_row_is_counted_and_explained_and_a_file_of_them_refused(chat, row
 
 
 def test_the_bundled_set_has_eight_languages_and_enough_distinct_prompts():
-    lines = files("llmload.workloads.data").joinpath("multilingual.jsonl").read_text("utf-8").splitlines()
+    lines = files("llmload_plugins.workloads").joinpath("multilingual.jsonl").read_text("utf-8").splitlines()
     languages = Counter(json.loads(line)["language"] for line in lines)
     assert languages == dict.fromkeys(["en", "zh", "ru", "th", "ko", "fr", "pl", "ja"], 8)
     server, rows = StrictServer(), workload("chat", dataset="multilingual", output_tokens=1)

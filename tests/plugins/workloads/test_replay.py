@@ -4,7 +4,7 @@ import pytest
 from strict_server import StrictServer, workload
 
 from llmload.errors import UsageError
-from llmload.workloads.data import traces
+from llmload.workloads.data import trace as trace_module
 
 BURST = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
 
@@ -101,7 +101,7 @@ def test_a_window_and_a_speed_up(replay):
 
 
 def test_rows_out_of_order_are_sorted_as_far_as_the_stated_limit(replay, monkeypatch):
-    monkeypatch.setattr(traces, "_SORTED_ROWS", 2)
+    monkeypatch.setattr(trace_module, "_SORTED_ROWS", 2)
     server = StrictServer()
     shapes, _ = replay(BURST + "".join(f"{t},m,{100 + t},1,0,x\n" for t in (3, 1, 2, 5, 4, 6, 0)), server)
     assert shapes == [(t - 1, 100 + t, 1) for t in range(1, 7)]

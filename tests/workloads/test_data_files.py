@@ -11,11 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strict_server import StrictServer, workload
 
-from llmload.errors import UsageError
-from llmload.workloads.data import dataset, formats
-from llmload.workloads.data.dialogues import open_dialogues, parse_dialogue
-from llmload.workloads.data.formats import Unusable, read_rows
-from llmload.workloads.data.traces import open_trace, parse_arrival
+from llmload.hooks import DataRow, Dialogue, UnusableRow, UsageError, open_dataset, open_trace
+from llmload.workloads.data import dataset
+from llmload.workloads.data import rows as row_reader
 
 PROMPTS = ["00123", 'café, "thé"; 茶\u2028!']
 ROWS = [{"prompt": prompt} for prompt in PROMPTS]
@@ -41,6 +39,9 @@ SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "utf-32, big-endian": lambda text: ("\ufeff" + text).encode("utf-32-be"),
     "gzip and bom": lambda text: gzip.compress(text.encode("utf-8-sig"), mtime=0),
 }
 
@@ -62,8 +63,9 @@ def first_prompt(dialogue):
 
 
 def prompts(path, server=None):
-    scene, rows = (server or StrictServer()).scene, open_dialogues(path)
-    rows.survey(scene)
+    scene = (server or StrictServer()).scene
+    rows = open_dataset(scene, path, Dialogue)
+    rows.check(scene)
     return [first_prompt(rows.get(scene, number)) for number in range(rows.size)]
 
 
@@ -77,13 +79,13 @@ def test_the_format_is_found_from_the_content(write, form, saved):
 
 @pytest.mark.parametrize("value", [4808, 4808.0, " 4808 ", "4808.00", "4,808", "4 808", "4.808E+03"])
 def test_whole_numbers_as_spreadsheets_write_them(value):
-    assert formats.whole_number(value, "it") == 4808
+    assert DataRow({"it": value}).whole_number("it") == 4808
 
 
 @pytest.mark.parametrize("value", ["4.808", "4.000", "48,08", -1, 1.5, True, None, "", "nan", "1e999", 10**7])
 def test_other_numbers_are_not_guessed(value):
-    with pytest.raises(Unusable, match="not a whole number"):
-        formats.whole_number(value, "it")
+    with pytest.raises(UnusableRow, match="not a whole number"):
+        DataRow({"it": value}).whole_number("it")
 
 
 def test_plain_prompts_may_look_like_other_formats(write):
@@ -114,11 +116,11 @@ def test_a_file_with_no_usable_row_is_refused_each_time(write, data, name, messa
     path = write(data, name)
     for _ in range(2):
         with pytest.raises(UsageError, match=message):
-            prompts(path)
+            workload("chat", dataset=str(path)).prepare(StrictServer().scene)
 
 
 def test_a_long_file_of_another_kind_is_refused_without_being_read_through(write, monkeypatch):
-    monkeypatch.setattr(dataset, "_HOPELESS_ROWS", 5)
+    monkeypatch.setattr(dataset, "_MAX_UNUSABLE_ROWS", 5)
     with pytest.raises(UsageError, match=r"no usable row in its first 5: no `conversations`.*\(5, first at line 1\)"):
         prompts(write('{"question": "a"}\n' * 100))
 
@@ -135,15 +137,15 @@ def test_a_long_file_of_another_kind_is_refused_without_being_read_through(write
     ids=["blank lines", "blank CSV", "one line", "one item", "between items"],
 )
 def test_a_small_gzip_of_nothing_is_not_read_through(write, monkeypatch, start, filler, reason):
-    monkeypatch.setattr(formats, "MAX_ROW_CHARS", 100_000)
-    monkeypatch.setattr(formats, "_SPARE_LINES", 1000)
+    monkeypatch.setattr(row_reader, "MAX_ROW_CHARS", 100_000)
+    monkeypatch.setattr(row_reader, "_SPARE_LINES", 1000)
     gigabyte = gzip.compress(filler.encode() * 2**20) * 1024
     with pytest.raises(UsageError, match=reason):
         prompts(write(gzip.compress(start.encode()) + gigabyte))
 
 
 def test_endless_unusable_rows_after_a_usable_one_end_the_file(write, monkeypatch):
-    monkeypatch.setattr(dataset, "_HOPELESS_ROWS", 5)
+    monkeypatch.setattr(dataset, "_MAX_UNUSABLE_ROWS", 5)
     server = StrictServer()
     assert prompts(write('{"prompt": "a"}\n' + "{}\n" * 100 + '{"prompt": "b"}'), server) == ["a"]
     assert "5 unusable rows one after another, so the file ends there" in server.notes["skipped_rows"]
@@ -172,7 +174,7 @@ def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     ids=lambda value: str(value)[:20],
 )
 def test_damage_is_explained_and_the_rest_is_played(write, monkeypatch, data, reason):
-    monkeypatch.setattr(formats, "MAX_ROW_CHARS", 100_000)
+    monkeypatch.setattr(row_reader, "MAX_ROW_CHARS", 100_000)
     server = StrictServer()
     assert prompts(write(data), server) == ["a", "b"]
     assert reason in server.notes["skipped_rows"]
@@ -181,9 +183,10 @@ def test_damage_is_explained_and_the_rest_is_played(write, monkeypatch, data, re
 def test_a_large_file_is_read_in_bounded_memory_in_any_order(write, monkeypatch):
     monkeypatch.setattr(dataset, "_HELD_CHARS", 100_000)
     path = write(json.dumps([{"prompt": f"{n} {'x' * 9000}"} for n in range(1000)] + [{}]))
-    server, rows = StrictServer(), open_dialogues(path)
+    server = StrictServer()
+    rows = open_dataset(server.scene, path, Dialogue)
     tracemalloc.start()
-    rows.survey(server.scene)
+    rows.check(server.scene)
     assert (rows.size, server.notes) == (None, {})
     for number in (3, 500, 498, 999, 0, 700):
         assert first_prompt(rows.get(server.scene, number)).startswith(f"{number} ")
@@ -219,11 +222,12 @@ MESSAGES = st.fixed_dictionaries(
 
 
 @given(VALUES, st.fixed_dictionaries(dict.fromkeys(["timestamp", "input_length", "output_length", "hash_ids"], VALUES)))
-def test_any_value_is_a_row_that_can_be_sent_or_is_unusable(value, arrival):
-    with contextlib.suppress(Unusable):
-        assert msgspec.json.encode(parse_dialogue(value))
-    with contextlib.suppress(Unusable):
-        assert parse_arrival(arrival, 512).output_tokens > 0
+def test_any_value_is_a_row_that_can_be_sent_or_is_unusable(write, value, arrival):
+    scene = StrictServer().scene
+    if dialogue := open_dataset(scene, write(json.dumps([{}, value])), Dialogue).get(scene, 0):
+        assert msgspec.json.encode(vars(dialogue))
+    if request := open_trace(scene, write(json.dumps([arrival]))).get(scene, 0):
+        assert request.output_tokens > 0
 
 
 @given(messages=st.lists(MESSAGES, max_size=9), keep=st.booleans())
@@ -238,7 +242,7 @@ def test_any_text_survives_json_and_csv(write, texts):
     table = io.StringIO()
     csv.writer(table, quoting=csv.QUOTE_ALL).writerows([["id", "prompt"], *(row.values() for row in rows)])
     for data in (json.dumps(rows), "\n".join(json.dumps(row, ensure_ascii=False) for row in rows), table.getvalue()):
-        assert [row.value for row in read_rows(write(data))] == rows
+        assert [row.value for row in row_reader.read_rows(write(data), ["prompt"])] == rows
 
 
 @given(form=st.sampled_from([*FORMS.values()]), saved=st.sampled_from([*SAVED.values()]), data=st.data())
@@ -248,5 +252,6 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(write, form, saved,
     path = write(whole[:at] + data.draw(st.binary(max_size=4)) + whole[at + data.draw(st.integers(0, 99)) :])
     with contextlib.suppress(UsageError):
         assert prompts(path)
+    scene = StrictServer().scene
     with pytest.raises(UsageError):
-        open_trace(path, 0, 1, 512).survey(StrictServer().scene)
+        open_trace(scene, path, end_s=1).check(scene)

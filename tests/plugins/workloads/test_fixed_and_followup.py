@@ -2,11 +2,11 @@ import dataclasses
 import json
 
 import pytest
+from llmload_plugins.workloads.source_code import write_code
 from strict_server import StrictServer, failing, tokenize, workload
 
 from llmload.errors import UsageError
 from llmload.model.author import Author
-from llmload.workloads.code import write_code
 
 TEMPLATE_AND_OPENER = 4  # all that two unrelated prompts have in common
 
@@ -18,10 +18,22 @@ def test_text_and_code_have_the_length_asked_for(tokens):
     assert [len(tokenize(text)) for text in texts] == [tokens] * 3
 
 
-@pytest.mark.parametrize("write", [Author.text, write_code])
-def test_a_draw_too_long_to_write_is_refused(write):
+def test_a_text_too_long_to_write_is_refused():
     with pytest.raises(UsageError, match="the limit is 16,777,216"):
-        write(Author(StrictServer().scene, "w", 0), 10**12)
+        Author(StrictServer().scene, "w", 0).text(10**12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("coding", {"repo_tokens": 10**12}),
+        ("followup", {"history_tokens": 10**12, "history": "chat"}),
+        ("followup", {"history_tokens": 10**12, "history": "coding"}),
+    ],
+)
+def test_a_draw_too_long_to_write_is_refused(kind, settings):
+    with pytest.raises(UsageError, match="the limit is 16,777,216"):
+        next(workload(kind, **settings).conversation(Author(StrictServer(None).scene, "w", 0)))
 
 
 def test_a_shorter_shared_text_is_the_start_of_a_longer_one():

@@ -5,8 +5,9 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from llmload.model.author import Scene
-from llmload.workloads.history import count_tokens
+from llmload.hooks import (
+    Scene,
+)
 
 _PIECE = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}|\s+|.")
 _FEW_TEXTS = 16
@@ -18,14 +19,14 @@ class TokenEstimator:
 
     def __init__(self, scene: Scene, samples: Iterable[str]) -> None:
         texts = list(dict.fromkeys(samples))
-        self._counted = {text: count_tokens(scene, text) for text in texts} if len(texts) <= _FEW_TEXTS else {}
+        self._counted = {text: scene.count_text(text) for text in texts} if len(texts) <= _FEW_TEXTS else {}
         by_script = defaultdict(list)
         for text in texts:
             by_script[_script(text)].append(text)
         self._scales = {}
         for script, group in by_script.items():
             sample = "\n".join(text[: _SAMPLE_CHARS // len(group) + 1] for text in group)
-            if tokens := count_tokens(scene, sample):
+            if tokens := scene.count_text(sample):
                 self._scales[script] = tokens / len(_PIECE.findall(sample))
 
     def tokens(self, text: str) -> int:

@@ -3,15 +3,27 @@
 from itertools import count
 from typing import Any, NamedTuple
 
-from llmload.errors import UsageError
-from llmload.model.author import Author, Scene
-from llmload.model.turn import Reply
-from llmload.model.units import Distribution, Pause, PositiveCount, Tokens
-from llmload.model.workload import Script, Think
-from llmload.workloads import tools
-from llmload.workloads.code import TOOLS, stanzas, write_code
-from llmload.workloads.history import History, refused
-from llmload.workloads.lengths import Output, Replying, around, fit, planned, require_context
+from llmload.hooks import (
+    Author,
+    Distribution,
+    History,
+    OutputLength,
+    Pause,
+    PositiveCount,
+    Reply,
+    Scene,
+    Script,
+    Tokens,
+    UsageError,
+    WorkloadWithOutputLength,
+    is_valid_tool_call,
+    planned_tokens,
+    require_context,
+)
+
+from . import tools
+from .lengths import around
+from .source_code import measure_snippets, write_code
 
 _FULL_CONTEXT = 64 * 1024  # the default lengths are for this, and shrink with a smaller one
 _LARGEST_CONTEXT = 128 * 1024
@@ -29,7 +41,7 @@ class _Sizes(NamedTuple):
     compact_at: int
 
 
-class Coding(Replying, frozen=True, kw_only=True):
+class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
     kind = "coding"
 
     system_tokens: PositiveCount | None = None
@@ -48,16 +60,16 @@ class Coding(Replying, frozen=True, kw_only=True):
 
     def prepare(self, scene: Scene) -> None:
         sizes = self._sizes(scene)
-        stanzas(scene)
+        measure_snippets(scene)
         opening = {
-            "system_tokens and tools": self._open(Author(scene, self.label, -1), sizes).tokens,
-            "repo_tokens": planned(sizes.repo),
-            "request_tokens": planned(self.request_tokens),
-            "output": planned(self.reply_tokens),
+            "system_tokens and tools": self._new_history(Author(scene, self.label, -1), sizes).tokens,
+            "repo_tokens": planned_tokens(sizes.repo),
+            "request_tokens": planned_tokens(self.request_tokens),
+            "output": self.planned_output_tokens,
         }
         require_context(scene, self.label, {**opening, "room to compact": sizes.spare})
         require_context(scene, self.label, {"compact_at": sizes.compact_at, "room to compact": sizes.spare})
-        compacted = sum(opening.values()) - opening["repo_tokens"] + sizes.summary + planned(sizes.result)
+        compacted = sum(opening.values()) - opening["repo_tokens"] + sizes.summary + planned_tokens(sizes.result)
         if (least := max(sum(opening.values()), compacted)) > sizes.compact_at:
             raise UsageError(
                 f"workload {self.label} would compact at {sizes.compact_at} tokens, but one step takes {least} even "
@@ -71,43 +83,43 @@ class Coding(Replying, frozen=True, kw_only=True):
             scene.note(
                 "scaled_down",
                 f"{self.label}: default lengths were scaled to the context of {scene.context_tokens} tokens: "
-                f"system_tokens {sizes.system}, repo_tokens {planned(sizes.repo)}, "
-                f"result_tokens {planned(sizes.result)}, summary_tokens {sizes.summary}.",
+                f"system_tokens {sizes.system}, repo_tokens {planned_tokens(sizes.repo)}, "
+                f"result_tokens {planned_tokens(sizes.result)}, summary_tokens {sizes.summary}.",
             )
 
     def conversation(self, author: Author) -> Script:
         rng, sizes = author.rng, self._sizes(author.scene)
-        history = self._open(author, sizes)
-        repo, _ = _within(history, sizes.repo.draw_tokens(rng), Output(planned(self.reply_tokens)), sizes)
+        history = self._new_history(author, sizes)
+        repo, _ = history.fit(sizes.repo.draw_tokens(rng), OutputLength(self.planned_output_tokens), spare=sizes.spare)
         history.add("user", write_code(author, repo), repo)
         calls = count(1)
         for task in range(1, self.tasks.draw_tokens(rng) + 1):
             steps, call = count(1), None
-            for left in reversed(range(self.steps.draw_tokens(rng))):
+            for steps_left in reversed(range(self.steps.draw_tokens(rng))):
                 tokens = (sizes.result if call else self.request_tokens).draw_tokens(rng)
                 output = self.draw_output(rng)
                 is_result = call is not None
 
                 has_replied = history.messages[-1]["role"] == "assistant"
                 if has_replied and history.tokens + tokens + output.tokens > sizes.compact_at:
-                    summary = Output(sizes.summary, output.forced)
-                    _answer(history, call, author.text(_SUMMARY_REQUEST_TOKENS), _SUMMARY_REQUEST_TOKENS)
-                    if not history.fits(summary):
-                        return history.end_full()
-                    reply = yield history.turn(summary, tags={"task": task, "step": next(steps), "compaction": 1.0})
-                    history, call = self._open(author, sizes), None
-                    history.quote("user", reply, summary)
+                    summary = OutputLength(sizes.summary, output.forced)
+                    _add_message(history, call, author.text(_SUMMARY_REQUEST_TOKENS), _SUMMARY_REQUEST_TOKENS)
+                    if history.is_full(summary):
+                        return
+                    written = yield history.turn(summary, tags={"task": task, "step": next(steps), "compaction": 1.0})
+                    history, call = self._new_history(author, sizes), None
+                    history.quote_reply("user", written, summary)
 
-                tokens, output = _within(history, tokens, output, sizes)
-                _answer(history, call, write_code(author, tokens) if is_result else author.text(tokens), tokens)
-                if not history.fits(output):
-                    return history.end_full()
-                end = {} if left else {"task_end": 1.0}
-                reply = yield history.turn(output, tags={"task": task, "step": next(steps), **end})
-                yield Think((self.tool_time if left else self.think_time).draw(rng))
-                if refused(reply):
-                    return None
-                call = _call(author, reply, next(calls)) if left else None
+                # Like an agent with a long tool result, shorten the message so that a compaction could still follow.
+                tokens, output = history.fit(tokens, output, spare=sizes.spare)
+                _add_message(history, call, write_code(author, tokens) if is_result else author.text(tokens), tokens)
+                tags: dict[str, str | float] = {"task": task, "step": next(steps)}
+                if not steps_left:
+                    tags["task_end"] = 1.0
+                reply = yield from history.send(output, self.tool_time if steps_left else self.think_time, tags)
+                if reply is None:
+                    return
+                call = _call(author, reply, next(calls)) if steps_left else None
                 history.add_reply(reply, output, **({"tool_calls": [call]} if call else {}))
 
     def _sizes(self, scene: Scene) -> _Sizes:
@@ -124,11 +136,11 @@ class Coding(Replying, frozen=True, kw_only=True):
             compact_at=self.compact_at or min(int(_COMPACT_SHARE * min(context, _LARGEST_CONTEXT)), context - spare),
         )
 
-    def _open(self, author: Author, sizes: _Sizes) -> History:
+    def _new_history(self, author: Author, sizes: _Sizes) -> History:
         """The system prompt and the tools, which the server counts once for all sessions."""
 
         def start() -> History:
-            history = History(author, tools.marked(TOOLS, author.shared_text("tools", 4)))
+            history = History(author, tools.marked(tools.CODING_TOOLS, author.shared_text("tools", 4)))
             history.add("system", author.shared_text("system", sizes.system), sizes.system)
             return history
 
@@ -143,14 +155,7 @@ class Coding(Replying, frozen=True, kw_only=True):
         return history
 
 
-def _within(history: History, tokens: int, output: Output, sizes: _Sizes) -> tuple[int, Output]:
-    """Shorten the next message, as agents do a long tool result, until a compaction could still follow its reply."""
-    held = history.tokens
-    total, output = fit(history.author, held + tokens, output, least=held + 1, spare=sizes.spare)
-    return total - held, output
-
-
-def _answer(history: History, call: dict[str, Any] | None, text: str, tokens: int) -> None:
+def _add_message(history: History, call: dict[str, Any] | None, text: str, tokens: int) -> None:
     if call:
         history.add("tool", text, tokens, tool_call_id=call["id"])
     else:
@@ -158,6 +163,6 @@ def _answer(history: History, call: dict[str, Any] | None, text: str, tokens: in
 
 
 def _call(author: Author, reply: Reply, number: int) -> dict[str, Any]:
-    """The model's own call if it made a sound one, and otherwise ours. Some templates take only one a message."""
-    scripted = tools.call(TOOLS[number % len(TOOLS)], "src" + author.words(2), number)
-    return next(filter(tools.is_sound, reply.tool_calls if reply.ok else ()), scripted)
+    """The model's own call if it made a valid one, and otherwise ours. Some templates take only one a message."""
+    scripted = tools.scripted_call(author, tools.CODING_TOOLS[number % len(tools.CODING_TOOLS)], number)
+    return next(filter(is_valid_tool_call, reply.tool_calls if reply.ok else ()), scripted)

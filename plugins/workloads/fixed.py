@@ -1,0 +1,33 @@
+"""One request of a given shape, with text that nothing else shares."""
+
+from llmload.hooks import (
+    Author,
+    Distribution,
+    History,
+    Scene,
+    Script,
+    Tokens,
+    WorkloadWithOutputLength,
+    planned_tokens,
+    require_context,
+)
+
+from .lengths import require_at_least
+
+
+class Fixed(WorkloadWithOutputLength, frozen=True, kw_only=True):
+    kind = "fixed"
+
+    input_tokens: Tokens = Distribution(256)
+
+    def prepare(self, scene: Scene) -> None:
+        require_at_least(self.label, "input_tokens", self.input_tokens, scene.vocabulary.user_overhead + 1)
+        parts = {"input_tokens": planned_tokens(self.input_tokens), "output": self.planned_output_tokens}
+        require_context(scene, self.label, parts)
+
+    def conversation(self, author: Author) -> Script:
+        history = History(author)
+        tokens, output = self.input_tokens.draw_tokens(author.rng), self.draw_output(author.rng)
+        tokens, output = history.fit(tokens - history.tokens, output)
+        history.add_filler("user", tokens)
+        yield history.turn(output)
