@@ -1,11 +1,11 @@
 """Finds the plugins, and puts those that a scenario turns on in order."""
 
-import difflib
 import functools
 import graphlib
 import importlib
 import importlib.metadata
 import importlib.util
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +15,7 @@ from typing import Any
 
 import pluggy
 
+from llmload.config.problems import Problem, SettingsError
 from llmload.config.validate import convert
 from llmload.errors import UsageError
 from llmload.model import core, paths
@@ -26,8 +27,10 @@ from llmload.model.protocol import Protocol
 from llmload.model.sections import Metric
 from llmload.model.server_metrics import ServerMetrics
 from llmload.model.workload import Workload
+from llmload.wording import did_you_mean
 
 ENVIRONMENT_VARIABLE = "LLMLOAD_PLUGINS"
+_nearest = functools.partial(did_you_mean, cutoff=0.5)
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,15 @@ class Plugin:
         names = [metric.name for metric in other.declaration.metrics]
         return other.name != self.name and any(paths.covers(names, read) for read in self.declaration.reads)
 
-    def activate(self, plugins: Mapping[str, Any]) -> "Active":
+    def activate(self, plugins: Mapping[str, Any]) -> "EnabledPlugin":
         plain = plugins.get(self.name)
         plain = {} if plain is None or plain is True else plain
         settings = convert(plain, self.declaration.settings, where=f"plugins.{self.name}")
-        return Active(self.name, self.declaration, self.hooks, settings)
+        return EnabledPlugin(self.name, self.declaration, self.hooks, settings)
 
 
 @dataclass(frozen=True)
-class Active(Plugin):
+class EnabledPlugin(Plugin):
     """A plugin with its settings."""
 
     settings: Any
@@ -67,56 +70,60 @@ class Active(Plugin):
         return self.hooks[hook].function(*(offered[name] for name in self.hooks[hook].argnames))
 
 
+Active = EnabledPlugin
+
+
 class Registry:
     def __init__(self, sources: Sequence[str] = ()) -> None:
         self.sources = tuple(sources)  # the files and modules, so that another process can load them too
-        self.plugins: dict[str, Plugin] = {}  # each after those whose metrics it reads
+        self.plugins: dict[str, Plugin] = {}  # those with a switch, each after those whose metrics it reads
         self.broken: dict[str, str] = {}  # installed plugins that could not be loaded, with the cause
+        self.workloads: dict[str, type[Workload]] = {}
+        self.protocols: dict[str, Protocol] = {}
+        self.data_formats: dict[str, DataFormat] = {}
+        self.servers: dict[str, ServerMetrics] = {}
+        self.outputs: dict[str, Output] = {}
 
-    def add(self, name: str, load: Callable[[], object]) -> None:
+    def add(self, name: str, load: Callable[[], object], *, switchable: bool = True) -> None:
+        """All of the plugin or, with a UsageError, nothing. Without a switch, only its extensions are taken."""
         try:
             plugin = _inspect(name, load())
-            self._refuse_clashes(plugin)
-            self.plugins = _in_order({**self.plugins, name: plugin})
+            declared = plugin.declaration
+            extensions: list[tuple[str, dict[str, Any], dict[str, Any]]] = [
+                ("workload kind", self.workloads, {each.kind: each for each in declared.workloads}),
+                ("protocol", self.protocols, {each.name: each for each in declared.protocols}),
+                ("data format", self.data_formats, {each.name: each for each in declared.data_formats}),
+                ("server", self.servers, {each.name: each for each in declared.servers}),
+                ("output", self.outputs, {each.name: each for each in declared.outputs}),
+            ]
+            for noun, known, new in extensions:
+                if taken := known.keys() & new.keys():
+                    raise ValueError(f"the {noun} {min(taken)} is taken; rename it")
+            if switchable:
+                self._refuse_clashes(plugin)
+                self.plugins = _in_order({**self.plugins, name: plugin})
         except Exception as error:
             raise UsageError(f"plugin {name} could not be loaded: {type(error).__name__}: {error}") from error
+        for _, known, new in extensions:
+            known.update(new)
 
-    @property
-    def workloads(self) -> dict[str, type[Workload]]:
-        return {kind.kind: kind for plugin in self.plugins.values() for kind in plugin.declaration.workloads}
-
-    @property
-    def protocols(self) -> dict[str, Protocol]:
-        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.protocols}
-
-    @property
-    def data_formats(self) -> dict[str, DataFormat]:
-        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.data_formats}
-
-    @property
-    def servers(self) -> dict[str, ServerMetrics]:
-        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.servers}
-
-    @property
-    def outputs(self) -> dict[str, Output]:
-        return {each.name: each for plugin in self.plugins.values() for each in plugin.declaration.outputs}
-
-    def enabled(self, plugins: Mapping[str, Any]) -> list[Active]:
+    def enabled(self, plugins: Mapping[str, Any]) -> list[EnabledPlugin]:
+        """Raises SettingsError."""
         problems = [
-            f"plugins.{name}: {self.broken.get(name) or 'no such plugin' + _nearest(name, self.plugins)}"
+            Problem("", f"plugins.{name}", self.broken.get(name) or f"no such plugin{_nearest(name, self.plugins)}")
             for name in plugins
             if name not in self.plugins and not (name in self.broken and plugins[name] is False)
         ]
-        active = []
+        enabled = []
         for plugin in self.plugins.values():
             try:
                 if plugin.is_on(plugins):
-                    active.append(plugin.activate(plugins))
-            except UsageError as error:
-                problems.append(str(error))
+                    enabled.append(plugin.activate(plugins))
+            except SettingsError as error:
+                problems += error.problems
         if problems:
-            raise UsageError("\n".join(problems))
-        return active
+            raise SettingsError(*problems)
+        return enabled
 
     def check_metric(self, path: str, plugins: Mapping[str, Any]) -> Metric:
         owners: dict[str, tuple[Metric, Plugin | None]] = {
@@ -130,7 +137,8 @@ class Registry:
             hint = f"; add one of {', '.join(below[:12])}" if below else _nearest(name, owners)
             raise ValueError(f"{name!r} is not a metric{hint}{self._broken_hint()}")
         metric, plugin = owners[name]
-        _require_on(name, plugin, plugins)
+        if plugin and not plugin.is_on(plugins):
+            raise _switched_off(name, plugin)
         if scope == paths.WORST_WINDOW and metric.better is None:
             raise ValueError(f"{name} is neither better high nor better low, so it has no worst window")
         return metric
@@ -142,7 +150,8 @@ class Registry:
         if not owners:
             known = [*core.FINDINGS, *(k for plugin in self.plugins.values() for k in plugin.declaration.findings)]
             raise ValueError(f"{kind!r} is not a kind of finding{_nearest(kind, known)}{self._broken_hint()}")
-        _require_on(kind, max(owners, key=lambda plugin: plugin.is_on(plugins)), plugins)
+        if not any(plugin.is_on(plugins) for plugin in owners):
+            raise _switched_off(kind, owners[0])
 
     def _broken_hint(self) -> str:
         return "".join(f" ({cause})" for cause in self.broken.values())
@@ -154,33 +163,39 @@ class Registry:
         for metric in plugin.declaration.metrics:
             if metric.name.partition(".")[0] in paths.SCOPES or any(paths.nested(metric.name, m.name) for m in taken):
                 raise ValueError(f"the name of its metric {metric.name} is taken; rename it")
-        for workload in plugin.declaration.workloads:
-            if workload.kind in self.workloads:
-                raise ValueError(f"the workload kind {workload.kind} is taken; rename it")
 
 
 def load_registry(plugins: Iterable[str] = ()) -> Registry:
     """The installed plugins, those in LLMLOAD_PLUGINS, and `plugins`, which are files or modules."""
     given = [str(Path(plugin).resolve()) if plugin.endswith(".py") else plugin for plugin in plugins]
     inherited = os.environ.get(ENVIRONMENT_VARIABLE, "").split(os.pathsep)
-    found = Registry(list(dict.fromkeys(filter(None, [*inherited, *given]))))
+    registry = Registry(list(dict.fromkeys(filter(None, [*inherited, *given]))))
     for entry in sorted(importlib.metadata.entry_points(group="llmload"), key=_built_in_first):
+        essential = entry.name.startswith("llmload.") and _is_built_in(entry)
         try:
-            found.add(entry.name, entry.load)
-        except UsageError as error:  # a run that does not ask for it goes on, and its report names it
-            found.broken[entry.name] = str(error)
-    for source in found.sources:
+            registry.add(entry.name, entry.load, switchable=not essential)
+        except UsageError as error:
+            if essential:
+                raise UsageError(f"{error}. It is a part of llmload; install llmload again.") from error
+            registry.broken[entry.name] = str(error)  # a run that does not ask for it goes on, and its report names it
+    for source in registry.sources:
         if source.endswith(".py") or os.sep in source:
-            found.add(Path(source).stem, functools.partial(_import_file, Path(source)))
+            registry.add(Path(source).stem, functools.partial(_import_file, Path(source)))
         else:
-            found.add(source.rpartition(".")[2], functools.partial(importlib.import_module, source))
-    return found
+            registry.add(source.rpartition(".")[2], functools.partial(importlib.import_module, source))
+    return registry
 
 
-def _built_in_first(entry: importlib.metadata.EntryPoint) -> tuple[int, str]:
+def _is_built_in(entry: importlib.metadata.EntryPoint) -> bool:
+    return entry.dist is not None and entry.dist.name == "llmload"
+
+
+def _built_in_first(entry: importlib.metadata.EntryPoint) -> tuple[float, str]:
     """Sections appear in this order, and in a clash the later plugin gives way."""
-    order = "token_timing per_user slo turns soak kv_offload server_metrics diagnosis cost client_audit exporter"
-    return order.index(entry.name) if entry.name in order.split() else len(order), entry.name
+    if not _is_built_in(entry):
+        return math.inf, entry.name
+    order = importlib.import_module(entry.module.partition(".")[0]).ORDER
+    return order.index(entry.name) if entry.name in order else len(order), entry.name
 
 
 def _import_file(path: Path) -> object:
@@ -200,7 +215,7 @@ def _inspect(name: str, module: object) -> Plugin:
     found = {caller.name: caller.get_hookimpls()[0] for caller in manager.get_hookcallers(module) or ()}
     if not found:
         raise ValueError("it has no function marked with @hookimpl")
-    for hook in found.keys() - known:
+    if hook := next((name for name in found if name not in known), None):
         raise ValueError(f"{hook} is not a hook{_nearest(hook, known)}")
     declaration = found["declare"].function() if "declare" in found else Declaration()
     if not isinstance(declaration, Declaration):
@@ -219,11 +234,5 @@ def _in_order(plugins: dict[str, Plugin]) -> dict[str, Plugin]:
     return {name: plugins[name] for last in plugins for name in with_sources(last)}
 
 
-def _require_on(what: str, plugin: Plugin | None, plugins: Mapping[str, Any]) -> None:
-    if plugin and not plugin.is_on(plugins):
-        raise ValueError(f"{what} comes from the plugin {plugin.name}, which is off; set plugins.{plugin.name}")
-
-
-def _nearest(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.5)
-    return f"; did you mean {close[0]}?" if close else ""
+def _switched_off(what: str, plugin: Plugin) -> ValueError:
+    return ValueError(f"{what} comes from the plugin {plugin.name}, which is off; set plugins.{plugin.name}")

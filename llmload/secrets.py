@@ -1,8 +1,12 @@
-"""Keeps keys and passwords out of everything that is shown or stored."""
+"""Keeps keys and passwords out of everything that is shown or stored.
+
+`redact` hides OPENAI_API_KEY, whatever has the shape of a secret, and what this process was told to `remember`.
+"""
 
 import json
 import os
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
@@ -14,7 +18,7 @@ _MASK = "***"
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _ONLY_REFERENCES = re.compile(rf"((Bearer|Basic|Token) )?([:/-]?({_REFERENCE.pattern}|{{user}}|{{conversation}}))+")
 _SECRET_NAME = re.compile(r"(?i)auth|cookie|credential|passw|secret|signature|key(?![a-z])|token$")
-_FREE_FORM = re.compile(r"(^|\.)(headers|env|flags|extra_body)\.")
+_FREE_FORM = re.compile(r"\.(headers|env|flags|extra_body)\.")
 _ALWAYS_SECRET = re.compile(r"(?i)passw|secret|api.?key|^((access|auth|bearer).)?token$")
 _NOT_A_PORT = r"(?!\d+/(?:[^\s@]*/)?@)"  # as in host:8000/models/@team
 _URL_PASSWORD = re.compile(
@@ -48,26 +52,43 @@ def remember(secret: str, shown: str = _MASK, *, credential: bool = True) -> Non
                 _credentials.add(spelling)
 
 
+def remember_variables(text: str, *, sent: bool = False) -> None:
+    """The value of each `${NAME}`. In what is `sent` as part of a request, any of them may be a credential."""
+    for name in _REFERENCE.findall(text):
+        remember(os.environ.get(name, ""), f"${{{name}}}", credential=sent or is_secret_name(name))
+
+
+def remember_settings(plain: dict[str, Any]) -> None:
+    """The values that `redact_settings` masks for their key's name."""
+
+    def remember_if_secret(path: str, value: Any) -> None:
+        if _is_secret_setting(path, value):
+            remember(str(value))
+
+    _map_settings(remember_if_secret, plain)
+
+
+def substitute(text: str) -> str:
+    """With the value of each `${NAME}`. Unlike `expand`, it remembers nothing."""
+
+    def value_of(reference: re.Match[str]) -> str:
+        name = reference[1]
+        if name not in os.environ:
+            raise UsageError(f"The scenario uses ${{{name}}}, which is not set. Export {name} and run again.")
+        return os.environ[name]
+
+    return _REFERENCE.sub(value_of, text)
+
+
 def expand(text: str) -> str:
-    return _expand(text, sent=False)
+    """With the value of each `${NAME}`, which `redact` from now on shows by that name."""
+    remember_variables(text)
+    return substitute(text)
 
 
 def expand_sent(text: str) -> str:
-    """For a part of a request, where any variable may be a credential."""
-    return _expand(text, sent=True)
-
-
-def _expand(text: str, sent: bool) -> str:
-    def value_of(reference: re.Match[str]) -> str:
-        value = os.environ.get(reference[1])
-        if value is None:
-            raise UsageError(
-                f"The scenario uses {reference[0]}, which is not set. Export {reference[1]} and run again."
-            )
-        remember(value, reference[0], credential=sent or is_secret_name(reference[1]))
-        return value
-
-    return _REFERENCE.sub(value_of, text)
+    remember_variables(text, sent=True)
+    return substitute(text)
 
 
 def redact(text: str) -> str:
@@ -106,24 +127,31 @@ def _hide(text: str, secrets: list[str]) -> str:
 
 def redact_settings(plain: dict[str, Any]) -> dict[str, Any]:
     """A copy that is safe to store. `${NAME}` stays as it is."""
-    return {key: _redact_setting(str(key), value) for key, value in plain.items()}
+    return dict(_map_settings(_redact_setting, plain))
 
 
-def _redact_setting(path: str, value: Any) -> Any:
+def _map_settings(function: Callable[[str, Any], Any], value: Any, path: str = "") -> Any:
+    """Applies `function` to the dotted path and the value of each single setting."""
     if isinstance(value, dict):
-        return {key: _redact_setting(f"{path}.{key}", item) for key, item in value.items()}
+        return {key: _map_settings(function, item, f"{path}.{key}") for key, item in value.items()}
     if isinstance(value, list | tuple):
         items, owner = [], path
         for item in value:
             is_flag = str(item).startswith("--")
-            items.append(_redact_setting(path if is_flag else owner, item))
+            items.append(_map_settings(function, item, path if is_flag else owner))
             if is_flag:  # in a command, the words after a flag are its values
                 owner = path if "=" in str(item) else f"{path}.flags.{item}"
         return items
-    name = path.rpartition(".")[2]
-    is_secret = is_secret_name(name) if _FREE_FORM.search(path) else _ALWAYS_SECRET.search(name)
-    if is_secret and type(value) in (str, int) and _mask(str(value)) == _MASK:
-        remember(str(value))
+    return function(path, value)
+
+
+def _is_secret_setting(path: str, value: Any) -> bool:
+    pattern = _SECRET_NAME if _FREE_FORM.search(path) else _ALWAYS_SECRET
+    return bool(pattern.search(path.rpartition(".")[2])) and type(value) in (str, int) and _mask(str(value)) == _MASK
+
+
+def _redact_setting(path: str, value: Any) -> Any:
+    if _is_secret_setting(path, value):
         return _MASK
     if not isinstance(value, str):
         return value

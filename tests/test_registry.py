@@ -1,11 +1,15 @@
 import importlib.metadata
+import sys
+from types import SimpleNamespace
 
 import msgspec
 import pytest
-from installed import analyse, registry
+from installed import analyse, load_plan, registry
 from runs import Run
 
 from llmload.errors import UsageError
+from llmload.hooks import Declaration, hookimpl
+from llmload.registry import Registry
 
 WORDS = """
     class Options(Settings, frozen=True):
@@ -150,3 +154,52 @@ def test_a_typo_in_a_finding_or_a_plugins_name_is_caught():
         registry().check_finding("drfit", {})
     with pytest.raises(UsageError, match="did you mean per_user"):
         registry().enabled({"per-user": {}})
+
+
+def test_built_in_plugins_come_first_in_their_order_and_win_a_clash(install, monkeypatch):
+    entries = [*importlib.metadata.entry_points(group="llmload")]
+    slo = next(entry for entry in entries if entry.name == "slo")
+    entries += [importlib.metadata.EntryPoint("aaa", slo.value, "llmload")]
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: reversed(entries))
+    assert list(install().plugins)[:5] == ["token_timing", "per_user", "slo", "turns", "soak"]
+    assert "is taken" in registry().broken["aaa"]
+
+
+@pytest.mark.parametrize("point", ["workloads", "protocols", "data_formats", "servers", "outputs"])
+def test_an_extension_whose_name_is_taken_is_refused(point):
+    def load():
+        class Twin:
+            name = kind = "twin"
+
+        return SimpleNamespace(declare=hookimpl(lambda: Declaration(**{point: [Twin]})))
+
+    found = Registry()
+    found.add("first", load)
+    with pytest.raises(UsageError, match=r"plugin second .* twin is taken; rename it"):
+        found.add("second", load)
+    assert (list(found.plugins), list(getattr(found, point))) == (["first"], ["twin"])
+
+
+def test_the_parts_of_llmload_have_no_switch(install):
+    assert not [plugin.name for plugin in install().enabled({}) if plugin.name.startswith("llmload.")]
+    with pytest.raises(UsageError, match="no such plugin") as raised:
+        load_plan("quickstart", ["plugins={llmload.outputs: false}"], host="sim")
+    assert "llmload." not in str(raised.value).partition("no such plugin")[2]
+
+
+def test_a_part_of_llmload_that_is_broken_stops_everything(install, monkeypatch):
+    monkeypatch.setitem(sys.modules, "llmload_plugins.outputs", None)
+    with pytest.raises(UsageError, match=r"llmload\.outputs could not be loaded.*install llmload again"):
+        install()
+
+
+@pytest.mark.parametrize("name", ["outputs", "my.words", "llmload.outputs"])
+def test_a_users_file_may_be_named_like_a_part_of_llmload(install, name):
+    assert name in [plugin.name for plugin in install(**{name: WORDS}).enabled({name: True})]
+
+
+def test_a_plugins_missing_setting_is_placed_on_its_line(install, tmp_path):
+    install(words=WORDS.replace("Number = 1.0", "Number"))
+    (tmp_path / "s.yaml").write_text("workload: {kind: fixed}\nload: {users: 1, requests: 1}\nplugins:\n  words: true")
+    with pytest.raises(UsageError, match=r"s\.yaml:4: plugins\.words\.scale: is missing"):
+        load_plan(str(tmp_path / "s.yaml"), host="sim")

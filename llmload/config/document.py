@@ -1,25 +1,22 @@
-"""YAML or JSON text to dicts, lists and `SourceValue`s. Only the parser's events are used, so no tag can run code."""
+"""YAML or JSON text to dicts, lists and `SourceValue`s. Only the parser's events are used, so no tag can run code.
 
-import codecs
+`yaml.compose` won't do: it refuses an anchor that is defined again, and does not tell `!!str 1` from `1`.
+"""
+
 import json
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import yaml
 
-from llmload.errors import UsageError
+from llmload.config.problems import Problem, SettingsError
 
 MAX_BYTES = 256 * 1024  # of a file, and of what its aliases expand to
 MAX_DEPTH = 32
+_LIMIT = f"{MAX_BYTES // 1024} KiB"
 _NODE_BYTES = 8  # charged for each value, so that empty ones count too
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SLIPS = (
+_COMMON_MISTAKES = (
     (r"^ *\t(?![\t ]*[\"\]}])", "YAML can't be indented with tabs; use spaces"),
     (r"^```", "this is a Markdown code fence; remove it"),
     (r"^\s*/[/*]", "neither YAML nor JSON has // comments; start a comment with #"),
@@ -35,58 +32,58 @@ class SourceValue(str):
     bare: bool  # not in quotes
 
     def __new__(cls, text: str, origin: str = "", folder: Path = Path(), bare: bool = True) -> Self:
-        word = super().__new__(cls, text)
-        word.origin, word.folder, word.bare = origin, folder, bare
-        return word
+        value = super().__new__(cls, text)
+        value.origin, value.folder, value.bare = origin, folder, bare
+        return value
 
 
 def origin_of(value: object, otherwise: str = "") -> str:
     return value.origin if isinstance(value, SourceValue) else otherwise
 
 
-def read_file(path: Path, errors: list[str]) -> Any:
-    """Faults that leave the rest readable go to `errors`; others raise UsageError."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
+def read_file(path: Path) -> tuple[Any, list[Problem]]:
+    """The value, and the problems that left the rest readable. Raises OSError, or SettingsError for any other."""
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise UsageError(f"{path}: a scenario is at most {MAX_BYTES // 1024} KiB; data belongs in workload.dataset")
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+        raise SettingsError(Problem(str(path), "", f"a scenario is at most {_LIMIT}; data belongs in workload.dataset"))
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
-    return _Reader(text, str(path), path.absolute().parent, errors, numbered=True).read()
+        raise SettingsError(Problem(f"{path}:{line}", "", "this is not UTF-8 text; save the file as UTF-8")) from None
+    return _Reader(text, str(path), path.absolute().parent, numbered=True).read()
 
 
-def read_flag(text: str, origin: str, errors: list[str]) -> Any:
-    return _Reader(text, origin, Path(), errors, numbered=False).read() if text.strip() else SourceValue("", origin)
+def read_flag(text: str, origin: str) -> tuple[Any, list[Problem]]:
+    return _Reader(text, origin, Path(), numbered=False).read() if text.strip() else (SourceValue("", origin), [])
 
 
 class _Reader:
-    def __init__(self, text: str, source: str, folder: Path, errors: list[str], *, numbered: bool) -> None:
+    def __init__(self, text: str, source: str, folder: Path, *, numbered: bool) -> None:
         # JSON writes a character past U+FFFF as two escapes, which YAML refuses.
         if text.lstrip().startswith("{"):
             text = re.sub(r"(?<!\\)\\ud[89ab]\w\w\\ud[c-f]\w\w", _join_surrogates, text, flags=re.IGNORECASE)
-        self.text, self.source, self.folder, self.errors, self.numbered = text, source, folder, errors, numbered
+        self.text, self.source, self.folder, self.numbered = text, source, folder, numbered
         self.events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self.problems: list[Problem] = []
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
         self.size = self.deepest = 0
 
-    def read(self) -> Any:
+    def read(self) -> tuple[Any, list[Problem]]:
         try:
             roots = [self._node(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent)]
         except yaml.MarkedYAMLError as error:
-            raise UsageError(self._explain(error)) from None
+            self._fail(self._at(error.problem_mark), self._explain(error))
         except (yaml.YAMLError, UnicodeError):
-            raise UsageError(f"{self.source}: this holds control characters; save it as plain UTF-8 text") from None
+            self._fail(self.source, "this holds control characters; save it as plain UTF-8 text")
         roots = [root for root in roots if root is not None]
         if len(roots) > 1:
-            raise UsageError(f"{self.source}: `---` starts a second document; keep one scenario in a file")
-        return roots[0] if roots else None
+            self._fail(self.source, "`---` starts a second document; keep one scenario in a file")
+        return roots[0] if roots else None, self.problems
+
+    def _fail(self, at: str, text: str) -> NoReturn:
+        raise SettingsError(*self.problems, Problem(at, "", text))
 
     def _at(self, mark: Any) -> str:
         return f"{self.source}:{mark.line + 1}" if self.numbered and mark else self.source
@@ -94,33 +91,34 @@ class _Reader:
     def _explain(self, error: yaml.MarkedYAMLError) -> str:
         mark = error.problem_mark
         nearby = "\n".join(self.text.splitlines()[: mark.line + 1][-3:]) if mark else ""
-        for pattern, cause in _SLIPS:
+        for pattern, cause in _COMMON_MISTAKES:
             if re.search(pattern, nearby, re.MULTILINE):
-                return f"{self._at(mark)}: {cause}"
+                return cause
         context = f" {error.context} that starts at {self._at(error.context_mark)}" if error.context_mark else ""
         fix = "check the indentation and brackets, and put text that holds : { } [ ] # or ${NAME} in quotes"
-        return f"{self._at(mark)}: not valid YAML: {error.problem}{context}; {fix}"
+        return f"not valid YAML: {error.problem}{context}; {fix}"
 
-    def _grow(self, size: int, depth: int, at: str) -> None:
+    def _count(self, size: int, depth: int, at: str) -> None:
         self.size += size
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise UsageError(f"{at}: values are nested more than {MAX_DEPTH} deep; flatten them")
+            self._fail(at, f"values are nested more than {MAX_DEPTH} deep; flatten them")
         if self.size > MAX_BYTES:
-            raise UsageError(f"{at}: with its aliases written out, this is over the limit of {MAX_BYTES // 1024} KiB")
+            self._fail(at, f"with its aliases written out, this is over the limit of {_LIMIT}")
 
     def _node(self, event: Any, depth: int) -> Any:
         at = self._at(event.start_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise UsageError(f"{at}: *{event.anchor} needs a finished &{event.anchor} above it")
+                self._fail(at, f"*{event.anchor} needs a finished &{event.anchor} above it")
             value, size, height = self.anchors[event.anchor]
-            self._grow(size, depth + height, at)
+            self._count(size, depth + height, at)
             return value
         if event.tag not in (None, "tag:yaml.org,2002:str"):
-            raise UsageError(f"{at}: YAML tags such as {event.tag} are not read; write a plain value")
-        size, deepest, self.deepest = self.size, self.deepest, depth
-        self._grow(_NODE_BYTES + len(getattr(event, "value", "")), depth, at)
+            self._fail(at, f"YAML tags such as {event.tag} are not read; write a plain value")
+        size_before, deepest_before = self.size, self.deepest
+        self.deepest = depth
+        self._count(_NODE_BYTES + len(getattr(event, "value", "")), depth, at)
         if isinstance(event, yaml.ScalarEvent):
             bare = not event.style and not event.tag
             empty = bare and event.value in ("", "~", "null", "Null", "NULL")
@@ -131,8 +129,8 @@ class _Reader:
                 items.append(self._node(inner, depth + 1))
             value = items if isinstance(event, yaml.SequenceStartEvent) else self._mapping(items, at)
         if event.anchor:
-            self.anchors[event.anchor] = (value, self.size - size, self.deepest - depth)
-        self.deepest = max(self.deepest, deepest)
+            self.anchors[event.anchor] = (value, self.size - size_before, self.deepest - depth)
+        self.deepest = max(self.deepest, deepest_before)
         return value
 
     def _mapping(self, items: list[Any], at: str) -> dict[str, Any]:
@@ -141,14 +139,15 @@ class _Reader:
         merged: dict[str, Any] = {}
         for key, value in zip(items[::2], items[1::2], strict=True):
             if not isinstance(key, SourceValue):
-                self.errors.append(f"{at}: a key must be text; put a value that starts with {{ or [ in quotes")
+                fix = "put a value that starts with { or [ in quotes"
+                self.problems.append(Problem(at, "", f"a key must be text; {fix}"))
             elif key == "<<" and key.bare:
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):
-                        raise UsageError(f"{key.origin}: << takes a mapping, such as *name")
+                        self._fail(key.origin, "<< takes a mapping, such as *name")
                     merged = other | merged
             elif key in own:
-                self.errors.append(f"{key.origin}: {key}: repeated key, first at {first[key]}; keep one of them")
+                self.problems.append(Problem(key.origin, key, f"repeated key, first at {first[key]}; keep one of them"))
             else:
                 own[key], first[key] = value, key.origin
         return {key: value for key, value in merged.items() if key not in own} | own

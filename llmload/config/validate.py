@@ -1,6 +1,5 @@
 """Plain data to any Settings class, by its type hints, with every error at once; and back."""
 
-import difflib
 import math
 import os
 import re
@@ -9,15 +8,17 @@ from enum import Enum
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
 
 from llmload.config.document import SourceValue, origin_of
+from llmload.config.problems import Problem, SettingsError
 from llmload.errors import UsageError
 from llmload.model.units import Distribution, Unit, excerpt, parse_amount, parse_count, spell_distribution
 from llmload.model.workload import Workload
+from llmload.wording import did_you_mean
 
 T = TypeVar("T", bound=Struct)
 
@@ -27,20 +28,19 @@ _SEQUENCES = (tuple, list, set, frozenset, Sequence)
 _fields = cache(msgspec.structs.fields)
 
 
-class Problem(NamedTuple):
-    origin: str
-    key: str
-    text: str
-
-    def __str__(self) -> str:
-        return ": ".join(part for part in self if part)
-
-
-def convert(plain: object, settings_type: type[T], where: str = "") -> T:
-    validator = Validator()
-    settings: T = validator.read({} if plain is None else plain, settings_type, where, "")
+def convert(
+    plain: object,
+    settings_type: type[T],
+    where: str = "",
+    *,
+    origin: str = "",
+    kinds: Mapping[str, type[Workload]] = {},
+) -> T:
+    """Raises SettingsError."""
+    validator = Validator(kinds)
+    settings: T = validator.read({} if plain is None else plain, settings_type, where, origin)
     if validator.problems:
-        raise UsageError("\n".join(map(str, validator.problems)))
+        raise SettingsError(*validator.problems)
     return settings
 
 
@@ -59,7 +59,7 @@ def plain(settings: Any) -> Any:
         case Enum():
             return plain(settings.value)
         case SourceValue() if settings.bare:
-            return _guess(settings)
+            return _infer_type(settings)
         case Path() | SourceValue():
             return str(settings)
         case float() if math.isinf(settings):
@@ -68,14 +68,15 @@ def plain(settings: Any) -> Any:
 
 
 def suggest(name: str, known: Collection[str]) -> str:
-    near = difflib.get_close_matches(f"{name.lower():.80}", known, n=1, cutoff=0.7)
-    near = near or [other for other in known if len(name) > 3 and name.lower() in other]
-    if near:
-        return f"did you mean {' or '.join(near)}?"
-    return f"use one of {', '.join(known)}" if known else "nothing can be set here"
+    """Like `did_you_mean`, for few enough choices that all can be listed."""
+    if longer := [other for other in known if len(name) > 3 and name.lower() in other]:
+        advice = f"did you mean {' or '.join(longer)}?"
+    else:
+        advice = f"use one of {', '.join(known)}" if known else "nothing can be set here"
+    return did_you_mean(name, known, otherwise=advice, cutoff=0.7)
 
 
-def _guess(text: str) -> Any:
+def _infer_type(text: str) -> Any:
     """The type of an unquoted value that no setting declares, as JSON and YAML 1.2 have it."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
@@ -84,6 +85,11 @@ def _guess(text: str) -> Any:
     if re.fullmatch(r"[-+]?((0|[1-9]\d{0,17})(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", text) and not text.isdigit():
         return float(text)
     return str(text)
+
+
+def _keys(hint: Any) -> tuple[str, ...]:
+    """Of a struct, as they are written. Any other type has none."""
+    return getattr(hint, "__struct_encode_fields__", ())
 
 
 def _shape(hint: Any) -> type:
@@ -126,8 +132,7 @@ class Validator:
         if _shape(hint) is str:
             return self._scalar(value, hint)
         if not isinstance(value, dict):
-            names = [field.encode_name for field in _fields(base)] if issubclass(base, Struct) else []
-            example = "kind" if base is Workload else next(iter(names), "name")
+            example = "kind" if base is Workload else next(iter(_keys(base)), "name")
             raise ValueError(f"{excerpt(value)} is not a mapping; write keys and values, as in {{{example}: ...}}")
         if base is Workload:
             return self._workload(value, key, origin)
@@ -154,8 +159,8 @@ class Validator:
         options = tuple(option for option in options if option is not NoneType)
         shape = type(value) if isinstance(value, dict | list) else str
         fitting = [option for option in options if _shape(option) is shape] or list(options)
-        if not isinstance(plain(value) if shape is str else "", str):
-            fitting.sort(key=lambda option: option is str)  # which would take a number too
+        if shape is str and not isinstance(plain(value), str):
+            fitting.sort(key=lambda option: option is str)  # text last, as it would take a number too
         attempts = []
         for option in fitting:
             attempt = Validator(self.kinds, self.hints)
@@ -163,14 +168,14 @@ class Validator:
             if not attempt.problems:
                 return result
             attempts.append(attempt.problems)
-        others = [option for option in options if option not in fitting and isinstance(option, type)]
-        forms = [f", or {{{_fields(other)[0].encode_name}: ...}}" for other in others if issubclass(other, Struct)]
-        self.problems += [p._replace(text=p.text + "".join(forms) * (p.text[-1:] != "?")) for p in attempts[0]]
+        forms = [f", or {{{_keys(option)[0]}: ...}}" for option in options if option not in fitting and _keys(option)]
+        for problem in attempts[0]:
+            is_question = problem.text.endswith("?")
+            self.problems.append(problem if is_question else problem._replace(text=problem.text + "".join(forms)))
         return INVALID
 
     def _sequence(self, value: Any, base: Any, args: tuple[Any, ...], key: str, origin: str) -> Any:
-        listed = isinstance(value, list | tuple)
-        items = value if listed else [value]
+        items = value if isinstance(value, list | tuple) else [value]
         fixed = base is tuple and args and args[-1] is not ...
         hints = args if fixed else (args[0] if args else Any,) * len(items)
         if len(hints) != len(items):
@@ -179,7 +184,8 @@ class Validator:
             self.read(item, hint, f"{key}[{index}]" if len(items) > 1 else key, _first_origin(item, origin))
             for index, (item, hint) in enumerate(zip(items, hints, strict=True))
         ]
-        return (tuple if base is Sequence else base)(result for result in results if result is not INVALID)
+        container = tuple if base is Sequence else base
+        return container(result for result in results if result is not INVALID)
 
     def _scalar(self, value: Any, hint: Any) -> Any:
         if hint is int or hint is float:
@@ -203,7 +209,7 @@ class Validator:
         if get_origin(hint) is Literal:
             choices = {str(choice).lower(): choice for choice in get_args(hint)}
             if str(value).lower() not in choices:
-                raise ValueError(f"{excerpt(value)} is not known; {suggest(str(value), choices)}")
+                raise ValueError(f"{excerpt(value)} is not known{suggest(str(value), choices)}")
             return choices[str(value).lower()]
         return msgspec.convert(plain(value), hint, strict=False)
 
@@ -218,11 +224,13 @@ class Validator:
 
     def _struct(self, value: dict[str, Any], struct: type[Struct], key: str, origin: str) -> Any:
         fields = {field.encode_name: field for field in _fields(struct)}
-        before, prefix, given = len(self.problems), f"{key}." if key else "", {}
+        prefix = f"{key}." if key else ""
+        problems_before = len(self.problems)
+        given = {}
         for name, item in value.items():
             at = origin_of(name, origin)
             if name not in fields:
-                self.problems.append(Problem(at, f"{prefix}{name:.80}", f"unknown key; {_instead(name, struct)}"))
+                self.problems.append(Problem(at, f"{prefix}{name:.80}", f"unknown key{_key_hint(name, struct)}"))
             elif item is not None or NoneType in get_args(fields[name].type):
                 given[fields[name].name] = self.read(item, fields[name].type, prefix + name, at)
             elif isinstance(name, SourceValue) and _shape(fields[name].type) is str and not fields[name].required:
@@ -232,7 +240,7 @@ class Validator:
         try:
             return struct(**{name: item for name, item in given.items() if item is not INVALID})
         except (TypeError, ValueError):
-            if len(self.problems) == before:
+            if len(self.problems) == problems_before:
                 raise
             return INVALID  # what it objects to may be a default that stands in for a bad value
 
@@ -241,15 +249,14 @@ def _first_origin(item: object, otherwise: str) -> str:
     return origin_of(next(iter(item), None), otherwise) if isinstance(item, dict) else otherwise
 
 
-def _instead(name: str, struct: type[Struct]) -> str:
-    names = [field.encode_name for field in _fields(struct)]
+def _key_hint(name: str, struct: type[Struct]) -> str:
     if re.fullmatch(r"\d{3}", name):
-        return "a comma ends a value inside { }, so write 1,000 as 1000"
+        return "; a comma ends a value inside { }, so write 1,000 as 1000"
     if re.match(r"\w+[:=]", name):
-        return "write `key: value`, with a space after the colon"
-    if name.partition(".")[0] in names:
-        return "dotted keys are for --set and sweep; here, nest them"
+        return "; write `key: value`, with a space after the colon"
+    if name.partition(".")[0] in _keys(struct):
+        return "; dotted keys are for --set and sweep; here, nest them"
     for field in _fields(struct):
-        if isinstance(field.type, type) and name in getattr(field.type, "__struct_encode_fields__", ()):
-            return f"it belongs under `{field.encode_name}`"
-    return suggest(name, names)
+        if name in _keys(field.type):
+            return f"; it belongs under `{field.encode_name}`"
+    return suggest(name, _keys(struct))

@@ -1,19 +1,18 @@
 """Settings addressed by dotted key, as `--set`, Locust's flags, sweeps and searches do it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from llmload.config.document import MAX_DEPTH, SourceValue, origin_of, read_flag
+from llmload.config.document import MAX_DEPTH, SourceValue, origin_of
+from llmload.config.problems import Problem, SettingsError
 from llmload.config.validate import suggest
-from llmload.errors import UsageError
 from llmload.model.workload import Workload
-from llmload.registry import Registry
 
 Tree = dict[str, Any]
 
 # Setting the one removes the others, which could not stand beside it.
-_RIVALS = {
+_EXCLUDES = {
     "load.users": ("load.rate", "load.arrivals", "load.max_in_flight"),
     "load.rate": ("load.users", "load.start"),
     "load.duration": ("load.requests", "workload.rounds"),
@@ -31,43 +30,36 @@ class Change(NamedTuple):
     origin: str
 
     @property
-    def rivals(self) -> list[str]:
+    def excludes(self) -> list[str]:
         if self.value is None:
             return []
         if named := re.fullmatch(r"(workload\.[^.]+)\.((?:max_)?output_tokens)", self.key):
-            return [rival.replace("workload", named[1]) for rival in _RIVALS[f"workload.{named[2]}"]]
-        return list(_RIVALS.get(self.key, ()))
+            return [key.replace("workload", named[1]) for key in _EXCLUDES[f"workload.{named[2]}"]]
+        return list(_EXCLUDES.get(self.key, ()))
 
     def replaces(self, key: str) -> bool:
         """Whether a sweep or search over `key` is left with nothing to vary."""
         spellings = {key, re.sub(r"^workload\.[^.]+\.", "workload.", key)}
-        return any(within(spelling, own) for spelling in spellings for own in (self.key, *self.rivals))
+        return any(within(spelling, self.key, *self.excludes) for spelling in spellings)
 
 
-def within(key: str, section: str) -> bool:
-    return key == section or key.startswith((f"{section}.", f"{section}["))
-
-
-def parse_set(text: str, errors: list[str]) -> Change:
-    key, equals, value = text.partition("=")
-    key = key.strip()
-    if not equals or not is_key(key):
-        raise UsageError(f"--set {key:.60}: write KEY=VALUE with a dotted key, as in --set load.users=8")
-    return Change(key, read_flag(value, f"--set {key}", errors), "--set")
+def within(key: str, *sections: str) -> bool:
+    return any(key == section or key.startswith((f"{section}.", f"{section}[")) for section in sections)
 
 
 def is_key(key: str) -> bool:
     return bool(re.fullmatch(rf"[^.\s]+(\.[^.]+){{0,{MAX_DEPTH}}}", key))
 
 
-def apply(tree: Tree, changes: Iterable[Change], registry: Registry) -> Tree:
-    """A changed copy. Rivals go first, so that two given together clash instead of the last one winning."""
+def apply(tree: Tree, changes: Iterable[Change], kinds: Mapping[str, type[Workload]] = {}) -> Tree:
+    """A changed copy. `kinds` matters only below `workload`, where it tells a setting from a workload's name."""
     changes = sorted(changes, key=lambda change: not change.key.endswith(".kind"))  # a new kind starts afresh
-    removals = [Change(rival, None, change.origin) for change in changes for rival in change.rivals]
+    # Removals go first, so that two keys that exclude each other clash instead of the last one winning.
+    removals = [Change(key, None, change.origin) for change in changes for key in change.excludes]
     for change in removals + changes:
         path = change.key.split(".", 1) if within(change.key, "sweep") else change.key.split(".")
         if path[0] == "workload" and path[1:] and isinstance(tree.get("workload"), dict | list):
-            tree = tree | {"workload": _put_in_workloads(tree["workload"], path[1:], change, registry)}
+            tree = tree | {"workload": _put_in_workloads(tree["workload"], path[1:], change, kinds.values())}
         else:
             tree = _put(tree, path, change)
     return tree
@@ -110,10 +102,10 @@ def _label(workload: Any) -> Any:
     return (workload.get("name") or workload.get("kind")) if isinstance(workload, dict) else None
 
 
-def _put_in_workloads(workloads: Any, path: list[str], change: Change, registry: Registry) -> list[Any]:
+def _put_in_workloads(workloads: Any, path: list[str], change: Change, kinds: Iterable[type[Workload]]) -> list[Any]:
     items = workloads if isinstance(workloads, list) else [workloads]
     labels = [str(_label(item)) for item in items]
-    settings = {"kind"}.union(*(kind.__struct_encode_fields__ for kind in registry.workloads.values()))
+    settings = {"kind"}.union(*(kind.__struct_encode_fields__ for kind in kinds))
     name, *rest = path
     if name in labels and (rest or name not in settings):
         if not rest:
@@ -121,7 +113,7 @@ def _put_in_workloads(workloads: Any, path: list[str], change: Change, registry:
             return [item for item in items if item is not None]
         return [_put_in_workload(item, rest, change) if str(_label(item)) == name else item for item in items]
     if rest and name not in settings and change.value is not None:
-        raise UsageError(f"{change.origin}: {change.key}: no workload is named {name}; {suggest(name, labels)}")
+        raise SettingsError(Problem(change.origin, change.key, f"no workload is named {name}{suggest(name, labels)}"))
     return [_put_in_workload(item, path, change) for item in items]
 
 

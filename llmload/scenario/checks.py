@@ -3,13 +3,13 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
+from llmload.config.problems import Problem
 from llmload.config.validate import plain, suggest
 from llmload.model.settings import CountedWarmup, Gamma, Scenario
 from llmload.registry import Registry
@@ -33,7 +33,28 @@ _EXPANDED = (
 )
 
 
-def load(scenario: Scenario) -> Faults:
+def faults(scenario: Scenario, problems: list[Problem], registry: Registry) -> Faults:
+    """A rule is left out if it rests on a section that was read with `problems`."""
+    if is_clean(problems, "load", "workload"):
+        yield from _load(scenario)
+        yield from sizes.too_large(scenario)
+    if is_clean(problems, "workload"):
+        yield from _workloads(scenario)
+    if is_clean(problems, "target"):
+        yield from _target(scenario)
+    yield from _bodies(scenario)
+    if is_clean(problems, "server"):
+        yield from _server(scenario)
+    if is_clean(problems, "plugins"):
+        yield from _limits(scenario, registry)
+    yield from _variables(scenario)
+
+
+def is_clean(problems: list[Problem], *sections: str) -> bool:
+    return not any(within(problem.key, *sections) for problem in problems)
+
+
+def _load(scenario: Scenario) -> Faults:
     load, workloads = scenario.load, scenario.workload
     if not workloads:
         return
@@ -49,20 +70,21 @@ def load(scenario: Scenario) -> Faults:
         yield "load.arrivals", "this is for an open loop; set `rate`, or remove it"
     if load.start == "steady" and not load.users:
         yield "load.start", "`steady` is for a closed loop; set `users`, or remove it"
-    if traced := next((workload for workload in workloads if workload.brings_schedule()), None):
+    if scheduled := next((workload for workload in workloads if workload.brings_schedule()), None):
         if len(workloads) > 1:
-            yield "workload", f"{traced.label} brings its own arrivals, so it can't be in a mix; run it alone"
+            yield "workload", f"{scheduled.label} brings its own arrivals, so it can't be in a mix; run it alone"
         for key in ("users", "rate", "ramp"):
             if getattr(load, key):
-                yield f"load.{key}", f"{traced.label} brings its own arrivals; remove this, and give no -u"
+                yield f"load.{key}", f"{scheduled.label} brings its own arrivals; remove this, and give no -u"
     elif any(workload.round_count() is not None for workload in workloads):
-        yield from _rounds(scenario)
+        yield from _with_rounds(scenario)
     else:
-        yield from _free_running(scenario)
+        yield from _without_rounds(scenario)
 
 
-def _rounds(scenario: Scenario) -> Faults:
-    load, counts = scenario.load, {workload.label: workload.round_count() for workload in scenario.workload}
+def _with_rounds(scenario: Scenario) -> Faults:
+    load = scenario.load
+    counts = {workload.label: workload.round_count() for workload in scenario.workload}
     label = next(label for label, count in counts.items() if count is not None)
     if None in counts.values():
         yield "workload", f"{label} sends its rounds in unison, so it can be mixed only with workloads that do too"
@@ -74,7 +96,7 @@ def _rounds(scenario: Scenario) -> Faults:
         yield "load.rate" if load.rate else "load", f"{label} has rounds, so it needs `users` and takes no `rate`"
 
 
-def _free_running(scenario: Scenario) -> Faults:
+def _without_rounds(scenario: Scenario) -> Faults:
     load = scenario.load
     if load.users and load.rate:
         yield "load.rate", "a load has `users` (closed loop) or `rate` (open loop); remove one"
@@ -91,7 +113,7 @@ def _free_running(scenario: Scenario) -> Faults:
         yield "load", "nothing ends the cell; set `duration` or `requests`, or give -t"
 
 
-def workloads(scenario: Scenario) -> Faults:
+def _workloads(scenario: Scenario) -> Faults:
     labels = [workload.label for workload in scenario.workload]
     for label in dict.fromkeys(labels):
         if labels.count(label) > 1:
@@ -105,14 +127,14 @@ def workloads(scenario: Scenario) -> Faults:
                 yield f"{where}.{name}", f"{value} does not exist; a path in a scenario is relative to its file"
 
 
-def target(scenario: Scenario) -> Faults:
+def _target(scenario: Scenario) -> Faults:
     if scenario.target.host is not None and not scenario.target.host.strip():
         yield "target.host", "the host is empty; give the server's address, or `sim` for the simulator"
     if scenario.target.tls.ca and not scenario.target.tls.verify:
         yield "target.tls", "`ca` has no effect with `verify: false`; remove one"
 
 
-def bodies(scenario: Scenario) -> Faults:
+def _bodies(scenario: Scenario) -> Faults:
     """Fields that would make a figure wrong, or a cell's settings untrue."""
     places = [("target.extra_body", scenario.target.extra_body, scenario.workload)]
     places += [("workload.extra_body", workload.extra_body, (workload,)) for workload in scenario.workload]
@@ -126,7 +148,7 @@ def bodies(scenario: Scenario) -> Faults:
             yield f"{key}.{name}", advice
 
 
-def server(scenario: Scenario) -> Faults:
+def _server(scenario: Scenario) -> Faults:
     if (server := scenario.server) is None:
         return
     if not server.model and not server.command:
@@ -141,7 +163,7 @@ def server(scenario: Scenario) -> Faults:
             yield f"server.flags.{flag}", f"this is {first} again; spell it the same way"
 
 
-def limits(scenario: Scenario, registry: Registry) -> Faults:
+def _limits(scenario: Scenario, registry: Registry) -> Faults:
     for index, text in enumerate(scenario.thresholds):
         try:
             thresholds.parse(text, lambda path: _unit_of(path, scenario, registry))
@@ -164,18 +186,19 @@ def _check_scope(path: str, scenario: Scenario) -> None:
     labels = [workload.label for workload in scenario.workload]
     if not labels:
         return
-    part, which, *_ = *path.split("."), ""
-    if part == "workload" and which not in labels:
-        raise ValueError(f"no workload is named {which}; {suggest(which, labels)}")
+    scope, _, rest = path.partition(".")
+    name = rest.partition(".")[0]
+    if scope == "workload" and name not in labels:
+        raise ValueError(f"no workload is named {name}{suggest(name, labels)}")
     rounds = scenario.workload[0].round_count()
     endless = rounds and (scenario.load.duration or scenario.load.requests)
-    if part == "round" and which.isdigit() and int(which) > (rounds or 0) and not endless:
-        raise ValueError(f"there is no round {which}; the workload has {rounds or 'none'}")
+    if scope == "round" and name.isdigit() and int(name) > (rounds or 0) and not endless:
+        raise ValueError(f"there is no round {name}; the workload has {rounds or 'none'}")
 
 
-def variables(scenario: Scenario) -> Faults:
+def _variables(scenario: Scenario) -> Faults:
     for key, text in leaves(plain(scenario)):
-        if (found := re.search(r"\$\{\w+\}", str(text))) and not any(within(key, place) for place in _EXPANDED):
+        if (found := re.search(r"\$\{\w+\}", str(text))) and not within(key, *_EXPANDED):
             yield key, f"{found[0]} is expanded only in {', '.join(_EXPANDED)}; give the value with --set instead"
 
 
@@ -188,17 +211,3 @@ def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(item, key)
     else:
         yield key, value
-
-
-def rules(registry: Registry) -> list[tuple[Callable[[Scenario], Faults], tuple[str, ...]]]:
-    """Each rule, and the sections that must have been read without a problem for it to make sense."""
-    return [
-        (load, ("load", "workload")),
-        (sizes.too_large, ("load", "workload")),
-        (workloads, ("workload",)),
-        (target, ("target",)),
-        (bodies, ()),
-        (server, ("server",)),
-        (partial(limits, registry=registry), ("plugins",)),
-        (variables, ()),
-    ]

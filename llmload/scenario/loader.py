@@ -1,6 +1,5 @@
 """A scenario's name or file, and the command line's overrides, to a checked plan."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,18 @@ from msgspec.structs import astuple
 
 from llmload.config import validate
 from llmload.config.document import read_file
+from llmload.config.problems import Problem, SettingsError
 from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST, Scenario
 from llmload.registry import Registry
 from llmload.scenario import bundled
 from llmload.scenario.changes import Tree, find
-from llmload.scenario.overrides import collect, override
+from llmload.scenario.checks import is_clean
+from llmload.scenario.overrides import override, read_changes
 from llmload.scenario.plan import Plan, Planner
-from llmload.secrets import redact
+from llmload.secrets import remember_settings
 
-_MAX_ERRORS = 40
-_SCENARIO_USERS = ("workload", "sweep", "search", "load.users", "load.rate", "load.duration", "load.requests")
+_USER_KEYS = ("workload", "sweep", "search", "load.users", "load.rate", "load.duration", "load.requests")
 
 
 def load(
@@ -35,31 +35,37 @@ def load(
     own_users: bool = False,
     require_host: bool = True,
 ) -> Plan:
-    """With no scenario, or `own_users`, a locustfile brings the users, and Locust's load flags stay Locust's."""
-    errors: list[str] = []
+    """With no scenario, or `own_users`, a locustfile brings the users, and Locust's load flags stay Locust's.
+
+    From here on `redact` hides the secrets that are written in the scenario.
+    """
     own_users = own_users or name_or_path is None
-    tree, source = _read(name_or_path, errors)
-    if own_users:
-        users = spawn_rate = duration_s = None
-    changes = collect(overrides, errors, host=host, users=users, spawn_rate=spawn_rate, duration_s=duration_s)
-    plan = Planner(override(tree, changes, errors, registry), source, errors, registry).plan()
-    scenarios, prefix = [cell.scenario for cell in plan.cells], f"{source}: " if source else ""
+    tree, source, problems = _read(name_or_path)
+    load_flags = {} if own_users else {"-u": users, "-r": spawn_rate, "-t": duration_s}
+    changes, change_problems = read_changes(overrides, {"--host": host, **load_flags})
+    for change in changes:
+        remember_settings({change.key: validate.plain(change.value)})
+    given, sweep_problems = override(tree, changes)
+    plan, plan_problems = Planner(given, source, registry).plan()
+    problems += change_problems + sweep_problems + plan_problems
+    scenarios = [cell.scenario for cell in plan.cells]
+    for settings in (plan.plain, *map(to_plain, scenarios)):
+        remember_settings(settings)
 
-    def is_sound(section: str) -> bool:
-        return not any(re.search(rf": {section}\b", error) for error in errors)
-
     if own_users:
-        for key in _SCENARIO_USERS:
-            if find(plan.plain, key)[0]:
-                origin = find(tree, key)[1] or "--set"
-                errors.append(f"{origin}: {key}: this locustfile has its own users; remove it, or run sessions.py")
-    elif is_sound("workload") and not all(scenario.workload for scenario in scenarios):
-        errors.append(f"{prefix}workload: is missing; add one, as in `workload: {{kind: fixed}}`")
-    if require_host and is_sound("(target|server)") and any(s.target.host is None and not s.server for s in scenarios):
-        errors.append(f"{prefix}there is no host; give --host URL, set target.host, or simulate one with --host sim")
+        advice = "this locustfile has its own users; remove it, or run sessions.py"
+        keys = [key for key in _USER_KEYS if find(plan.plain, key)[0]]
+        problems += [Problem(find(tree, key)[1] or "--set", key, advice) for key in keys]
+    elif is_clean(problems, "workload") and not all(scenario.workload for scenario in scenarios):
+        problems.append(Problem(source, "workload", "is missing; add one, as in `workload: {kind: fixed}`"))
+    lacks_host = any(scenario.target.host is None and not scenario.server for scenario in scenarios)
+    if require_host and lacks_host and is_clean(problems, "target", "server"):
+        advice = "give --host URL, set target.host, or simulate one with --host sim"
+        problems.append(Problem(source, "", f"there is no host; {advice}"))
     if len({scenario.target.host == SIMULATOR_HOST for scenario in scenarios}) > 1:
-        errors.append(f"{prefix}sweep: a run is simulated or real, not both; make two runs")
-    _raise(errors)
+        problems.append(Problem(source, "sweep", "a run is simulated or real, not both; make two runs"))
+    if problems:
+        raise SettingsError(*problems)
     return plan
 
 
@@ -69,10 +75,7 @@ def to_plain(scenario: Scenario) -> dict[str, Any]:
 
 
 def from_plain(plain: dict[str, Any], registry: Registry) -> Scenario:
-    validator = validate.Validator(registry.workloads)
-    scenario: Scenario = validator.read(plain, Scenario, "", "")
-    _raise([str(problem) for problem in validator.problems])
-    return scenario
+    return validate.convert(plain, Scenario, kinds=registry.workloads)
 
 
 def files(scenario: Scenario) -> list[Path]:
@@ -88,23 +91,17 @@ def files(scenario: Scenario) -> list[Path]:
     return list(dict.fromkeys(paths(scenario.workload)))
 
 
-def _raise(errors: list[str]) -> None:
-    errors = list(dict.fromkeys(errors))
-    if errors:
-        more = [f"... and {len(errors) - _MAX_ERRORS} more"] if len(errors) > _MAX_ERRORS else []
-        raise UsageError(redact("\n".join(errors[:_MAX_ERRORS] + more)))
-
-
-def _read(name_or_path: str | None, errors: list[str]) -> tuple[Tree, str]:
+def _read(name_or_path: str | None) -> tuple[Tree, str, list[Problem]]:
     if name_or_path is None:
-        return {"name": "locustfile"}, ""
+        return {"name": "locustfile"}, "", []
     path = bundled.path(name_or_path) if name_or_path in bundled.names() else Path(name_or_path)
     try:
-        tree = read_file(path, errors)
-    except UsageError as error:
-        unknown = isinstance(error.__context__, FileNotFoundError)
-        advice = f". For a bundled scenario, {validate.suggest(path.stem, bundled.names())}" if unknown else ""
-        raise UsageError("\n".join([*errors, f"{error}{advice}"])) from None
+        tree, problems = read_file(path)
+    except FileNotFoundError as error:
+        hint = validate.suggest(path.stem, bundled.names())
+        raise UsageError(f"{path}: {error.strerror}, and no bundled scenario has that name{hint}") from None
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
     if not isinstance(tree, dict):
         raise UsageError(f"{path}: a scenario is a mapping with keys such as `target`, `workload` and `load`")
-    return tree | {"name": tree.get("name") or path.stem}, str(path)
+    return tree | {"name": tree.get("name") or path.stem}, str(path), problems

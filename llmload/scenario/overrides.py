@@ -2,20 +2,21 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from llmload.config.document import SourceValue
+from llmload.config.document import SourceValue, read_flag
+from llmload.config.problems import Problem, SettingsError
 from llmload.config.validate import plain
-from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST
-from llmload.registry import Registry
 from llmload.scenario import sweep
-from llmload.scenario.changes import Change, Tree, apply, find, parse_set, within
+from llmload.scenario.changes import Change, Tree, apply, find, is_key, within
 from llmload.secrets import redact, redact_settings
 
+_FLAG_KEYS = {"--host": "target.host", "-u": "load.users", "-r": "load.spawn_rate", "-t": "load.duration"}
 
-class Written(NamedTuple):
+
+class PlanInput(NamedTuple):
     """A cell is `tree`, then its point of the sweep or search, then `changes`."""
 
     tree: Tree
@@ -26,82 +27,79 @@ class Written(NamedTuple):
     notes: list[str]
 
 
-def collect(
-    sets: Sequence[str],
-    errors: list[str],
-    *,
-    host: str | None,
-    users: int | None,
-    spawn_rate: float | None,
-    duration_s: float | None,
-) -> list[Change]:
+def read_changes(sets: Sequence[str], flags: Mapping[str, str | float | None]) -> tuple[list[Change], list[Problem]]:
     """Locust's flags win over `--set`."""
-    changes = []
+    changes, problems = [], []
     for text in sets:
-        try:
-            changes.append(parse_set(text, errors))
-        except UsageError as error:
-            errors.append(str(error))
-    flags = {
-        "--host": ("target.host", host),
-        "-u": ("load.users", users),
-        "-r": ("load.spawn_rate", spawn_rate),
-        "-t": ("load.duration", duration_s),
-    }
-    for flag, (key, value) in flags.items():
-        if value is not None:
-            change = Change(key, SourceValue(value if isinstance(value, str) else f"{value:.15g}", flag), flag)
+        change, found = _read_set(text)
+        if change:
+            changes.append(change)
+        problems += found
+    for flag, given in flags.items():
+        if given is not None:
+            text = given if isinstance(given, str) else f"{given:.15g}"
+            change = Change(_FLAG_KEYS[flag], SourceValue(text, flag), flag)
             changes = [*(other for other in changes if not change.replaces(other.key)), change]
-    return changes
+    return changes, problems
 
 
-def override(tree: Tree, changes: list[Change], errors: list[str], registry: Registry) -> Written:
-    reshaping = [change for change in changes if within(change.key, "sweep") or within(change.key, "search")]
-    changes = [change for change in changes if change not in reshaping]
-    tree = apply(tree, reshaping, registry)
-    axes, search = sweep.read_axes(tree, errors), tree.get("search")
+def _read_set(text: str) -> tuple[Change | None, list[Problem]]:
+    key, equals, written = text.partition("=")
+    key = key.strip()
+    if not equals or not is_key(key):
+        return None, [Problem(f"--set {key:.60}", "", "write KEY=VALUE with a dotted key, as in --set load.users=8")]
+    try:
+        value, problems = read_flag(written, f"--set {key}")
+    except SettingsError as error:
+        return None, error.problems
+    return Change(key, value, "--set"), problems
+
+
+def override(tree: Tree, given: list[Change]) -> tuple[PlanInput, list[Problem]]:
+    plan_changes = [change for change in given if within(change.key, "sweep", "search")]
+    changes = [change for change in given if change not in plan_changes]
+    tree = apply(tree, plan_changes)
+    axes, problems = sweep.read_axes(tree)
+    search = tree.get("search")
     origin = find(tree, "sweep" if search is None else "search")[1]
     tree = {key: value for key, value in tree.items() if key not in ("sweep", "search")}
-    for axis in {change.key.removeprefix("sweep.") for change in reshaping} & set(axes):
-        keys = sweep.keys_of(axes[axis])  # an axis from the command line takes its keys from the others
-        axes = sweep.without({name: axes[name] for name in axes if name != axis}, keys.__contains__) | {
-            axis: axes[axis]
-        }
-    errors += sweep.clashes(axes)
-    notes = [_describe(change, tree, registry) for change in reshaping + changes]
-    voided = [_voided(change, tree) for change in changes]
-    host = find(apply(tree, [change for change in changes if within(change.key, "target")], registry), "target.host")[0]
+    for axis in {change.key.removeprefix("sweep.") for change in plan_changes} & set(axes):
+        steps = axes.pop(axis)  # an axis from the command line takes its keys from the others
+        axes = sweep.without(axes, sweep.keys_of(steps)) | {axis: steps}
+    problems += sweep.clashes(axes)
+    notes = [_describe(change, tree) for change in plan_changes + changes]
+    replacing = [_widen(change, tree) for change in changes]
+    host = find(apply(tree, [change for change in changes if within(change.key, "target")]), "target.host")[0]
     if host and host != SIMULATOR_HOST:
-        voided.append(Change("simulator", None, "a real host"))
+        replacing.append(Change("simulator", None, "a real host"))
         if tree.get("server") and not find(tree, "target.host")[0]:
-            changes = [*changes, Change("server", None, "a real host")]
-            voided.append(changes[-1])
+            changes.append(Change("server", None, "a real host"))
+            replacing.append(changes[-1])
             notes.append("A host is given, so `server` is not started and none of its flags is applied.")
 
-    def replacer(key: str) -> str | None:
-        return next((change.origin for change in voided if change.replaces(key)), None)
+    def replaced_by(key: str) -> str | None:
+        return next((change.origin for change in replacing if change.replaces(key)), None)
 
-    for key in sweep.keys_of(*axes.values()):
-        if cause := replacer(key):
-            notes.append(f"The sweep over {key} is replaced by {cause}.")
-    if isinstance(search, dict) and (cause := replacer(str(search.get("setting")))):
+    replaced = {key: cause for key in sweep.keys_of(*axes.values()) if (cause := replaced_by(key))}
+    notes += [f"The sweep over {key} is replaced by {cause}." for key, cause in replaced.items()]
+    if isinstance(search, dict) and (cause := replaced_by(str(search.get("setting")))):
         notes.append(f"The search over {search['setting']} is replaced by {cause}.")
         search = None
-    return Written(tree, sweep.without(axes, lambda key: bool(replacer(key))), search, origin, changes, notes)
+    return PlanInput(tree, sweep.without(axes, replaced), search, origin, changes, notes), problems
 
 
-def _voided(change: Change, tree: Tree) -> Change:
-    """A new kind takes the whole of the old workload's sweep with it."""
+def _widen(change: Change, tree: Tree) -> Change:
+    """A new kind replaces the whole of the old workload, and so every sweep over it."""
     if re.fullmatch(r"workload(\.[^.]+)?\.kind", change.key) and find(tree, change.key)[0] not in (None, change.value):
         return change._replace(key=change.key.removesuffix(".kind"))
     return change
 
 
-def _describe(change: Change, tree: Tree, registry: Registry) -> str:
+def _describe(change: Change, tree: Tree) -> str:
     if change.value is None:
         return f"{change.origin} removes {change.key}."
-    value = find(redact_settings(plain(apply({}, [change], registry))), change.key)[0] or plain(change.value)
+    value = redact_settings({change.key: plain(change.value)})[change.key]
     shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    rivals = [rival for rival in change.rivals if find(tree, rival)[0] is not None]
-    instead = f", in place of {' and '.join(rivals)}" if rivals else ""
+    removed = [key for key in change.excludes if find(tree, key)[0] is not None]
+    instead = f", in place of {' and '.join(removed)}" if removed else ""
     return redact(f"{change.origin} sets {change.key} to {shown}{instead}.")

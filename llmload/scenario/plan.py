@@ -6,19 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from msgspec.structs import replace
 
 from llmload.config.document import SourceValue
-from llmload.config.validate import Validator, plain
-from llmload.errors import UsageError
+from llmload.config.problems import Problem, SettingsError
+from llmload.config.validate import convert, plain
 from llmload.model.settings import Cell, Search
 from llmload.registry import Registry
 from llmload.scenario import sweep
-from llmload.scenario.changes import Change, apply, find, is_key, within
-from llmload.scenario.overrides import Written
+from llmload.scenario.changes import Change, Tree, apply, find, is_key, within
+from llmload.scenario.overrides import PlanInput
 from llmload.scenario.resolve import read, resolve
 from llmload.scenario.search import MAX_VALUES, candidates, default_step, next_value
 from llmload.scenario.sweep import MAX_CELLS
@@ -52,52 +52,67 @@ class Plan:
 
 @dataclass(frozen=True)
 class Planner:
-    written: Written
-    source: str
-    errors: list[str]  # the plan is of use only if this stays empty
+    given: PlanInput
+    source: str  # the scenario's file
     registry: Registry
 
-    def plan(self) -> Plan:
-        written = self.written
-        tree = apply(written.tree, written.changes, self.registry)
-        base, problems = read(tree, self.source, self.registry)
-        search, cells = (None, self._sweep()) if written.search is None else self._search()
-        if not cells:
-            self.errors.extend(map(str, problems))
+    def plan(self) -> tuple[Plan, list[Problem]]:
+        """The plan is of use only if there is no problem."""
+        given = self.given
+        tree = self._apply(given.tree, given.changes)
+        base, base_problems = read(tree, self.source, self.registry)
+        search = None
+        if given.search is None:
+            cells, problems = self._sweep()
+        else:
+            try:
+                search, cells, problems = self._search()
+            except SettingsError as error:
+                cells, problems = [], error.problems + base_problems
         if search and not tree.get("thresholds"):
-            self.errors.append(f"{written.origin}: search: add `thresholds`, which say what passes")
+            problems.append(Problem(given.origin, "search", "add `thresholds`, which say what passes"))
         # Without its sweep a scenario may be incomplete, and is then kept as it was written.
-        stored = plain(apply(plain(tree if problems else base), sweep.always_set(written.axes), self.registry))
-        stored |= {"sweep": sweep.spell_axes(written.axes)} if written.axes else {}
-        stored |= {"search": plain(search)} if search else {}
-        cell_at = partial(self._probe, search.setting) if search else None
-        return Plan(name=base.name, plain=stored, overrides=written.notes, cells=cells, search=search, cell_at=cell_at)
+        stored = plain(self._apply(plain(tree if base_problems else base), sweep.always_set(given.axes)))
+        if given.axes:
+            stored["sweep"] = sweep.to_plain(given.axes)
+        if search:
+            stored["search"] = plain(search)
+        cell_at = partial(self._checked_cell_at, search.setting) if search else None
+        plan = Plan(name=base.name, plain=stored, overrides=given.notes, cells=cells, search=search, cell_at=cell_at)
+        return plan, problems
 
-    def _cell(self, point: Sequence[sweep.Step], keys: Sequence[str]) -> Cell:
-        tree = apply(self.written.tree, [change for step in point for change in step.changes], self.registry)
-        scenario, errors = resolve(apply(tree, self.written.changes, self.registry), self.source, self.registry)
-        self.errors.extend(errors)
+    def _apply(self, tree: Tree, changes: list[Change]) -> Tree:
+        return apply(tree, changes, self.registry.workloads)
+
+    def _cell(self, point: Sequence[sweep.Step], keys: Sequence[str]) -> tuple[Cell, list[Problem]]:
+        tree = self._apply(self.given.tree, sweep.changes_of(point))
+        scenario, problems = resolve(self._apply(tree, self.given.changes), self.source, self.registry)
         shown = redact_settings(plain(scenario))
         axes = {key: find(shown, key)[0] for key in keys}
-        return Cell(index=0, name=sweep.cell_name(point, axes) or scenario.name, repeat=1, axes=axes, scenario=scenario)
+        name = sweep.cell_name(point, axes) or scenario.name
+        return Cell(index=0, name=name, repeat=1, axes=axes, scenario=scenario), problems
 
-    def _sweep(self) -> list[Cell]:
-        axes, origin = self.written.axes, self.written.origin or self.source
-        count = math.prod(map(len, axes.values()))
+    def _refuse(self, key: str, text: str) -> NoReturn:
+        raise SettingsError(Problem(self.given.origin or self.source, key, text))
+
+    def _sweep(self) -> tuple[list[Cell], list[Problem]]:
+        axes = self.given.axes.values()
+        count, keys = math.prod(map(len, axes)), sweep.keys_of(*axes)
         if count > MAX_CELLS:
-            raise UsageError(f"{origin}: sweep: this makes more than {MAX_CELLS:,} cells; shorten it, or use a search")
-        keys = sweep.keys_of(*axes.values())
+            self._refuse("sweep", sweep.TOO_MANY_CELLS)
         if len(keys) > _MAX_SWEPT_KEYS:
-            raise UsageError(f"{origin}: sweep: this varies more than {_MAX_SWEPT_KEYS} settings; split it")
-        size = len(str(self.written.tree)) + sum(len(str(steps)) / len(steps) for steps in axes.values())
+            self._refuse("sweep", f"this varies more than {_MAX_SWEPT_KEYS} settings; split it")
+        size = len(str(self.given.tree)) + sum(len(str(steps)) / len(steps) for steps in axes)
         if count * size > _MAX_SWEPT_MIB * 1024**2:
-            raise UsageError(f"{origin}: sweep: its cells' settings come to more than {_MAX_SWEPT_MIB} MiB; split it")
+            self._refuse("sweep", f"its cells' settings come to more than {_MAX_SWEPT_MIB} MiB; split it")
         distinct: dict[bytes, Cell] = {}
-        for point in product(*axes.values()):
-            cell = self._cell(point, keys)
+        problems = []
+        for point in product(*axes):
+            cell, found = self._cell(point, keys)
             distinct.setdefault(msgspec.json.encode(plain(cell.scenario), order="sorted"), cell)
+            problems += found
         if sum(cell.scenario.load.repeats for cell in distinct.values()) > MAX_CELLS:
-            raise UsageError(f"{origin}: load.repeats: this makes more than {MAX_CELLS:,} cells; lower it")
+            self._refuse("load.repeats", f"this makes more than {MAX_CELLS:,} cells; lower it")
         cells: list[Cell] = []
         names = Counter[str]()
         for cell in distinct.values():
@@ -105,48 +120,40 @@ class Planner:
             name = cell.name if names[cell.name] == 1 else f"{cell.name} #{names[cell.name]}"
             for repeat in range(1, cell.scenario.load.repeats + 1):
                 cells.append(replace(cell, index=len(cells), name=name, repeat=repeat))
-        return cells
+        return cells, problems
 
-    def _cell_at(self, setting: str, value: float) -> Cell:
-        origin = self.written.origin
+    def _cell_at(self, setting: str, value: float) -> tuple[Cell, list[Problem]]:
+        origin = self.given.origin
         return self._cell([sweep.Step((Change(setting, SourceValue(f"{value:.15g}", origin), origin),))], [setting])
 
-    def _probe(self, setting: str, value: float) -> Cell:
-        cell = self._cell_at(setting, value)
-        if self.errors:
-            raise UsageError("\n".join(self.errors))
+    def _checked_cell_at(self, setting: str, value: float) -> Cell:
+        cell, problems = self._cell_at(setting, value)
+        if problems:
+            raise SettingsError(*problems)
         return cell
 
-    def _search(self) -> tuple[Search | None, list[Cell]]:
-        validator, origin = Validator(), self.written.origin
-        search: Search = validator.read(self.written.search, Search, "search", origin)
-        if validator.problems:
-            self.errors.extend(map(str, validator.problems))
-            return None, []
-        try:
-            return self._ends(search)
-        except ValueError as error:
-            self.errors.append(f"{origin}: search: {error}")
-            return None, []
-
-    def _ends(self, search: Search) -> tuple[Search, list[Cell]]:
-        if self.written.axes:
-            raise ValueError("a scenario has a `sweep` or a `search`, not both; remove one")
+    def _search(self) -> tuple[Search, list[Cell], list[Problem]]:
+        """With the cells at its two ends, and their problems. One in the search itself raises SettingsError."""
+        search = convert(self.given.search, Search, "search", origin=self.given.origin)
+        if self.given.axes:
+            self._refuse("search", "a scenario has a `sweep` or a `search`, not both; remove one")
         if search.low >= search.high:
-            raise ValueError("`from` must be below `to`")
+            self._refuse("search", "`from` must be below `to`")
         if not is_key(search.setting) or within(search.setting, "load.repeats"):
-            raise ValueError("`setting` must be a dotted key such as load.users, load.rate or workload.history_tokens")
-        cells = [
-            self._cell_at(search.setting, search.low),
-            replace(self._cell_at(search.setting, search.high), index=1),
-        ]
-        ends = [cell.axes[search.setting] for cell in cells]
-        if ends != [search.low, search.high] and not self.errors:
-            raise ValueError(f"{search.setting} is not a number that can be varied here; use one such as load.users")
+            example = "load.users, load.rate or workload.history_tokens"
+            self._refuse("search", f"`setting` must be a dotted key such as {example}")
+        low, low_problems = self._cell_at(search.setting, search.low)
+        high, high_problems = self._cell_at(search.setting, search.high)
+        problems = low_problems + high_problems
+        ends = [low.axes[search.setting], high.axes[search.setting]]
         whole = all(isinstance(end, int) for end in ends)
         step = search.step or default_step(search, whole=whole)
-        if whole and step % 1:
-            raise ValueError(f"{search.setting} is a whole number, so `step` must be one too")
-        if (search.high - search.low) / step > MAX_VALUES:
-            raise ValueError(f"that is more than {MAX_VALUES:,} values; set a larger `step`")
-        return replace(search, step=step), cells
+        if ends != [search.low, search.high] and not problems:
+            fault = f"{search.setting} is not a number that can be varied here; use one such as load.users"
+        elif whole and step % 1:
+            fault = f"{search.setting} is a whole number, so `step` must be one too"
+        elif (search.high - search.low) / step > MAX_VALUES:
+            fault = f"that is more than {MAX_VALUES:,} values; set a larger `step`"
+        else:
+            return replace(search, step=step), [low, replace(high, index=1)], problems
+        raise SettingsError(*problems, Problem(self.given.origin, "search", fault))

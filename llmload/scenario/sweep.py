@@ -1,16 +1,18 @@
 """A sweep's axes, and what its cells are called."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from llmload.config.document import origin_of
+from llmload.config.problems import Problem
 from llmload.config.validate import plain
 from llmload.model.settings import Scenario
 from llmload.model.units import spell_tokens
 from llmload.scenario.changes import Change, Tree, find, is_key
 
 MAX_CELLS = 1000
+TOO_MANY_CELLS = f"this makes more than {MAX_CELLS:,} cells; shorten it, or use a search"
 
 
 class Step(NamedTuple):
@@ -24,29 +26,29 @@ class Step(NamedTuple):
 Axes = dict[str, list[Step]]
 
 
-def read_axes(tree: Tree, errors: list[str]) -> Axes:
+def read_axes(tree: Tree) -> tuple[Axes, list[Problem]]:
     sweep, origin = find(tree, "sweep")
     if not isinstance(sweep, dict | None):
-        errors.append(f"{origin}: sweep: write each axis as a key with a list, as in `load.users: [1, 2, 4]`")
-        return {}
+        return {}, [Problem(origin, "sweep", "write each axis as a key with a list, as in `load.users: [1, 2, 4]`")]
     axes: Axes = {}
+    problems = []
     for name, entries in (sweep or {}).items():
         try:
-            axes[str(name)] = _read_axis(name, entries)
-            for key in keys_of(axes[name]):
+            steps = _read_axis(name, entries)
+            for key in keys_of(steps):
                 if not is_key(key) or key.partition(".")[0] in ("sweep", "search"):
                     raise ValueError(f"{key!r} can't be swept; write a dotted key such as load.users")
+            axes[str(name)] = steps
         except ValueError as error:
-            axes.pop(name, None)
-            errors.append(f"{origin_of(name)}: sweep.{name}: {error}")
-    return axes
+            problems.append(Problem(origin_of(name), f"sweep.{name}", str(error)))
+    return axes, problems
 
 
 def _read_axis(name: str, entries: Any) -> list[Step]:
     if not isinstance(entries, list) or not entries:
         raise ValueError("write a list of values, as in `load.users: [1, 2, 4]`, with the whole dotted key on one line")
     if len(entries) > MAX_CELLS:
-        raise ValueError(f"this makes more than {MAX_CELLS:,} cells; shorten it, or use a search")
+        raise ValueError(TOO_MANY_CELLS)
     dotted = any("." in key for entry in entries if isinstance(entry, dict) for key in entry)
     if "." in name or (name in Scenario.__struct_fields__ and not dotted):
         return [Step((Change(str(name), entry, origin_of(entry, origin_of(name))),)) for entry in entries]
@@ -60,35 +62,35 @@ def _read_step(entry: Tree, entries: list[Tree]) -> Step:
     changes = tuple(Change(str(key), value, origin_of(key)) for key, value in entry.items() if key != "name")
     if not entry.get("name"):
         return Step(changes)
-    namesakes = [other for other in entries if other.get("name") == entry["name"]]
-    covered = tuple(key for key, value, _ in changes if all(other.get(key) == value for other in namesakes))
+    same_name = [other for other in entries if other.get("name") == entry["name"]]
+    covered = tuple(key for key, value, _ in changes if all(other.get(key) == value for other in same_name))
     return Step(changes, str(entry["name"]), covered)
 
 
-def clashes(axes: Axes) -> list[str]:
+def clashes(axes: Axes) -> Iterator[Problem]:
     owners: dict[str, str] = {}
-    return [
-        f"{change.origin}: sweep.{name}: the axis {owners[change.key]} sets {change.key} too; keep it in one of them"
-        for name, steps in axes.items()
-        for step in steps
-        for change in step.changes
-        if owners.setdefault(change.key, name) != name
-    ]
+    for name, steps in axes.items():
+        for key, _, origin in changes_of(steps):
+            if (owner := owners.setdefault(key, name)) != name:
+                yield Problem(origin, f"sweep.{name}", f"the axis {owner} sets {key} too; keep it in one of them")
+
+
+def changes_of(steps: Sequence[Step]) -> list[Change]:
+    return [change for step in steps for change in step.changes]
 
 
 def keys_of(*axes: Sequence[Step]) -> list[str]:
-    return list(dict.fromkeys(change.key for steps in axes for step in steps for change in step.changes))
+    return list(dict.fromkeys(change.key for steps in axes for change in changes_of(steps)))
 
 
-def without(axes: Axes, replaced: Callable[[str], bool]) -> Axes:
+def without(axes: Axes, keys: Container[str]) -> Axes:
     """An axis loses its labels with any of the changes that they stood for, as they would no longer be true."""
     trimmed = {}
     for name, steps in axes.items():
-        gone = [key for key in keys_of(steps) if replaced(key)]
-        if any(key in step.covered for step in steps for key in gone):
+        if any(key in keys for step in steps for key in step.covered):
             steps = [Step(step.changes) for step in steps]
         trimmed[name] = [
-            step._replace(changes=tuple(change for change in step.changes if change.key not in gone)) for step in steps
+            step._replace(changes=tuple(change for change in step.changes if change.key not in keys)) for step in steps
         ]
     return {name: steps for name, steps in trimmed.items() if keys_of(steps)}
 
@@ -99,33 +101,33 @@ def always_set(axes: Axes) -> list[Change]:
     return [Change(key, None, "") for keys in shared for key in keys]
 
 
-def spell_axes(axes: Axes) -> dict[str, Any]:
+def to_plain(axes: Axes) -> dict[str, Any]:
     """As a scenario file has them."""
-    return {
-        name: [
-            plain(step.changes[0].value)
-            if [change.key for change in step.changes] == [name]
-            else ({"name": step.label} if step.label else {}) | {c.key: plain(c.value) for c in step.changes}
-            for step in steps
-        ]
-        for name, steps in axes.items()
-    }
+    return {name: [_plain_step(step, name) for step in steps] for name, steps in axes.items()}
+
+
+def _plain_step(step: Step, axis: str) -> Any:
+    values = {change.key: plain(change.value) for change in step.changes}
+    if list(values) == [axis]:
+        return values[axis]
+    return {"name": step.label, **values} if step.label else values
 
 
 def cell_name(point: Sequence[Step], values: dict[str, Any]) -> str:
     """Such as `users=8 history=32K`. `values` has every swept key."""
     short = {key: key.rpartition(".")[2].removesuffix("_tokens") for key in values}
-    words = []
+    parts = []
     for step in point:
         for key in sorted(keys_of([step]), key=list(values).index):
             if key not in step.covered:
                 title = short[key] if list(short.values()).count(short[key]) == 1 else key
-                words.append(f"{title}={_spell(values[key], key.endswith('_tokens')):.40}")
-        words += [step.label] if step.label else []
-    return " ".join(words)
+                parts.append(f"{title}={_format(values[key], key.endswith('_tokens')):.40}")
+        if step.label:
+            parts.append(step.label)
+    return " ".join(parts)
 
 
-def _spell(value: Any, tokens: bool) -> str:
+def _format(value: Any, tokens: bool) -> str:
     match value:
         case None | bool():
             return str(value).lower()
@@ -134,7 +136,7 @@ def _spell(value: Any, tokens: bool) -> str:
         case {"kind": _, "name": name}:
             return str(name)
         case dict():
-            return ",".join(f"{key}:{_spell(item, tokens)}" for key, item in value.items())
+            return ",".join(f"{key}:{_format(item, tokens)}" for key, item in value.items())
         case list():
-            return "+".join(_spell(item, tokens) for item in value)
+            return "+".join(_format(item, tokens) for item in value)
     return PurePath(value).name if PurePath(value).is_absolute() else str(value)

@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterable
 from typing import TypedDict
 
-from llmload.secrets import expand, redact, redact_settings
+from llmload.secrets import expand, redact, remember_settings
 
 POLL_S = 0.02
 SHORTEST_INHERITED_SECRET = 8  # USE_AUTH=1 must not blank out every 1 in the log
@@ -38,7 +38,7 @@ def keep(job: Job) -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: stops.append(received))
     inherited = {name: value for name, value in os.environ.items() if len(value) >= SHORTEST_INHERITED_SECRET}
-    redact_settings({"command": job["command"], "env": inherited | job["env"]})  # `redact` learns the secrets in them
+    remember_settings({"command": job["command"], "env": inherited | job["env"]})
     try:
         server = subprocess.Popen(
             [expand(word) for word in job["command"]],

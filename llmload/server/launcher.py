@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from llmload.client.fetch import fetch
 from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST, Scenario, Target
-from llmload.secrets import expand, redact, redact_settings
+from llmload.secrets import expand, redact, redact_settings, remember_settings
 from llmload.server.cause import last_line
 from llmload.server.launch import LOOPBACK, SIMULATOR, Launch, launch_of
 from llmload.server.process import PYTHON_MODULE, Process
@@ -80,6 +80,7 @@ class Launcher:
 
     def _start(self, launch: Launch, scenario: Scenario) -> Served:
         launch = launch.on_port(_choose_port(launch))
+        remember_settings({"command": launch.command})
         for word in (*launch.command, *launch.env.values()):
             expand(word)  # an unset variable is refused here, and this process learns what to redact
         command = _runnable(launch.command)

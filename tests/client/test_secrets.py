@@ -4,7 +4,7 @@ import pytest
 
 from llmload.client.address import parse_url
 from llmload.errors import UsageError
-from llmload.secrets import expand, expand_sent, redact, redact_echo, redact_settings
+from llmload.secrets import expand, expand_sent, redact, redact_echo, redact_settings, remember_settings
 
 
 def test_an_expanded_value_is_shown_by_its_name_in_any_spelling(monkeypatch):
@@ -84,6 +84,7 @@ def test_settings_lose_their_secrets_and_nothing_else():
         }
 
     assert redact_settings(settings("hunter2")) == settings("***")
+    remember_settings(settings("hunter2"))
     assert redact("it echoed hunter2") == "it echoed ***"
 
 

@@ -34,6 +34,8 @@ BASE = "workload: {kind: fixed}\nload: {users: 1, requests: 1}\n"
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-32"),
+        CLEAN.replace("fixed", "&a fixed").replace("4", "&a 4"),
         b"\xfe\xff" + CLEAN.encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
