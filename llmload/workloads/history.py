@@ -130,7 +130,7 @@ class History:
             return output
         self.author.tally("clipped", f"a request was shortened to fit the context of {context} tokens")
         output = output._replace(tokens=min(output.tokens, max(context // 2, context - self.tokens - self.doubt)))
-        while (excess := self.tokens + self.doubt + output.tokens - context) > 0:
+        while self._real_texts and (excess := self.tokens + self.doubt + output.tokens - context) > 0:
             longest = max(self._real_texts, key=lambda message: len(message["content"]))
             data = longest["content"].encode()
             if len(data) <= _KEPT_BYTES:

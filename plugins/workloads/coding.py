@@ -163,6 +163,6 @@ def _add_message(history: History, call: dict[str, Any] | None, text: str, token
 
 
 def _call(author: Author, reply: Reply, number: int) -> dict[str, Any]:
-    """The model's own call if it made a valid one, and otherwise ours. Some templates take only one a message."""
+    """The model's own call if it made a valid one, and otherwise ours. Some templates take only one per message."""
     scripted = tools.scripted_call(author, tools.CODING_TOOLS[number % len(tools.CODING_TOOLS)], number)
     return next(filter(is_valid_tool_call, reply.tool_calls if reply.ok else ()), scripted)

@@ -1,6 +1,8 @@
 import pytest
+from strict_server import workload
 
-from llmload.workloads.order import ReleaseOrder, delays_s
+from llmload.hooks import Workload
+from llmload.workloads.order import ReleaseOrder, delays_s, release_orders
 
 
 def releases(order, count=3, users=4, seed="1/1"):
@@ -34,3 +36,15 @@ def test_the_delays_are_5_ms_apart_and_15_ms_in_all():
     assert delays_s([7]) == {7: 0}
     assert delays_s([2, 0, 1]) == {2: 0, 0: 0.005, 1: 0.01}
     assert delays_s(range(1000))[999] == pytest.approx(0.015)
+
+
+class Shopper(Workload, frozen=True, kw_only=True):
+    kind = "shopper"
+
+    order: str = "two pizzas"
+
+
+def test_a_workload_with_no_release_order_of_its_own_follows_its_mix():
+    assert release_orders([Shopper()]) == {"random"}
+    assert release_orders([Shopper(), workload("followup", order="newest_first")]) == {"newest_first"}
+    assert len(release_orders([workload("followup"), workload("followup", order="newest_first")])) == 2

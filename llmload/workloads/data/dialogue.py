@@ -43,6 +43,8 @@ class Dialogue:
 
     def _add(self, message: Message) -> None:
         role, text, call_id = message["role"], _text(message.get("content")), message.get("tool_call_id")
+        if role not in ("system", "user", "assistant", "tool"):
+            raise UnusableRow("a message with an unknown role")
         if role == "assistant":
             calls = _calls(message.get("tool_calls"))
             if self.exchanges and (text or calls):

@@ -1,4 +1,4 @@
-"""The rows of a JSON, JSON Lines, CSV or plain text file. Which of them it is, is found from the content."""
+"""The rows of a JSON, JSON Lines, CSV or plain text file. The content tells which it is."""
 
 import csv
 import json

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from llmload.model.author import Scene
 from llmload.model.data_format import DataFormat, DataRow, UnusableRow
-from llmload.workloads.data.dataset import Dataset, formats_of, kept_open, parse_row, parsed_rows
+from llmload.workloads.data.dataset import Dataset
+from llmload.workloads.data.opening import formats_of, kept_open, parse_row, parsed_rows
 from llmload.workloads.data.rows import Row, either
 
 _SORTED_ROWS = 10_000
@@ -70,5 +71,7 @@ def _within(rows: Iterator[Row], start_s: float, end_s: float) -> Iterator[Row]:
             if t_s < latest_s:
                 value = UnusableRow(f"more than {_SORTED_ROWS} rows out of order, so sort the file by time")
             else:
-                value, latest_s = value._replace(t_s=t_s - start_s), t_s
-        yield Row(row.place, value if latest_s >= start_s or first_s is None else None, row.chars)
+                latest_s = t_s
+                value = value._replace(t_s=t_s - start_s) if t_s >= start_s else None
+        is_early = first_s is not None and latest_s < start_s
+        yield Row(row.place, None if is_early else value, row.chars)

@@ -3,7 +3,7 @@
 import pytest
 from strict_server import StrictServer, workload
 
-from llmload.errors import UsageError
+from llmload.hooks import Dialogue, UnusableRow, UsageError
 
 PLUGIN = """
 from llmload.hooks import DataFormat, Dialogue, TraceRequest, UnusableRow
@@ -82,3 +82,8 @@ def test_a_fault_in_it_is_never_taken_for_the_end_of_the_file(from_file):
     for _ in range(2):
         with pytest.raises(KeyError):
             chat.prepare(StrictServer().scene)
+
+
+def test_a_role_that_it_leaves_untranslated_is_not_taken_for_the_user():
+    with pytest.raises(UnusableRow, match="unknown role"):
+        Dialogue([{"role": "user", "content": "a"}, {"role": "gpt", "content": "b"}])

@@ -1,0 +1,30 @@
+"""The plugins that the manual shows work as they are printed."""
+
+import re
+from pathlib import Path
+
+from strict_server import StrictServer, workload
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def example(page):
+    (source,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return source
+
+
+def test_a_users_workload_has_an_exact_length_and_ends_at_the_context_limit(install):
+    install(revise=example("workloads.md"))
+    server = StrictServer(1500)
+    requests = server.play(workload("revise", output_tokens=100))
+    # Each turn adds the reply, 8 tokens of template and 4 of text.
+    assert [request.tokens for request in requests] == [1000, 1112, 1224, 1336]
+    assert server.tallies == {"context_full": 1}
+
+
+def test_a_users_format_is_played_in_a_whole_run(product):
+    (product.cwd / "faq.py").write_text(example("data-files.md"))
+    (product.cwd / "faq.csv").write_text("Question,Answer\nWhy,because\nHow,like this one\nWho,nobody\n")
+    chat = {"kind": "chat", "dataset": "faq.csv", "think_time": 0}
+    product.run("--host", "sim", "--plugin", "faq.py", workload=chat, load={"users": 1, "requests": 2}).ends_with(0)
+    assert [record["output_tokens"] for record in product.folder.records()] == [1, 3]
