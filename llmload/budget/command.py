@@ -7,11 +7,13 @@ from typing import Any
 
 import msgspec
 
+from llmload.budget import console
+from llmload.budget.config import read_config
+from llmload.budget.estimate import Budget, Checkpoint, Deployment, estimate
 from llmload.budget.gpus import GPUS, Gpu
+from llmload.budget.quantisation import BITS
 from llmload.errors import Exit, UsageError
 from llmload.model.units import parse_bytes, parse_count
-
-_FORMATS = ("fp8", "int8", "int4", "mxfp4", "nvfp4")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overhead", **size, help="all but weights and KV cache on a GPU (default: 3GiB; 2GiB with --enforce-eager)")
 
     add = parser.add_argument_group("weights").add_argument
-    add("--quantization", choices=_FORMATS, help="size the weights in this format (default: the checkpoint's)")
+    add("--quantization", choices=BITS, help="size the weights in this format (default: the checkpoint's)")
     add("--weight-size", **size, help="the total of the checkpoint's files, in place of the estimate")
     add("--draft", metavar="MODEL", help="a draft model for speculative decoding")
-    add("--draft-quantization", choices=_FORMATS)
+    add("--draft-quantization", choices=BITS)
 
     add = parser.add_argument_group("as in `vllm serve`").add_argument
     add("--tensor-parallel-size", "--tp", "-tp", **count)
@@ -49,10 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from llmload.budget import console
-    from llmload.budget.config import read_config
-    from llmload.budget.estimate import Budget, Checkpoint, Deployment, estimate
-
     if args.draft_quantization and not args.draft:
         raise UsageError("--draft-quantization needs --draft MODEL")
     for flag in ("gpu_memory", "ram", "weight_size", "overhead"):
@@ -68,9 +66,10 @@ def main(args: argparse.Namespace) -> int:
 
     budget, run = predict({}), None
     if args.run:
-        from llmload.budget.measured import compare
+        from llmload.budget.measured import compare  # slow to import
+        from llmload.registry import load_registry
 
-        run = compare(args.run, predict)
+        run = compare(args.run, predict, load_registry())
     if args.json:
         print(msgspec.json.format(msgspec.json.encode(msgspec.to_builtins(budget) | {"run": run})).decode())
     else:
@@ -82,12 +81,11 @@ def _gpu(args: argparse.Namespace) -> Gpu:
     known = GPUS.get((args.gpu or "").upper().replace(" ", "-"))
     memory_bytes = args.gpu_memory or (known.memory_bytes if known else None)
     if not memory_bytes:
-        raise UsageError(
-            (f"--gpu {args.gpu} is not in the table" if args.gpu else "no GPU was given")
-            + f"; write --gpu with one of {', '.join(GPUS)}, or give --gpu-memory 24GiB --bandwidth 1008"
-        )
-    bandwidth = args.bandwidth * 1e9 if args.bandwidth else known.bandwidth_bytes_s if known else None
-    return Gpu(known.name if known else args.gpu or "GPU", memory_bytes, bandwidth)
+        cause = f"--gpu {args.gpu} is not in the table" if args.gpu else "no GPU was given"
+        fix = f"write --gpu with one of {', '.join(GPUS)}, or give --gpu-memory 24GiB --bandwidth 1008"
+        raise UsageError(f"{cause}; {fix}")
+    gpu = known or Gpu(args.gpu or "GPU", memory_bytes, None)
+    return Gpu(gpu.name, memory_bytes, args.bandwidth * 1e9 if args.bandwidth else gpu.bandwidth_bytes_s)
 
 
 def _bounded(parse: Callable[[str], float], most: float = 2**60) -> Callable[[str], float]:

@@ -1,5 +1,6 @@
 """Reads a model's config.json from a path or from the Hugging Face hub."""
 
+import json
 import os
 import re
 from functools import partial
@@ -29,20 +30,20 @@ def read_config(model: str) -> Config:
         raise UsageError(
             f"{model}: no such file or folder; give a config.json, its folder, or a hub name (owner/model)"
         )
-    if (text := read(name)) is None:
+    if (data := read(name)) is None:
         raise UsageError(f"{model}: no {name} found; check the path or the hub name")
-    outer = _decode(text, f"{model}: {name}")
+    outer = _decode(data, f"{model}: {name}")
     inner = outer["text_config"] if isinstance(outer.get("text_config"), dict) else {}
     config = {key: value for key, value in (*outer.items(), *inner.items()) if value is not None}
     # ModelOpt checkpoints may say that they are quantised only in a file of their own.
-    if not config.get("quantization_config") and (text := read("hf_quant_config.json")):
-        config["quantization_config"] = _decode(text, f"{model}: hf_quant_config.json").get("quantization")
+    if not config.get("quantization_config") and (data := read("hf_quant_config.json")):
+        config["quantization_config"] = _decode(data, f"{model}: hf_quant_config.json").get("quantization")
     return config
 
 
-def _decode(text: bytes, where: str) -> Config:
+def _decode(data: bytes, where: str) -> Config:
     try:
-        return msgspec.json.decode(text, type=Config)
+        return msgspec.json.decode(data.decode(json.detect_encoding(data)), type=Config)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"{where} is not a model's config.json ({error})") from None
 

@@ -85,69 +85,75 @@ class _Loaded(NamedTuple):
     kv_bytes_per_token: int  # of the whole model, without copies
 
 
-def estimate(main: Checkpoint, draft: Checkpoint | None, d: Deployment) -> Budget:
-    loaded = _load(main, d)
-    drafted = _load(draft, d) if draft else None
+def estimate(main: Checkpoint, draft: Checkpoint | None, deployment: Deployment) -> Budget:
+    loaded = _load(main, deployment)
+    drafted = _load(draft, deployment) if draft else None
     layers = loaded.layers + (drafted.layers if drafted else [])
     if drafted and any(layer.state_bytes for layer in layers):
         raise UsageError("can't work out a budget for a draft model together with linear attention; leave out --draft")
 
-    overhead = _WORKING_BYTES + (0 if d.enforce_eager else _GRAPH_BYTES) if d.overhead is None else d.overhead
-    fixed = loaded.gpu_bytes + (drafted.gpu_bytes if drafted else 0) + overhead
-    kv_bytes = d.kv_cache_memory_bytes or max(0, int(d.gpu.memory_bytes * d.gpu_memory_utilization) - fixed)
+    gpu = deployment.gpu
+    usual_overhead = _WORKING_BYTES if deployment.enforce_eager else _WORKING_BYTES + _GRAPH_BYTES
+    overhead = deployment.overhead or usual_overhead
+    draft_bytes = drafted.gpu_bytes if drafted else 0
+    fixed = loaded.gpu_bytes + draft_bytes + overhead
+    usable = int(gpu.memory_bytes * deployment.gpu_memory_utilization)
+    kv_bytes = deployment.kv_cache_memory_bytes or max(0, usable - fixed)
     memory = GpuMemory(
         weight_bytes=loaded.gpu_bytes,
-        draft_weight_bytes=drafted.gpu_bytes if drafted else 0,
+        draft_weight_bytes=draft_bytes,
         overhead_bytes=overhead,
         kv_cache_bytes=kv_bytes,
-        headroom_bytes=d.gpu.memory_bytes - fixed - kv_bytes,
+        headroom_bytes=gpu.memory_bytes - fixed - kv_bytes,
         kv_bytes_per_token=sum(layer.token_bytes for layer in layers),
     )
 
-    pool = paging.lay_out(layers, d.block_size, kv_bytes)
-    in_flight = 2 * (d.max_num_batched_tokens or _batched_tokens(d.gpu))  # vLLM schedules a step ahead
+    pool = paging.lay_out(layers, deployment.block_size, kv_bytes)
+    in_flight = 2 * (deployment.max_num_batched_tokens or _batched_tokens(gpu))  # vLLM schedules a step ahead
     model = loaded.model
-    longest = pool.longest_context(max(model.context_tokens, d.max_model_len or 0), in_flight)
-    context = d.max_model_len or longest or model.context_tokens
-    history = d.history or min(context, 32 * 1024)
+    longest = pool.longest_context(max(model.context_tokens, deployment.max_model_len or 0), in_flight)
+    context = deployment.max_model_len or longest or model.context_tokens
+    history = deployment.history or min(context, 32 * 1024)
     users = pool.users(history)
-    # The RAM tier holds a copy of what is on the GPUs, so the two do not add up.
-    users_in_ram = d.ram // (pool.offloaded_bytes(history) * d.tensor_parallel_size) if d.ram else None
+    users_with_ram = None
+    if deployment.ram:  # the RAM tier holds a copy of what is on the GPUs, so the two do not add up
+        users_in_ram = deployment.ram // (pool.offloaded_bytes(history) * deployment.tensor_parallel_size)
+        users_with_ram = max(users, users_in_ram) if users else 0
     history_bytes = sum(layer.read_bytes(history) for layer in loaded.layers)
-    bandwidth = d.gpu.bandwidth_bytes_s
+    bandwidth = gpu.bandwidth_bytes_s
     return Budget(
         model=main.name,
-        gpu=d.gpu,
-        gpus=d.tensor_parallel_size,
+        gpu=gpu,
+        gpus=deployment.tensor_parallel_size,
         parameters=sum(weight.parameters for weight in model.weights),
         active_parameters=round(sum(weight.parameters * weight.read_share for weight in model.weights)),
         weight_format=loaded.format,
         weight_bytes=loaded.total_bytes,
         kv_bytes_per_token=loaded.kv_bytes_per_token,
         per_gpu=memory,
-        kv_cache_tokens=kv_bytes // (memory.kv_bytes_per_token * d.block_size) * d.block_size,
+        kv_cache_tokens=kv_bytes // (memory.kv_bytes_per_token * deployment.block_size) * deployment.block_size,
         reported_kv_cache_tokens=pool.reported_tokens(context, in_flight),
         context_tokens=context,
         longest_context_tokens=longest,
         fits=memory.headroom_bytes >= 0 and context <= longest,
         history_tokens=history,
         users_on_gpu=users,
-        users_with_ram=None if users_in_ram is None else users and max(users, users_in_ram),
-        speed_bound_tok_s=bandwidth and bandwidth / loaded.step_bytes,
-        speed_bound_at_history_tok_s=bandwidth and bandwidth / (loaded.step_bytes + history_bytes),
-        notes=_notes(loaded, d, memory, longest, history),
+        users_with_ram=users_with_ram,
+        speed_bound_tok_s=bandwidth / loaded.step_bytes if bandwidth else None,
+        speed_bound_at_history_tok_s=bandwidth / (loaded.step_bytes + history_bytes) if bandwidth else None,
+        notes=_notes(loaded, deployment, memory, longest, history),
     )
 
 
-def _load(checkpoint: Checkpoint, d: Deployment) -> _Loaded:
-    model, gpus = describe(checkpoint.name, checkpoint.config), d.tensor_parallel_size
+def _load(checkpoint: Checkpoint, deployment: Deployment) -> _Loaded:
+    model, gpus = describe(checkpoint.name, checkpoint.config), deployment.tensor_parallel_size
     kv_heads = {layer.heads for layer in model.layers if isinstance(layer, Attention)}
     if model.attention_heads % gpus or any(heads % gpus and gpus % heads for heads in kv_heads):
         raise UsageError(
             f"{model.name}: {model.attention_heads} attention heads and {min(kv_heads)} KV heads "
             f"can't be split over {gpus} GPUs; choose another --tensor-parallel-size"
         )
-    value_bytes = 4 if d.dtype == "float32" else 2  # `auto` casts a float32 checkpoint down
+    value_bytes = 4 if deployment.dtype == "float32" else 2  # `auto` casts a float32 checkpoint down
     declared = checkpoint.config.get("quantization_config") or {}
     if not isinstance(declared, dict):
         raise UsageError(f"{model.name}: quantization_config must be an object")
@@ -165,8 +171,10 @@ def _load(checkpoint: Checkpoint, d: Deployment) -> _Loaded:
         sizes = [size * scale for size in sizes]
     on_gpu = [size / min(gpus, weight.shards) for size, weight in zip(sizes, model.weights, strict=True)]
 
-    fp8_cache = quantisation.caches_fp8(declared) if d.kv_cache_dtype == "auto" else d.kv_cache_dtype.startswith("fp8")
-    kv_value_bytes = 1 if fp8_cache else value_bytes if d.kv_cache_dtype == "auto" else 2
+    if deployment.kv_cache_dtype == "auto":
+        kv_value_bytes = 1 if quantisation.caches_fp8(declared) else value_bytes
+    else:
+        kv_value_bytes = 1 if deployment.kv_cache_dtype.startswith("fp8") else 2
     layers, kv_values = [], 0
     for layer in model.layers:
         if isinstance(layer, Attention):
@@ -176,9 +184,10 @@ def _load(checkpoint: Checkpoint, d: Deployment) -> _Loaded:
         else:
             state = layer.conv_values * value_bytes + layer.state_values * (4 if layer.float32_state else value_bytes)
             layers.append(paging.Layer(state_bytes=state // gpus))
+    unnamed_format = "quantised" if declared else f"{8 * value_bytes}-bit"
     return _Loaded(
         model=model,
-        format=scheme.name if scheme else "quantised" if declared else f"{8 * value_bytes}-bit",
+        format=scheme.name if scheme else unnamed_format,
         total_bytes=round(sum(sizes)),
         gpu_bytes=round(sum(on_gpu)),
         step_bytes=sum(size * weight.read_share for size, weight in zip(on_gpu, model.weights, strict=True)),
@@ -193,27 +202,27 @@ def _batched_tokens(gpu: Gpu) -> int:
     return 8192 if gpu.memory_bytes >= 70 * GIB and gpu.name != "A100" else 2048
 
 
-def _notes(loaded: _Loaded, d: Deployment, memory: GpuMemory, longest: int, history: int) -> list[str]:
+def _notes(loaded: _Loaded, deployment: Deployment, memory: GpuMemory, longest: int, history: int) -> list[str]:
     limit, count = loaded.model.context_tokens, len(loaded.layers)
     windows = [layer.window for layer in loaded.layers if layer.window]
     states = sum(1 for layer in loaded.layers if layer.state_bytes)
     token_bytes = sum(layer.token_bytes for layer in loaded.layers)
     notes = []
-    if 0 < longest < limit and not d.max_model_len:
+    if 0 < longest < limit and not deployment.max_model_len:
         notes.append(f"The model's own context, {limit:,}, does not fit: vLLM needs a smaller --max-model-len.")
-    if (d.max_model_len or 0) > limit:
+    if (deployment.max_model_len or 0) > limit:
         notes.append(f"config.json gives a context of {limit:,}; vLLM refuses a longer one without RoPE scaling.")
-    if history > (d.max_model_len or limit):
+    if history > (deployment.max_model_len or limit):
         notes.append("The history is longer than the context, so vLLM would refuse these requests.")
     if windows:
         notes.append(f"{len(windows)} of {count} layers keep only the last {windows[0]:,} tokens.")
     if states:
         notes.append(f"{states} of {count} layers keep a state of fixed size for each request, not tokens.")
-    if token_bytes * d.tensor_parallel_size > loaded.kv_bytes_per_token:
+    if token_bytes * deployment.tensor_parallel_size > loaded.kv_bytes_per_token:
         notes.append("The KV cache can't be split this many ways, so several GPUs hold the same values.")
     if memory.draft_weight_bytes:
         notes.append("The draft has its own weights and KV cache. Speculative decoding can pass the speed bound.")
-    if d.overhead is None and not d.kv_cache_memory_bytes and memory.kv_cache_bytes:
+    if deployment.overhead is None and not deployment.kv_cache_memory_bytes and memory.kv_cache_bytes:
         share = GIB / memory.kv_cache_bytes
         notes.append(f"The overhead is a guess (see --overhead). An error of 1 GiB moves the capacity by {share:.0%}.")
     return notes

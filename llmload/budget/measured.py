@@ -10,7 +10,7 @@ from llmload.analysis.run import analyse
 from llmload.budget.estimate import Budget
 from llmload.model.metric_index import MetricIndex
 from llmload.model.server import ServerInfo
-from llmload.registry import load_registry
+from llmload.registry import Registry
 
 _SPEED = "decode_tok_s.p50"
 _LABELS: dict[str, tuple[str, Callable[[str], Any]]] = {
@@ -37,9 +37,9 @@ class Comparison(Struct, frozen=True, kw_only=True):
     cells: list[CellComparison]
 
 
-def compare(folder: Path, predict: Callable[[dict[str, Any]], Budget]) -> Comparison:
+def compare(folder: Path, predict: Callable[[dict[str, Any]], Budget], registry: Registry) -> Comparison:
     """`predict` is given the settings that a cell's server disclosed: a sweep may restart it with other flags."""
-    report = analyse(folder, load_registry())
+    report = analyse(folder, registry)
     cells = []
     for cell in report.cells:
         server = cell.server if cell.outcome == "failed" else cell.server or report.run.server

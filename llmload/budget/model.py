@@ -123,8 +123,7 @@ def describe(name: str, config: Config) -> Model:
         weights.append(Weight("lm_head", table, quantisable=False))
     layers = []
     for index, kind in enumerate(_kinds(shape)):
-        mixer = _linear if kind == "linear_attention" else _latent if shape.kv_lora_rank else _grouped
-        layer, parts = mixer(shape, kind)
+        layer, parts = _attention(shape, kind)
         layers.append(layer)
         for part in (*parts, *_feed_forward(shape, index)):
             weights.append(msgspec.structs.replace(part, name=f"model.layers.{index}.{part.name}"))
@@ -160,74 +159,81 @@ def _read_shape(name: str, config: Config) -> _Shape:
     return shape
 
 
-def _kinds(s: _Shape) -> list[Kind]:
-    if s.layer_types:
-        return s.layer_types
-    other: Kind = "linear_attention" if s.full_attention_interval else "sliding_attention"
-    period = s.full_attention_interval or s.sliding_window_pattern
-    return ["full_attention" if period and n % period == 0 else other for n in range(1, s.num_hidden_layers + 1)]
+def _kinds(shape: _Shape) -> list[Kind]:
+    if shape.layer_types:
+        return shape.layer_types
+    other: Kind = "linear_attention" if shape.full_attention_interval else "sliding_attention"
+    period = shape.full_attention_interval or shape.sliding_window_pattern
+    return ["full_attention" if period and n % period == 0 else other for n in range(1, shape.num_hidden_layers + 1)]
 
 
-def _grouped(s: _Shape, kind: Kind) -> tuple[Attention | Recurrent, list[Weight]]:
-    kv_heads = s.num_key_value_heads or s.num_attention_heads
-    head_dim = s.head_dim or max(1, s.hidden_size // s.num_attention_heads)
+def _attention(shape: _Shape, kind: Kind) -> tuple[Attention | Recurrent, list[Weight]]:
+    if kind == "linear_attention":
+        return _linear_attention(shape)
+    if shape.kv_lora_rank:
+        return _latent_attention(shape)
+    kv_heads = shape.num_key_value_heads or shape.num_attention_heads
+    head_dim = shape.head_dim or max(1, shape.hidden_size // shape.num_attention_heads)
     if kind == "full_attention":
-        head_dim = s.global_head_dim or head_dim
-        kv_heads = (s.attention_k_eq_v and s.num_global_key_value_heads) or kv_heads
-    query, key = (s.hidden_size * heads * head_dim for heads in (s.num_attention_heads, kv_heads))
-    window = s.sliding_window if kind == "sliding_attention" and s.use_sliding_window else 0
+        head_dim = shape.global_head_dim or head_dim
+        if shape.attention_k_eq_v:
+            kv_heads = shape.num_global_key_value_heads or kv_heads
+    query, key = shape.hidden_size * shape.num_attention_heads * head_dim, shape.hidden_size * kv_heads * head_dim
+    window = shape.sliding_window if kind == "sliding_attention" and shape.use_sliding_window else 0
     # Where a checkpoint uses its keys as values too, vLLM still loads and caches both.
     return Attention(kv_heads, 2 * head_dim, window), [
-        Weight("self_attn.q_proj", query * (2 if s.attn_output_gate else 1)),
+        Weight("self_attn.q_proj", query * (2 if shape.attn_output_gate else 1)),
         Weight("self_attn.k_proj", key, shards=kv_heads),
         Weight("self_attn.v_proj", key, shards=kv_heads),
         Weight("self_attn.o_proj", query),
     ]
 
 
-def _latent(s: _Shape, kind: Kind) -> tuple[Attention | Recurrent, list[Weight]]:
-    heads, latent = s.num_attention_heads, s.kv_lora_rank + s.qk_rope_head_dim
-    query = heads * (s.qk_nope_head_dim + s.qk_rope_head_dim)
+def _latent_attention(shape: _Shape) -> tuple[Attention, list[Weight]]:
+    heads, latent = shape.num_attention_heads, shape.kv_lora_rank + shape.qk_rope_head_dim
+    query = heads * (shape.qk_nope_head_dim + shape.qk_rope_head_dim)
+    query_name = "self_attn.q_b_proj" if shape.q_lora_rank else "self_attn.q_proj"
     return Attention(1, latent), [
-        Weight("self_attn.q_a_proj", s.hidden_size * s.q_lora_rank, shards=1),
-        Weight("self_attn.q_b_proj" if s.q_lora_rank else "self_attn.q_proj", (s.q_lora_rank or s.hidden_size) * query),
-        Weight("self_attn.kv_a_proj_with_mqa", s.hidden_size * latent, shards=1),
-        Weight("self_attn.kv_b_proj", s.kv_lora_rank * heads * (s.qk_nope_head_dim + s.v_head_dim)),
-        Weight("self_attn.o_proj", heads * s.v_head_dim * s.hidden_size),
+        Weight("self_attn.q_a_proj", shape.hidden_size * shape.q_lora_rank, shards=1),
+        Weight(query_name, (shape.q_lora_rank or shape.hidden_size) * query),
+        Weight("self_attn.kv_a_proj_with_mqa", shape.hidden_size * latent, shards=1),
+        Weight("self_attn.kv_b_proj", shape.kv_lora_rank * heads * (shape.qk_nope_head_dim + shape.v_head_dim)),
+        Weight("self_attn.o_proj", heads * shape.v_head_dim * shape.hidden_size),
     ]
 
 
-def _linear(s: _Shape, kind: Kind) -> tuple[Attention | Recurrent, list[Weight]]:
-    key, value = s.linear_num_key_heads * s.linear_key_head_dim, s.linear_num_value_heads * s.linear_value_head_dim
-    conv = (2 * key + value) * (s.linear_conv_kernel_dim - 1)
-    return Recurrent(conv, value * s.linear_key_head_dim, s.mamba_ssm_dtype == "float32"), [
-        Weight("linear_attn.in_proj_qkvz", s.hidden_size * 2 * (key + value)),
-        Weight("linear_attn.in_proj_ba", s.hidden_size * 2 * s.linear_num_value_heads, quantisable=False),
-        Weight("linear_attn.out_proj", value * s.hidden_size),
+def _linear_attention(shape: _Shape) -> tuple[Recurrent, list[Weight]]:
+    key = shape.linear_num_key_heads * shape.linear_key_head_dim
+    value = shape.linear_num_value_heads * shape.linear_value_head_dim
+    conv = (2 * key + value) * (shape.linear_conv_kernel_dim - 1)
+    return Recurrent(conv, value * shape.linear_key_head_dim, shape.mamba_ssm_dtype == "float32"), [
+        Weight("linear_attn.in_proj_qkvz", shape.hidden_size * 2 * (key + value)),
+        Weight("linear_attn.in_proj_ba", shape.hidden_size * 2 * shape.linear_num_value_heads, quantisable=False),
+        Weight("linear_attn.out_proj", value * shape.hidden_size),
     ]
 
 
-def _feed_forward(s: _Shape, index: int) -> Iterator[Weight]:
+def _feed_forward(shape: _Shape, index: int) -> Iterator[Weight]:
     def gated(name: str, width: int, read_share: float = 1.0) -> list[Weight]:
-        size = s.hidden_size * width
+        size = shape.hidden_size * width
         return [Weight(f"{name}.{part}_proj", size, read_share=read_share) for part in ("gate", "up", "down")]
 
     sparse = (
-        s.num_experts
-        and index >= s.first_k_dense_replace
-        and (index + 1) % s.decoder_sparse_step == 0
-        and index not in s.mlp_only_layers
-        and s.mlp_layer_types[index : index + 1] != ["dense"]
+        shape.num_experts
+        and index >= shape.first_k_dense_replace
+        and (index + 1) % shape.decoder_sparse_step == 0
+        and index not in shape.mlp_only_layers
+        and shape.mlp_layer_types[index : index + 1] != ["dense"]
     )
-    if not sparse or s.enable_moe_block:
-        yield from gated("mlp", s.intermediate_size)
+    if not sparse or shape.enable_moe_block:
+        yield from gated("mlp", shape.intermediate_size)
     if sparse:
-        width = s.moe_intermediate_size or s.intermediate_size
-        yield Weight("mlp.router", s.hidden_size * s.num_experts, quantisable=False, shards=1)
-        experts = "experts.0" if s.enable_moe_block else "mlp.experts.0"
-        yield from gated(experts, s.num_experts * width, s.num_experts_per_tok / s.num_experts)
-        yield from gated("mlp.shared_experts", s.n_shared_experts * width)
-        yield from gated("mlp.shared_expert", s.shared_expert_intermediate_size)
+        width = shape.moe_intermediate_size or shape.intermediate_size
+        yield Weight("mlp.router", shape.hidden_size * shape.num_experts, quantisable=False, shards=1)
+        experts = "experts.0" if shape.enable_moe_block else "mlp.experts.0"
+        yield from gated(experts, shape.num_experts * width, shape.num_experts_per_tok / shape.num_experts)
+        yield from gated("mlp.shared_experts", shape.n_shared_experts * width)
+        yield from gated("mlp.shared_expert", shape.shared_expert_intermediate_size)
 
 
 def _vision_tower(name: str, vision: Config) -> Weight:

@@ -1,11 +1,10 @@
 """A scenario's name or file, and the command line's overrides, to a checked plan."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
-from msgspec.structs import astuple
+import msgspec
 
 from llmload.config import validate
 from llmload.config.document import read_file
@@ -79,16 +78,9 @@ def from_plain(plain: dict[str, Any], registry: Registry) -> Scenario:
 
 
 def files(scenario: Scenario) -> list[Path]:
-    def paths(value: object) -> Iterator[Path]:
-        if isinstance(value, Path):
-            yield value
-        elif isinstance(value, Struct):
-            yield from paths(astuple(value))
-        elif isinstance(value, tuple | list | dict):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from paths(item)
-
-    return list(dict.fromkeys(paths(scenario.workload)))
+    found: list[object] = []
+    msgspec.to_builtins(scenario.workload, enc_hook=found.append)  # which gets each value that JSON has no type for
+    return list(dict.fromkeys(value for value in found if isinstance(value, Path)))
 
 
 def _read(name_or_path: str | None) -> tuple[Tree, str, list[Problem]]:

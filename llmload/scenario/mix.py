@@ -2,16 +2,14 @@
 
 from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, count
 
 
 def apportion(weights: Sequence[float]) -> Iterator[int]:
     """Indexes into `weights`, endlessly. However many are taken, each has had its share to within one."""
     shares = [weight / sum(weights) for weight in weights]
     given = [0] * len(shares)
-    turn = 0
-    while True:
-        turn += 1
+    for turn in count(1):
         # Of those that are not ahead of their share, the one that would be the first to fall a whole turn behind.
         owed = (index for index, share in enumerate(shares) if given[index] < turn * share)
         chosen = min(owed, key=lambda index: (given[index] + 1) / shares[index])

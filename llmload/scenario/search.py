@@ -60,6 +60,7 @@ def next_value(values: Sequence[float], tried: Tried, repeats: int = 1) -> float
 
 
 def _bracket(tried: Tried) -> tuple[float | None, float | None]:
+    """The largest value that passed, below the smallest that did not; and that one."""
     failing = min((value for value, passed in tried if not passed), default=None)
     return max((value for value, _ in tried if failing is None or value < failing), default=None), failing
 
@@ -75,26 +76,26 @@ def answer(plain_scenario: dict[str, Any], tried: Tried, causes: Mapping[float, 
     goal = " and ".join(map(_goal, plain_scenario.get("thresholds", ()))) or "within the thresholds"
     cause = "" if failing is None else causes.get(failing, "").rstrip(".")
     every_time = " every time" if (failing, True) in tried else ""
+    setting = search.setting
     if best is not None:
-        text = f"{_subject(search.setting, best, plain_scenario)} {_verb('keep', search.setting, best)} {goal}"
+        text = f"{_subject(setting, best, plain_scenario)} {'keep' if _is_plural(setting, best) else 'keeps'} {goal}"
         if failing is not None and unknown:
-            text += f"; the result at {_amount(search.setting, failing)} is unknown, so the limit may be higher"
-        elif failing is not None and cause:
-            text += f"; {_amount(search.setting, failing)} {_verb('do', search.setting, failing)} not pass{every_time}"
+            text += f"; the result at {_amount(setting, failing)} is unknown, so the limit may be higher"
         elif failing is not None:
-            text += f"; {_amount(search.setting, failing)} {_verb('do', search.setting, failing)} not{every_time}"
+            text += f"; {_amount(setting, failing)} {_does_not(setting, failing)}{' pass' if cause else ''}{every_time}"
         elif best == search.high:
             text += "; that is the largest value searched, so raise search.to to find the limit"
     else:
         assert failing is not None
-        subject, does = _subject(search.setting, failing, plain_scenario), _verb("do", search.setting, failing)
+        subject = _subject(setting, failing, plain_scenario)
         if unknown:
             text = f"No value is known to pass; the result for {subject} is unknown"
         else:
-            text = f"{subject} {does} not {'pass' if cause else f'keep {goal}'}{every_time}"
-            text += "; that is the smallest value searched, so none passes" if failing == search.low else ""
+            text = f"{subject} {_does_not(setting, failing)} {'pass' if cause else f'keep {goal}'}{every_time}"
+            if failing == search.low:
+                text += "; that is the smallest value searched, so none passes"
     if failing is not None and cause:
-        text += f". At {_amount(search.setting, failing)}: {cause}"
+        text += f". At {_amount(setting, failing)}: {cause}"
     repeats = plain_scenario.get("load", {}).get("repeats", 1)
     finished = next_value(candidates(search), tried, repeats) is None
     text += "." if finished else ". The search is not finished, so this is unconfirmed."
@@ -112,25 +113,33 @@ def _amount(setting: str, value: float) -> str:
     return spell_tokens(value) if setting.endswith("_tokens") else f"{value:.12g}"
 
 
-def _verb(verb: str, setting: str, value: float) -> str:
-    plural = setting.endswith(".history_tokens") or (setting in ("load.users", "load.rate") and value != 1)
-    return verb if plural else {"keep": "keeps", "do": "does"}[verb]
+def _is_plural(setting: str, value: float) -> bool:
+    return setting.endswith(".history_tokens") or (setting in ("load.users", "load.rate") and value != 1)
+
+
+def _does_not(setting: str, value: float) -> str:
+    return "do not" if _is_plural(setting, value) else "does not"
 
 
 def _subject(setting: str, value: float, scenario: dict[str, Any]) -> str:
-    amount, s = _amount(setting, value), "" if value == 1 else "s"
+    amount = _amount(setting, value)
     if setting == "load.users":
         history, *others = {str(workload.get("history_tokens")) for workload in scenario.get("workload") or [{}]}
-        sized = f" with {_histories(spell_tokens(int(history)))}" if history.isdigit() and not others else ""
-        return f"{amount} user{s}{sized}"
+        sized = f" with {_histories(int(history))}" if history.isdigit() and not others else ""
+        return _so_many(amount, "user") + sized
     if setting == "load.rate":
-        return f"{amount} conversation{s} a second"
+        return f"{_so_many(amount, 'conversation')} a second"
     if setting.endswith(".history_tokens"):
         users = scenario.get("load", {}).get("users")
-        return _histories(amount) + (f" for {users} user{'s' * (users != 1)}" if users else "")
+        return f"{_histories(value)} for {_so_many(str(users), 'user')}" if users else _histories(value)
     return f"{setting} at {amount}"
 
 
-def _histories(size: str) -> str:
+def _so_many(count: str, noun: str) -> str:
+    return f"1 {noun}" if count == "1" else f"{count} {noun}s"
+
+
+def _histories(tokens: float) -> str:
     """A bare number would read as how many there are."""
-    return f"{size}{'-token' * size[-1].isdigit()} histories"
+    size = spell_tokens(tokens)
+    return f"{size}-token histories" if size[-1].isdigit() else f"{size} histories"

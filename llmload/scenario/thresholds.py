@@ -49,5 +49,7 @@ def _amount(limit: str, unit: str, path: str) -> float:
         return parse_seconds(limit)
     if unit == "bytes" or path.endswith("_bytes"):
         return parse_bytes(limit)
-    units = {"": 1, "k": 1024, "m": 1024**2, unit.lower(): 1} | ({} if unit.endswith("/s") else {"%": 0.01})
+    units: dict[str, float] = {"": 1, "k": 1024, "m": 1024**2, unit.lower(): 1}
+    if not unit.endswith("/s"):
+        units["%"] = 0.01
     return parse_amount(limit, units, f"a limit for {path}; write a plain number")

@@ -14,7 +14,8 @@ _COMPLAINT = re.compile(r"\b(error|failed|fatal|died)\b", re.IGNORECASE)
 
 
 def last_line(log: str) -> str:
-    return (["its log is empty", *_lines(log)])[-1].strip()[:MAX_CHARACTERS]
+    lines = _lines(log)
+    return lines[-1].strip()[:MAX_CHARACTERS] if lines else "its log is empty"
 
 
 def find_cause(log: str) -> str:

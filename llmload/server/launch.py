@@ -23,19 +23,19 @@ class Launch(Struct, frozen=True):
     host: str | None = None
 
     def on_port(self, port: int) -> "Launch":
-        command = tuple(word.replace(PORT, str(port)) for word in self.command)
+        command = tuple(argument.replace(PORT, str(port)) for argument in self.command)
         env = {name: value.replace(PORT, str(port)) for name, value in self.env.items()}
         return Launch(command, env, port, self.host or f"http://{LOOPBACK}:{port}")
 
     @property
     def takes_port(self) -> bool:
-        return any(PORT in word for word in (*self.command, *self.env.values()))
+        return any(PORT in argument for argument in (*self.command, *self.env.values()))
 
 
 def launch_of(scenario: Scenario) -> Launch | None:
     if scenario.target.host == SIMULATOR_HOST:
         settings = simulator_settings(scenario).items()
-        sets = (word for key, value in settings for word in ("--set", f"{key}={_word(value)}"))
+        sets = (argument for key, value in settings for argument in ("--set", f"{key}={_argument(value)}"))
         return Launch((*SIMULATOR, "--port", PORT, *sets))
     return _managed(scenario.server, scenario.target.host) if scenario.server else None
 
@@ -44,8 +44,10 @@ def _managed(server: ManagedServer, host: str | None) -> Launch:
     flags = {name.removeprefix("--"): value for name, value in server.flags.items()}
     if not server.command:
         flags = {"host": LOOPBACK, "port": PORT} | flags  # left alone, vLLM listens on every interface
-    words = [word for name, value in flags.items() for word in _flag(name, value)]
-    command = (*(server.command or ("vllm", "serve")), *([server.model] if server.model else []), *words)
+    command = server.command or ("vllm", "serve")
+    if server.model:
+        command += (server.model,)
+    command += tuple(argument for name, value in flags.items() for argument in _flag(name, value))
     flag_port = str(flags.get("port"))
     return Launch(command, server.env, int(flag_port) if flag_port.isdecimal() else server.port, host)
 
@@ -58,10 +60,10 @@ def _flag(name: str, value: Any) -> Iterator[str]:
         return
     yield name if name.startswith("-") else f"--{name}"
     if isinstance(value, list | tuple):
-        yield from map(_word, value)
+        yield from map(_argument, value)
     elif value is not True:
-        yield _word(value)
+        yield _argument(value)
 
 
-def _word(value: Any) -> str:
+def _argument(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)

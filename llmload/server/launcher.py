@@ -33,7 +33,9 @@ class Served(NamedTuple):
 
 def command_of(scenario: Scenario) -> list[str]:
     launch = launch_of(scenario)
-    return _shown(launch.on_port(launch.port) if launch.port else launch) if launch else []
+    if not launch:
+        return []
+    return _shown(launch.on_port(launch.port) if launch.port else launch)
 
 
 class Launcher:
@@ -63,8 +65,9 @@ class Launcher:
             self._healthy = launch, self._start(launch, scenario)
             return self._healthy[1]
         except (ServerFailed, UsageError, OSError, ValueError) as error:
-            self._failed.append((launch, redact(str(error))))
-            raise ServerFailed(self._failed[-1][1]) from None
+            cause = redact(str(error))
+            self._failed.append((launch, cause))
+            raise ServerFailed(cause) from None
         finally:
             if not self._healthy:
                 self.stop()
@@ -81,8 +84,8 @@ class Launcher:
     def _start(self, launch: Launch, scenario: Scenario) -> Served:
         launch = launch.on_port(_choose_port(launch))
         remember_settings({"command": launch.command})
-        for word in (*launch.command, *launch.env.values()):
-            expand(word)  # an unset variable is refused here, and this process learns what to redact
+        for text in (*launch.command, *launch.env.values()):
+            expand(text)  # refuses a variable that is not set, and remembers the others for `redact`
         command = _runnable(launch.command)
         if scenario.server and scenario.target.host != SIMULATOR_HOST:
             log, timeout_s, target = self._new_log(), scenario.server.start_timeout, scenario.target

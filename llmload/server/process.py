@@ -1,4 +1,4 @@
-"""A running server under its keeper, and its log."""
+"""A running server under its supervisor, and its log."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from llmload.server.cause import find_cause
-from llmload.server.keeper import Job, signal_group
+from llmload.server.supervisor import Job, signal_group
 
 GRACE_S = 20.0  # between SIGTERM and SIGKILL
 LOG_TAIL_BYTES = 256 * 1024
@@ -23,8 +23,8 @@ class Process:
         self._log = log.open("a+b", buffering=0) if log else tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._heading_bytes = self._log.write(f"$ {shlex.join(shown_command)}\n".encode())
         self._group: int | None = None
-        self._keeper = subprocess.Popen(
-            [*PYTHON_MODULE, "llmload.server.keeper"],
+        self._supervisor = subprocess.Popen(
+            [*PYTHON_MODULE, "llmload.server.supervisor"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -33,14 +33,14 @@ class Process:
 
     def start(self, command: list[str], env: dict[str, str]) -> None:
         job = Job(command=command, env=env, parent=os.getpid(), grace_s=GRACE_S)
-        assert self._keeper.stdin and self._keeper.stdout
-        with self._keeper.stdin, self._keeper.stdout:
-            self._keeper.stdin.write(json.dumps(job).encode() + b"\n")
-            self._keeper.stdin.flush()
-            self._group = int(self._keeper.stdout.readline() or 0)
+        assert self._supervisor.stdin and self._supervisor.stdout
+        with self._supervisor.stdin, self._supervisor.stdout:
+            self._supervisor.stdin.write(json.dumps(job).encode() + b"\n")
+            self._supervisor.stdin.flush()
+            self._group = int(self._supervisor.stdout.readline() or 0)
 
     def failure(self) -> str | None:
-        code = self._keeper.poll()
+        code = self._supervisor.poll()
         if code is None:
             return None
         if code == 128 + signal.SIGKILL:
@@ -52,7 +52,7 @@ class Process:
         return os.pread(self._log.fileno(), LOG_TAIL_BYTES, start).decode(errors="replace")
 
     def stop(self) -> None:
-        self._keeper.terminate()
-        if self._keeper.wait() < 0 and self._group:  # the keeper itself was killed
+        self._supervisor.terminate()
+        if self._supervisor.wait() < 0 and self._group:  # the supervisor itself was killed
             signal_group(self._group, signal.SIGKILL)
         self._log.close()

@@ -3,10 +3,11 @@
 import json
 from typing import Any
 
+from llmload.config.validate import convert
 from llmload.errors import UsageError
 from llmload.model.settings import Scenario
 from llmload.model.units import parse_bytes, parse_count
-from llmload.simulator.settings import MODEL, from_plain
+from llmload.simulator.settings import MODEL, SimulatorSettings
 
 SAME_NAME = (
     "block_size",
@@ -27,7 +28,7 @@ def simulator_settings(scenario: Scenario) -> dict[str, Any]:
     if not plain.get("loras") and (names := _model_names(scenario)):
         plain["loras"] = names  # so that a scenario written for a real server runs as it is
     if scenario.server:
-        flags = dict(_normal(name, value) for name, value in scenario.server.flags.items() if value is not None)
+        flags = dict(_as_setting(name, value) for name, value in scenario.server.flags.items() if value is not None)
         plain |= {name: flags[name] for name in SAME_NAME if name in flags}
         if plain.get("max_model_len") in (-1, "-1", "auto"):
             del plain["max_model_len"]
@@ -45,13 +46,13 @@ def _model_names(scenario: Scenario) -> list[str]:
     return sorted({name for name in names if name and name != MODEL})
 
 
-def _normal(name: str, value: Any) -> tuple[str, Any]:
+def _as_setting(name: str, value: Any) -> tuple[str, Any]:
     name = name.removeprefix("--").replace("-", "_")
     return (name[3:], not value) if name.startswith("no_") else (name, value)
 
 
 def _cache_sizes(flags: dict[str, Any], section: dict[str, Any]) -> dict[str, int]:
-    machine = from_plain(section)
+    machine = convert(section, SimulatorSettings, "simulator")
     sizes = {}
     if not {"ram_cache_tokens", "disk_cache_tokens"} & section.keys():
         sizes["ram_cache_tokens"] = 0  # as in vLLM, which has no RAM tier until a flag asks for one

@@ -61,7 +61,8 @@ class Api:
                 ram_too = parse_qs(query.lower()).get("reset_external") in (["true"], ["1"])
                 connection.respond(200, encode({"success": self._engine.reset_cache(ram_too)}))
             case "GET", "/v1/models":
-                connection.respond(200, encode({"object": "list", "data": list(map(self._card, self._models))}))
+                models = [self._model_entry(name) for name in self._models]
+                connection.respond(200, encode({"object": "list", "data": models}))
             case "GET", "/metrics":
                 connection.respond(200, self._metrics.render(), "text/plain; version=0.0.4; charset=utf-8")
             case "GET", "/version":
@@ -71,7 +72,7 @@ class Api:
             case _:
                 connection.respond(404, encode({"detail": "Not Found"}))
 
-    def _card(self, name: str) -> dict[str, Any]:
+    def _model_entry(self, name: str) -> dict[str, Any]:
         return {
             "id": name,
             "object": "model",

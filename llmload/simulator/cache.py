@@ -8,7 +8,8 @@ from dataclasses import dataclass
 def block_hashes(tokens: Sequence[Hashable], block_size: int, salt: Hashable = None) -> list[int]:
     """One for each full block. Each depends on all before it, so equal hashes mean equal prefixes."""
     last = hash(salt)
-    return [last := hash((last, block)) for block in zip(*[iter(tokens)] * block_size, strict=False)]
+    ends = range(block_size, len(tokens) + 1, block_size)
+    return [last := hash((last, tuple(tokens[end - block_size : end]))) for end in ends]
 
 
 class GpuCache:
@@ -33,7 +34,7 @@ class GpuCache:
 
     def claim(self, hits: Sequence[int], new: int) -> bool:
         """Take blocks that are here and open new ones: all of them, or none."""
-        if self.used + new + sum(map(self._idle.__contains__, hits)) > self.capacity:
+        if self.used + new + sum(block in self._idle for block in hits) > self.capacity:
             return False
         self._hold(hits)
         self._open += new

@@ -1,9 +1,16 @@
 """Serve a simulated vLLM until stopped."""
 
 import argparse
+import asyncio
 from typing import Any
 
+import yaml
+
+from llmload.config.validate import convert
 from llmload.errors import Exit, UsageError
+from llmload.simulator.api import Api
+from llmload.simulator.http import serve
+from llmload.simulator.settings import SimulatorSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,20 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    import asyncio
-
-    from llmload.simulator.api import Api
-    from llmload.simulator.http import serve
-    from llmload.simulator.settings import from_plain
-
-    settings = from_plain(dict(map(_setting, args.set)))
+    settings = convert(dict(map(_setting, args.set)), SimulatorSettings, "simulator")
     asyncio.run(serve(Api(settings, args.api_key).answer, args.bind, args.port))
     return Exit.OK
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    import yaml
-
     key, equals, value = text.partition("=")
     if not equals:
         raise UsageError(f"--set {text}: write KEY=VALUE, such as preset=fast")

@@ -67,12 +67,13 @@ class Completion:
             self._connection.respond(200, encode({**self._head, "choices": [_choice(output, reason)], **tail}))
 
     def _new_events(self, finish_reason: str | None) -> bytes:
-        role = (
-            self._chunk({"delta": {"role": "assistant", "content": ""}}, None) if self._chat and not self._sent else b""
-        )
+        opening = b""
+        if self._chat and not self._sent:
+            opening = self._chunk({"delta": {"role": "assistant", "content": ""}}, None)
         delta = self._delta()
         self._sent = self._request.generated
-        return role + self._chunk({"delta": delta} if self._chat else {"text": delta.get("content", "")}, finish_reason)
+        output = {"delta": delta} if self._chat else {"text": delta.get("content", "")}
+        return opening + self._chunk(output, finish_reason)
 
     def _chunk(self, output: Json, finish_reason: str | None) -> bytes:
         chunk = {**self._head, "choices": [_choice(output, finish_reason)]}

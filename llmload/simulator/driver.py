@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from llmload.simulator.engine import Engine, Request
 
-MAX_DEBT_S = 0.1
+MAX_LAG_S = 0.1  # any more is not caught up
 MAX_CATCH_UP = 4  # times the model's pace: any faster, and tokens would leave in bursts
 TIMER_S = 0.002  # the event loop's timers count in milliseconds, and may be this late on an idle machine
 
@@ -30,7 +30,7 @@ class Driver:
     def _start_step(self, planned: float) -> None:
         """Counting from when the step should have begun keeps late timers from adding up."""
         now = time.monotonic()
-        start = max(planned, now - MAX_DEBT_S)
+        start = max(planned, now - MAX_LAG_S)
         self.lost_s += start - planned
         step_s = self.engine.start_step(now)
         self._due = start + step_s

@@ -1,6 +1,7 @@
 """Continuous batching after vLLM's scheduler. It has no clock: the caller says what time it is."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -65,7 +66,7 @@ class Engine:
         self._budget = 0
         self._work_s = 0.0
         self._first_step_at: float | None = None
-        self._serials = itertools.count()
+        self._salts = itertools.count()
 
     @property
     def in_flight(self) -> int:
@@ -73,7 +74,7 @@ class Engine:
 
     def add(self, prompt: Sequence[Hashable], reply: Sequence[Hashable], now: float, salt: Hashable = None) -> Request:
         if not self.settings.enable_prefix_caching:
-            salt = next(self._serials)
+            salt = next(self._salts)
         blocks = block_hashes([*prompt, *reply], self.settings.block_size, salt)
         self.waiting.append(Request(blocks, len(prompt), len(reply), now))
         return self.waiting[-1]
@@ -137,19 +138,19 @@ class Engine:
         return sampled
 
     def _admit(self, request: Request, now: float) -> bool:
-        """First come, first served: it needs a seat, and room for all the tokens that it has so far."""
+        """First come, first served: it needs a place in the batch, and room for all the tokens that it has so far."""
         if len(self.running) + len(self.loading) >= self.settings.max_num_seqs:
             return False
         size = self.settings.block_size
         tokens = request.prompt_tokens + request.generated
         reusable = request.blocks[: (tokens - 1) // size]  # the last token is always computed: it gives the next
         hits = self.gpu.match(reusable)
-        needed = -(-tokens // size)
+        needed = math.ceil(tokens / size)
         if not self.gpu.claim(hits, needed - len(hits)):
             return False
         request.held_blocks, request.sealed_blocks = needed, len(hits)
 
-        in_ram, on_disk = self._find_below(reusable[len(hits) :])
+        in_ram, on_disk = self._find_offloaded(reusable[len(hits) :])
         request.computed = (len(hits) + in_ram + on_disk) * size
         if request.cached_tokens is None:
             request.cached_tokens = request.computed
@@ -166,7 +167,7 @@ class Engine:
             self._run(request, now)
         return True
 
-    def _find_below(self, blocks: Sequence[int]) -> tuple[int, int]:
+    def _find_offloaded(self, blocks: Sequence[int]) -> tuple[int, int]:
         in_ram = on_disk = 0
         for block in blocks:
             if block in self.ram.blocks:

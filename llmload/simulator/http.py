@@ -1,4 +1,4 @@
-"""A small HTTP/1.1 server: keep-alive, chunked replies, and word of a client that has left."""
+"""A small HTTP/1.1 server: keep-alive, chunked replies, and notice of a client that has left."""
 
 import asyncio
 import contextlib

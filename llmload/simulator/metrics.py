@@ -63,6 +63,7 @@ class Metrics:
             "local_cache_hit": totals.prompt_cached - totals.prompt_external,
             "external_kv_transfer": totals.prompt_external,
         }
+        gpu_misses = totals.queried - totals.gpu_hits
         tiers = {"device": totals.gpu_hits, "host": totals.ram_hits, "disk": totals.disk_hits}
         yield _series("num_requests_running", len(engine.running))
         yield _series("num_requests_waiting", sum(waiting.values()))
@@ -71,9 +72,7 @@ class Metrics:
         yield _series("num_preemptions_total", totals.preemptions)
         yield _series("prefix_cache_queries_total", totals.queried)
         yield _series("prefix_cache_hits_total", totals.gpu_hits)
-        yield _series(
-            "external_prefix_cache_queries_total", totals.queried - totals.gpu_hits if engine.ram.capacity else 0
-        )
+        yield _series("external_prefix_cache_queries_total", gpu_misses if engine.ram.capacity else 0)
         yield _series("external_prefix_cache_hits_total", totals.ram_hits + totals.disk_hits)
         yield _series("prompt_tokens_total", totals.prompt)
         yield _series("prompt_tokens_cached_total", totals.prompt_cached)
@@ -88,11 +87,11 @@ class Metrics:
             for verb, link in (("load", ram.reads), ("store", ram.writes)):
                 yield _series(f"kv_offload_{verb}_bytes_total", link.moved_bytes)
                 yield _series(f"kv_offload_{verb}_time_total", link.busy_s)
-            links = {"CPU_to_GPU": ram.reads, "GPU_to_CPU": ram.writes}  # the same again, under the older names
-            yield _labelled(
-                "kv_offload_total_bytes_total", "transfer_type", {k: v.moved_bytes for k, v in links.items()}
-            )
-            yield _labelled("kv_offload_total_time_total", "transfer_type", {k: v.busy_s for k, v in links.items()})
+            # The same again, under the older names.
+            moved = {"CPU_to_GPU": ram.reads.moved_bytes, "GPU_to_CPU": ram.writes.moved_bytes}
+            busy_s = {"CPU_to_GPU": ram.reads.busy_s, "GPU_to_CPU": ram.writes.busy_s}
+            yield _labelled("kv_offload_total_bytes_total", "transfer_type", moved)
+            yield _labelled("kv_offload_total_time_total", "transfer_type", busy_s)
         if disk.capacity:
             for verb, link in (("read", disk.reads), ("write", disk.writes)):
                 yield _labelled(f"kv_offload_tiering_{verb}_bytes_total", "tier", {"1:fs": link.moved_bytes})

@@ -71,9 +71,9 @@ def _choose_tool(body: Body, rng: random.Random, share: float) -> Function | Non
 
 def _arguments(function: Function) -> str:
     properties = (function.parameters or {}).get("properties")
-    return json.dumps(
-        {name: _example(each) for name, each in properties.items()} if isinstance(properties, dict) else {}
-    )
+    if not isinstance(properties, dict):
+        return "{}"
+    return json.dumps({name: _example(schema) for name, schema in properties.items()})
 
 
 def _example(schema: Any) -> Any:

@@ -1,6 +1,6 @@
 """The simulated machine. The defaults resemble one RTX 5090 with a 27B model; docs/simulator.md describes each key."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from llmload.model.units import (
     Bytes,
@@ -77,9 +77,3 @@ class SimulatorSettings(Settings, frozen=True):
     @property
     def speedup(self) -> float:
         return self.speed * (10 if self.preset == "fast" else 1)
-
-
-def from_plain(plain: dict[str, Any]) -> SimulatorSettings:
-    from llmload.config.validate import convert
-
-    return convert(plain, SimulatorSettings, where="simulator")

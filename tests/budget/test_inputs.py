@@ -76,6 +76,12 @@ def test_a_folder_with_modelopt_settings_beside_the_config(budget, config_file):
     assert (result["weight_format"], result["kv_bytes_per_token"]) == ("fp8", 65_536)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_windows_saves_it(budget, tmp_path, encoding):
+    (tmp_path / "config.json").write_text(json.dumps(SMOLLM2), encoding=encoding)
+    assert budget(str(tmp_path))["kv_bytes_per_token"] == 23_040
+
+
 def test_quantisation_declared_in_text_config(budget):
     config = {"text_config": LLAMA_8B | {"quantization_config": {"quant_method": "fp8"}}}
     assert budget(config)["weight_format"] == "fp8"

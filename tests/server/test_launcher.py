@@ -153,7 +153,7 @@ def test_a_server_that_ignores_sigterm_is_killed_with_its_children(launcher, tmp
     wait_until(lambda: all(map(gone, pids(tmp_path / "server-1.log"))))
 
 
-def test_a_server_whose_keeper_was_killed_is_still_stopped(launcher, tmp_path):
+def test_a_server_whose_supervisor_was_killed_is_still_stopped(launcher, tmp_path):
     launcher.serve(managed())
     server, child = pids(tmp_path / "server-1.log")
     psutil.Process(server).parent().kill()

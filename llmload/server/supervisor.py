@@ -33,7 +33,7 @@ def signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-def keep(job: Job) -> int:
+def supervise(job: Job) -> int:
     stops: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: stops.append(received))
@@ -41,7 +41,7 @@ def keep(job: Job) -> int:
     remember_settings({"command": job["command"], "env": inherited | job["env"]})
     try:
         server = subprocess.Popen(
-            [expand(word) for word in job["command"]],
+            [expand(argument) for argument in job["command"]],
             env={"PYTHONUNBUFFERED": "1", **os.environ, **{name: expand(value) for name, value in job["env"].items()}},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -78,4 +78,4 @@ def _log(lines: Iterable[str]) -> None:
 
 
 if __name__ == "__main__":
-    os._exit(keep(json.loads(sys.stdin.readline())))
+    os._exit(supervise(json.loads(sys.stdin.readline())))
