@@ -19,6 +19,11 @@ def scale(size: float, unit: str) -> tuple[float, str]:
     return 1, unit
 
 
+def scaled_only(unit: str) -> str:
+    """A scaled unit differs from row to row of a table. Any other stands once, in the column's head."""
+    return unit if unit in SCALED else ""
+
+
 def number(value: float) -> str:
     """Three significant digits, but every digit before the point: 0.0123, 42.1, 8,869."""
     if isinstance(value, int) or abs(value) >= 99.95:

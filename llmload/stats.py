@@ -1,6 +1,7 @@
 """The statistics that metrics are made of."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +23,7 @@ def distribution(name: str, values: ArrayLike, *, at_least: ArrayLike = ()) -> d
     return {f"{name}.{stat}": figure for stat, figure in zip(STATS, highest, strict=True)}
 
 
+@cache
 def t_quantile(probability: float, degrees: float) -> float:
     """Of Student's t, for degrees >= 1. Over atan(t / sqrt(degrees)), its density is a cosine's power."""
     edges = np.linspace(-np.pi / 2, np.pi / 2, 20_001)
@@ -31,7 +33,7 @@ def t_quantile(probability: float, degrees: float) -> float:
 
 def margin_95(values: Sequence[float]) -> float | None:
     """Half the width of the mean's 95% confidence interval."""
-    if len(values) < 2:
+    if len(values) < LEAST_REPEATS:
         return None
     return t_quantile(0.975, len(values) - 1) * float(np.std(values, ddof=1) / np.sqrt(len(values)))
 

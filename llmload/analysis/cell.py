@@ -8,10 +8,10 @@ from msgspec import structs
 
 from llmload.analysis import checks, judgement, outages, overview, reconcile_cell, reconcile_replies
 from llmload.analysis.doubts import Doubts
-from llmload.analysis.measuring import Measurer, WatchedFigures
+from llmload.analysis.measuring import Measurer, TrackedFigures
 from llmload.analysis.plugin_runner import PluginRunner
 from llmload.analysis.slicer import Slicer
-from llmload.analysis.stored import Stored
+from llmload.analysis.uninstalled import UninstalledPlugins
 from llmload.analysis.voids import Voids
 from llmload.model import core, paths
 from llmload.model.data import NO_ROWS, CellData, Doubt, Figures, Slice
@@ -19,20 +19,20 @@ from llmload.model.metric_index import MetricIndex
 from llmload.model.report import CellReport
 from llmload.model.rows import RunInfo
 from llmload.model.scope import CELL, Scope
-from llmload.model.sections import Finding, Mark, Metric, Section, TableEntry
+from llmload.model.sections import Finding, Mark, Metric, Section, Table
 from llmload.registry import Active, Registry
 
 
 class _Analysis:
     """The steps, in the order in which `analyse_cell` takes them."""
 
-    def __init__(self, info: RunInfo, slicer: Slicer, stored: Stored, registry: Registry) -> None:
+    def __init__(self, info: RunInfo, slicer: Slicer, uninstalled: UninstalledPlugins, registry: Registry) -> None:
         log, requests = slicer.log, slicer.requests
-        self.panel = PluginRunner(log.rules.plugins, registry)
-        self.catalogue = MetricIndex([*self.panel.declared, *stored.declared])
-        self.measurer = Measurer(self.panel, slicer)
-        self.kept = stored.of_cell(log.started)
-        self.sections = dict(self.kept.sections)
+        self.runner = PluginRunner(log.rules.plugins, registry)
+        self.metric_index = MetricIndex([*self.runner.declared, *uninstalled.declared])
+        self.measurer = Measurer(self.runner, slicer)
+        self.last = uninstalled.of_cell(log.started)
+        self.sections = dict(self.last.sections)
         self.unchecked = reconcile_replies.unchecked(requests)
         slices, found_outages = self.measurer.slices, outages.find(requests, slicer.traffic)
         self.findings = list(overview.findings(log, requests, slices[CELL]))  # the core's
@@ -47,52 +47,53 @@ class _Analysis:
             traffic=slicer.traffic,
             workers=slicer.workers,
             samples=NO_ROWS,
-            metrics=Figures(_by_path(slices, self.panel.declared) | self.kept.metrics),
+            metrics=Figures(_by_path(slices, self.runner.declared) | self.last.metrics),
             findings=(),
             outages=found_outages,
         )
-        self.doubts = Doubts(self.measurer, requests, self.catalogue)
-        self.voids = Voids({}, self.catalogue, self.data.metrics)
+        self.doubts = Doubts(self.measurer, requests, self.metric_index)
+        self.voids = Voids({}, self.metric_index, self.data.metrics)
         self._slicer = slicer
         self._raised: dict[str, list[Doubt]] = {}  # by plugin
 
     def raise_doubts(self) -> None:
         data, slicer = self.data, self._slicer
         own = [*reconcile_cell.doubts(data, slicer.log, slicer.row_counts), *reconcile_replies.doubts(data)]
-        for plugin in self.panel.working("doubt"):
-            self._raised[plugin.name] = self.panel.doubts(plugin, self._view(plugin.name))
+        for plugin in self.runner.working("doubt"):
+            self._raised[plugin.name] = self.runner.doubts(plugin, self._view(plugin.name))
         self.doubts.add((plugin, doubt) for plugin, each in {"": own, **self._raised}.items() for doubt in each)
         self.doubts.add_findings(self.findings, "")
         self._update_voids()
         self.findings += self.voids.findings(own)
 
     def write_sections(self) -> None:
-        for plugin in self.panel.members:
-            section = self._section(plugin) if plugin in self.panel.working("analyse_cell") else None
+        for plugin in self.runner.active:
+            section = self._section(plugin) if plugin in self.runner.working("analyse_cell") else None
             if doubted := self.voids.findings(self._raised.get(plugin.name, ())):
                 section = section or Section(plugin.name)
                 section = structs.replace(section, findings=[*doubted, *section.findings])
             if section:
                 self.sections[plugin.name] = section
-        self.findings += self.panel.failures.values()
-        self.unchecked |= self.panel.unchecked(self.sections)
+        self.findings += self.runner.failures.values()
+        self.unchecked |= self.runner.unchecked(self.sections)
 
     def all_findings(self) -> list[Finding]:
         return [*self.findings, *(finding for section in self.sections.values() for finding in section.findings)]
 
     def shown_sections(self) -> dict[str, Section]:
         requests, slices = self.data.requests, self.measurer.slices
-        shown = {core.SECTION: overview.section(requests, slices, self.catalogue, self.findings, self.voids.paths)}
-        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.panel.members}
+        shown = {core.SECTION: overview.section(requests, slices, self.metric_index, self.findings, self.voids.paths)}
+        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.runner.active}
         for name, section in self.sections.items():
-            if section.tables or section.charts or section.findings:
-                shown[name] = _marked(section, labels.get(name, {}))
+            if not section.is_empty:
+                tables = [_marked(table, labels.get(name, {})) for table in section.tables]
+                shown[name] = structs.replace(section, tables=tables)
         return shown
 
     def _section(self, plugin: Active) -> Section | None:
         read: set[str] = set()
-        cell = replace(_watched(self._view(plugin.name), read), findings=self.all_findings(), void=self.voids.paths)
-        section = self.panel.section(plugin, "analyse_cell", cell=cell)
+        cell = replace(_tracked(self._view(plugin.name), read), findings=self.all_findings(), void=self.voids.paths)
+        section = self.runner.section(plugin, "analyse_cell", cell=cell)
         if void := sorted(read & self.voids.paths):
             self.unchecked |= dict.fromkeys(plugin.declaration.findings, f"its plugin reads {void[0]}, which is void")
         if section and self.doubts.add_findings(section.findings, plugin.name):
@@ -108,11 +109,11 @@ class _Analysis:
         return replace(data, measured=measured, parts=parts, samples=measurer.samples(plugin), findings=self.findings)
 
     def _update_voids(self) -> None:
-        self.voids = Voids(self.doubts.uncertain() | self.kept.uncertain, self.catalogue, self.data.metrics)
+        self.voids = Voids(self.doubts.uncertain() | self.last.uncertain, self.metric_index, self.data.metrics)
 
 
-def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored, registry: Registry) -> CellReport:
-    analysis = _Analysis(info, slicer, stored, registry)
+def analyse_cell(info: RunInfo, slicer: Slicer, uninstalled: UninstalledPlugins, registry: Registry) -> CellReport:
+    analysis = _Analysis(info, slicer, uninstalled, registry)
     analysis.raise_doubts()
     analysis.write_sections()
     log, started, data = slicer.log, slicer.log.started, analysis.data
@@ -135,33 +136,32 @@ def analyse_cell(info: RunInfo, slicer: Slicer, stored: Stored, registry: Regist
         uncertain=analysis.voids.uncertain,
         void=analysis.voids.names(),
         unchecked=analysis.unchecked,
-        findings=gravest_first(analysis.all_findings()),
+        findings=most_severe_first(analysis.all_findings()),
         sections=analysis.shown_sections(),
     )
-    evidence = checks.Evidence(log, data, analysis.catalogue, analysis.doubts.all)
-    report.checks = list(checks.of_cell(report, evidence, checks.is_search(info)))
+    evidence = checks.Evidence(log, data, analysis.metric_index, analysis.doubts.all)
+    report.checks = list(checks.of_cell(report, evidence, info.is_search))
     judgement.assess(report, evidence, analysis.doubts.on_load(), info)
     return report
 
 
-def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: ("invalid", "warning", "info").index(finding.severity))
 
 
-def _watched(cell: CellData, read: set[str]) -> CellData:
-    measured = replace(cell.measured, metrics=WatchedFigures(cell.measured.metrics, read))
-    return replace(cell, measured=measured, metrics=WatchedFigures(cell.metrics, read))
+def _tracked(cell: CellData, read: set[str]) -> CellData:
+    measured = replace(cell.measured, metrics=TrackedFigures(cell.measured.metrics, read))
+    return replace(cell, measured=measured, metrics=TrackedFigures(cell.metrics, read))
 
 
-def _marked(section: Section, marks: Mapping[str, str]) -> Section:
+def _marked(table: Table, marks: Mapping[str, str]) -> Table:
     """Adds a mark to each row that starts with one of these labels."""
-
-    def mark(row: Sequence[TableEntry]) -> Sequence[TableEntry]:
-        label = next((label for label in marks if row and str(row[0]).startswith(label)), None)
-        return row if label is None else [f"{row[0]} ({marks[label]})", *row[1:]]
-
-    tables = [structs.replace(table, rows=list(map(mark, table.rows))) for table in section.tables]
-    return structs.replace(section, tables=tables) if marks else section
+    rows, void_rows = list(table.rows), []
+    for place, row in enumerate(rows):
+        if label := next((label for label in marks if row and str(row[0]).startswith(label)), None):
+            rows[place] = [f"{row[0]} ({marks[label]})", *row[1:]]
+            void_rows.append(place)
+    return structs.replace(table, rows=rows, void_rows=void_rows)
 
 
 def _by_path(slices: Mapping[Scope, Slice], declared: Sequence[Metric]) -> dict[str, float | None]:
@@ -174,7 +174,7 @@ def _by_path(slices: Mapping[Scope, Slice], declared: Sequence[Metric]) -> dict[
         for path in paths.of(metric) if metric.better else ():
             values = [value for window in windows if (value := window[path]) is not None and metrics[path] is not None]
             worst = max if metric.better == "lower" else min
-            metrics[paths.join(paths.WORST_WINDOW, path)] = worst(values, default=None)
+            metrics[paths.WORST_WINDOW.path(path)] = worst(values, default=None)
     return metrics
 
 

@@ -9,24 +9,21 @@ import numpy as np
 from llmload.analysis import outages, overview
 from llmload.errors import Exit
 from llmload.formatting import quantity
-from llmload.model import paths
+from llmload.model import core, paths
 from llmload.model.data import CellData, Columns, Doubt
 from llmload.model.metric_index import MetricIndex
-from llmload.model.report import CellReport, Check
-from llmload.model.rows import RunEnded, RunInfo
+from llmload.model.report import CellReport, Check, Outcome
+from llmload.model.rows import RunEnded
 from llmload.model.sections import Finding
 from llmload.scenario import thresholds
-from llmload.store.timeline import CellLog
+from llmload.store.run_log import CellLog
 from llmload.wording import counted
 
 SEARCH = "some value passes"
 ANY_ENDS = "a request ends"
 KEEPS_SERVING = "the server keeps serving"
+_NONE_FAILS = "no request fails"
 _NONE_ENDED = "No measured request ended"
-
-
-def is_search(info: RunInfo) -> bool:
-    return bool(info.scenario.get("search"))
 
 
 class Evidence(NamedTuple):
@@ -34,7 +31,7 @@ class Evidence(NamedTuple):
 
     log: CellLog
     data: CellData
-    catalogue: MetricIndex
+    metric_index: MetricIndex
     doubts: Sequence[Doubt]
 
 
@@ -45,7 +42,7 @@ def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[C
         yield _failure("cell", reason)
     elif cell.outcome == "aborted":
         yield Check("the cell finishes", "fail", f"The cell was aborted{reason}")
-    elif cell.outcome == "finished" and not cell.requests.ok + cell.requests.error:
+    elif cell.outcome == "finished" and not cell.requests.ended:
         # A search expects to go too far; a value at which the server finishes nothing has simply failed.
         yield Check(ANY_ENDS, "fail" if searching and cell.requests.cut else "void", _NONE_ENDED)
     if cell.outcome == "finished" and data.outages and outages.recovery_s(data.outages[-1], data.requests) is None:
@@ -55,17 +52,18 @@ def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[C
     error_limits = []
     for rule in log.rules.thresholds:
         try:
-            threshold = thresholds.parse(rule, evidence.catalogue.unit)
+            threshold = thresholds.parse(rule, evidence.metric_index.unit)
         except ValueError as error:
             yield Check(rule, "void", str(error))
         else:
-            yield _threshold(rule, threshold, cell, evidence)
-            if paths.split(threshold.path, evidence.catalogue.metrics)[1] == "error_rate":
+            yield Check(rule, *_threshold(threshold, cell, evidence), path=threshold.path)
+            if paths.split(threshold.path, evidence.metric_index.metrics)[1] == "error_rate":
                 error_limits.append(threshold)
     yield from _uncounted_failures(data.requests, error_limits)
-    # A closed loop waits for the server, and so can't overload it.
-    open_search = searching and not data.measured.closed_loop
-    for kind in dict.fromkeys([*log.rules.fail_on, *(["overloaded"] if open_search else [])]):
+    forbidden = list(log.rules.fail_on)
+    if searching and not data.measured.closed_loop:  # a closed loop waits for the server, and so can't overload it
+        forbidden.append(core.OVERLOADED)
+    for kind in dict.fromkeys(forbidden):
         yield _forbidden(kind, cell.findings, cell.unchecked)
 
 
@@ -88,7 +86,7 @@ def of_run(
         yield Check(f"{name} is intact", "void", f"{name} has {counted(lines, 'damaged line')}")
     # A signal before the first cell, or in the build phase or the warm-up is reported as that signal.
     early = ended and ended.signal and (not cells or any(cell.ended_requests for cell in cells))
-    if not early and not any(cell.requests.ok + cell.requests.error for cell in cells):
+    if not early and not any(cell.requests.ended for cell in cells):
         yield Check(ANY_ENDS, "void", _NONE_ENDED)
     yield from _distrust(findings)
     said = {check for cell in cells for check in cell.checks}
@@ -97,9 +95,9 @@ def of_run(
 
 
 def of_lost_cells(ended: RunEnded | None, cells: Sequence[CellReport]) -> Iterator[Check]:
-    played = max([ended.cells if ended else 0, *(cell.index + 1 for cell in cells)])
-    if played > len(cells):
-        yield Check("every cell is stored", "void", f"events.jsonl holds {len(cells)} of {counted(played, 'cell')}")
+    started = max([ended.cells if ended else 0, *(cell.index + 1 for cell in cells)])
+    if started > len(cells):
+        yield Check("every cell is stored", "void", f"events.jsonl holds {len(cells)} of {counted(started, 'cell')}")
 
 
 def exit_code(run: Sequence[Check], cells: Sequence[CellReport], signal: int | None, searching: bool) -> int:
@@ -118,15 +116,15 @@ def _failure(what: str, reason: str) -> Check:
     return Check(f"the {what} finishes", "void", f"The {what} failed{reason}")
 
 
-def _threshold(rule: str, threshold: thresholds.Threshold, cell: CellReport, evidence: Evidence) -> Check:
-    path, unit = threshold.path, evidence.catalogue.unit(threshold.path) or ""
+def _threshold(threshold: thresholds.Threshold, cell: CellReport, evidence: Evidence) -> tuple[Outcome, str]:
+    path, unit = threshold.path, evidence.metric_index.unit(threshold.path) or ""
     value, uncertain = cell.metrics.get(path), cell.uncertain.get(path)
     if uncertain is None:
         if value is not None:
-            return Check(rule, "pass" if threshold.holds(value) else "fail", f"{path} was {quantity(value, unit)}")
+            return "pass" if threshold.holds(value) else "fail", f"{path} was {quantity(value, unit)}"
         if cell.requests.error and not cell.requests.ok:
-            return Check(rule, "fail", f"{path} was not measured, since no request succeeded")
-        return Check(rule, "void", f"{path} was not measured")
+            return "fail", f"{path} was not measured, since no request succeeded"
+        return "void", f"{path} was not measured"
     low, high = uncertain.low, uncertain.high
     holds = threshold.holds_between(-math.inf if low is None else low, math.inf if high is None else high)
     kinds = ", ".join(uncertain.kinds)
@@ -139,10 +137,10 @@ def _threshold(rule: str, threshold: thresholds.Threshold, cell: CellReport, evi
     else:
         found = f"{path} was {quantity(value, unit)}"
     if holds is not None:
-        return Check(rule, "pass" if holds else "fail", found)
+        return "pass" if holds else "fail", found
     # The finding of a void figure says why. A doubt that voids nothing has none.
     causes = [doubt.text for doubt in evidence.doubts if doubt.kind in uncertain.kinds and not uncertain.void]
-    return Check(rule, "void", f"{found}. {causes[0]}" if causes else found)
+    return "void", f"{found}. {causes[0]}" if causes else found
 
 
 def _uncounted_failures(requests: Columns, limits: Sequence[thresholds.Threshold]) -> Iterator[Check]:
@@ -152,11 +150,11 @@ def _uncounted_failures(requests: Columns, limits: Sequence[thresholds.Threshold
     allowed = np.zeros(len(failures), np.bool_)
     for limit in limits:
         scope = paths.split(limit.path, ["error_rate"])[0]
-        column, _, name = scope.partition(".")
-        if scope == "build":
+        if scope.kind == "build":
             allowed |= phase == "build"
-        elif name:
-            allowed |= (phase == "measure") & (failures[column] == (int(name) if column == "round" else name))
+        elif scope.name:
+            name = int(scope.name) if scope.kind == "round" else scope.name
+            allowed |= (phase == "measure") & (failures[scope.kind] == name)
         else:
             allowed |= phase == "measure"
         if not scope and (phase == "warmup").any():  # it has no scope of its own, so the cell's limit is put to it
@@ -165,14 +163,15 @@ def _uncounted_failures(requests: Columns, limits: Sequence[thresholds.Threshold
     left = failures.where(~allowed)
     if not len(left):
         if not limits:
-            yield Check("no request fails", "pass", "No request failed")
+            yield Check(_NONE_FAILS, "pass", "No request failed")
         return
-    path = "build.error_rate" if (left["phase"] == "build").all() else "error_rate"
-    text = f"{counted(len(left), 'request')} failed; to allow some, set a threshold on {path}"
+    failed = f"{counted(len(left), 'request')} failed"
     if limits:
         where = ", ".join(f"{len(rows):,} in {phase}" for phase, rows in left.groups("phase"))
-        text = f"{counted(len(left), 'request')} failed ({where}) that no threshold on an error rate allows"
-    yield Check("no request fails", "fail", text)
+        yield Check(_NONE_FAILS, "fail", f"{failed} ({where}) that no threshold on an error rate allows")
+    else:
+        path = "build.error_rate" if (left["phase"] == "build").all() else "error_rate"
+        yield Check(_NONE_FAILS, "fail", f"{failed}; to allow some, set a threshold on {path}", brief=failed)
 
 
 def _forbidden(kind: str, findings: Sequence[Finding], unchecked: Mapping[str, str]) -> Check:

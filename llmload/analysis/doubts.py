@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmload.analysis.measuring import Measurer
-from llmload.analysis.sources import ANY_COLUMN, EVERYTHING, LOAD, qualified
+from llmload.analysis.sources import EVERYTHING, LOAD, qualified
 from llmload.model import paths
 from llmload.model.data import Columns, Doubt, same_rows, with_columns
-from llmload.model.metric_index import MetricIndex
+from llmload.model.metric_index import ANY_COLUMN, MetricIndex
 from llmload.model.report import Uncertainty
 from llmload.model.scope import Scope
 from llmload.model.sections import Finding
@@ -31,13 +31,13 @@ Bounds = dict[str, tuple[NDArray[Any], NDArray[Any]]]
 
 
 class Doubts:
-    def __init__(self, measurer: Measurer, requests: Columns, catalogue: MetricIndex) -> None:
+    def __init__(self, measurer: Measurer, requests: Columns, metric_index: MetricIndex) -> None:
         self.all: list[Doubt] = []
-        self._measurer, self._requests, self._catalogue = measurer, requests, catalogue
+        self._measurer, self._requests, self._metric_index = measurer, requests, metric_index
         self._paths = {path for part in measurer.slices.values() for path in part.metrics}
         # By scope and path: which kinds of doubt reach the figure, and how far below and above it the truth may lie.
         self._kinds: defaultdict[Scope, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-        self._room: defaultdict[Scope, dict[str, tuple[float, float]]] = defaultdict(dict)
+        self._margins: defaultdict[Scope, dict[str, tuple[float, float]]] = defaultdict(dict)
 
     def add(self, doubts: Iterable[tuple[str, Doubt]]) -> None:
         """Each with the name of its plugin, or "" for the core. Bounds that are added together are tried together."""
@@ -58,7 +58,7 @@ class Doubts:
         doubts = []
         for finding in findings:
             for name in finding.voids or ([EVERYTHING] if finding.severity == "invalid" else []):
-                scope, rest = paths.split(name, self._catalogue.metrics)
+                scope, rest = paths.split(name, self._metric_index.metrics)
                 scopes = windows if scope == paths.WORST_WINDOW else [scope] if scope else None
                 doubts.append((plugin, Doubt(finding.kind, finding.text, [rest], scopes=scopes)))
         self.add(doubts)
@@ -73,9 +73,9 @@ class Doubts:
         """By full path."""
         found = {
             scope.path(path): self._uncertainty(path, self._kinds[scope][path], *self._range(scope, path))
-            for scope, room in self._room.items()
+            for scope, margins in self._margins.items()
             if scope.kind != "window"
-            for path in room
+            for path in margins
         }
         return found | dict(self._worst_windows())
 
@@ -111,29 +111,29 @@ class Doubts:
 
     def _widen(self, scope: Scope, path: str, kinds: Iterable[str], below: float, above: float) -> None:
         if below or above:
-            earlier_below, earlier_above = self._room[scope].get(path, (0, 0))
-            self._room[scope][path] = earlier_below + below, earlier_above + above
+            earlier_below, earlier_above = self._margins[scope].get(path, (0, 0))
+            self._margins[scope][path] = earlier_below + below, earlier_above + above
             self._kinds[scope][path] |= dict.fromkeys(kinds)
 
     def _range(self, scope: Scope, path: str) -> tuple[float, float, float]:
         value = self._measurer.slices[scope].metrics[path] or 0
-        below, above = self._room[scope].get(path, (0, 0))
+        below, above = self._margins[scope].get(path, (0, 0))
         return value, value - below, value + above
 
     def _worst_windows(self) -> Iterator[tuple[str, Uncertainty]]:
         windows = {scope: part for scope, part in self._measurer.slices.items() if scope.kind == "window"}
-        for path in {path for scope in windows for path in self._room.get(scope, ())}:
-            metric = self._catalogue.metrics.get(path)
+        for path in {path for scope in windows for path in self._margins.get(scope, ())}:
+            metric = self._metric_index.metrics.get(path)
             if metric and metric.better:
-                known = [s for s, part in windows.items() if part.metrics[path] is not None or path in self._room[s]]
+                known = [s for s, part in windows.items() if part.metrics[path] is not None or path in self._margins[s]]
                 worst = max if metric.better == "lower" else min
                 value, low, high = map(worst, zip(*(self._range(scope, path) for scope in known), strict=True))
                 kinds = {kind: None for scope in known for kind in self._kinds[scope][path]}
                 if low < high:
-                    yield paths.join(paths.WORST_WINDOW, path), self._uncertainty(path, kinds, value, low, high)
+                    yield paths.WORST_WINDOW.path(path), self._uncertainty(path, kinds, value, low, high)
 
     def _uncertainty(self, path: str, kinds: Iterable[str], value: float, low: float, high: float) -> Uncertainty:
-        metric = self._catalogue.metrics.get(path)
+        metric = self._metric_index.metrics.get(path)
         floor = _SMALL_SHARE if metric and metric.unit == "share" else 0
         sound = all(
             abs(end) < _UNBOUNDED and abs(end - value) <= max(TOLERANCE * abs(end), floor) for end in (low, high)

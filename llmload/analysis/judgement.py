@@ -1,12 +1,11 @@
-"""Whether a cell passed, whether a bad moment spoiled it, and whether it is to be repeated."""
+"""Whether a cell passed, whether a passing fault spoiled it, and whether it is to be repeated."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmload.analysis import checks, outages, overview
 from llmload.model.data import CellData, Doubt
-from llmload.model.report import CellReport, Check
+from llmload.model.report import OUTAGE, CellReport, Check
 from llmload.model.rows import RunInfo, Setback
 
 MOST_REPEATS = 2
@@ -25,7 +24,9 @@ def passed(cell: CellReport) -> bool | None:
     outcomes = {check.outcome for check in cell.checks}
     if cell.outcome not in ("finished", "aborted") or any(check.rule == UNSPOILED for check in cell.checks):
         return None
-    return False if "fail" in outcomes else None if "void" in outcomes else True
+    if "fail" in outcomes:
+        return False
+    return None if "void" in outcomes else True
 
 
 def judge(cell: CellReport, earlier: Sequence[Setback]) -> Judgement:
@@ -36,25 +37,25 @@ def judge(cell: CellReport, earlier: Sequence[Setback]) -> Judgement:
 
 def assess(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None, info: RunInfo) -> None:
     """Fills in the cell's `spoiled_by`, `setback` and `passed`."""
-    spoiler = _spoiler(cell, evidence, on_load)
-    if checks.is_search(info) and not spoiler and cell.outcome == "finished":
-        spoiler = _throttling(evidence.data)
-    if spoiler and spoiler.kind == "outage":
-        cell.spoiled_by = "an outage"
+    spoiling = _spoiling_setback(cell, evidence, on_load)
+    if info.is_search and not spoiling and cell.outcome == "finished":
+        spoiling = _throttling(evidence.data)
+    if spoiling and spoiling.kind == "outage":
+        cell.spoiled_by = OUTAGE
     elif on_load:
         cell.spoiled_by = f"a load in doubt ({on_load.kind})"
     scenario = info.scenario
-    among_others = scenario.get("search") or scenario.get("sweep") or scenario.get("load", {}).get("repeats", 1) > 1
-    ends_the_run = cell.outcome == "aborted" and not checks.is_search(info)  # load.max_errors asks for that
-    if spoiler and among_others and not ends_the_run:
-        cell.checks.insert(0, Check(UNSPOILED, "void", _after(spoiler, evidence.log.started.setbacks)))
-    elif on_load and checks.is_search(info):
+    among_others = info.is_search or scenario.get("sweep") or scenario.get("load", {}).get("repeats", 1) > 1
+    ends_the_run = cell.outcome == "aborted" and not info.is_search  # load.max_errors asks for that
+    if spoiling and among_others and not ends_the_run:
+        cell.checks.insert(0, Check(UNSPOILED, "void", _with_attempts(spoiling, evidence.log.started.setbacks)))
+    elif on_load and info.is_search:
         cell.checks.insert(0, Check(UNSPOILED, "void", on_load.text))
-    cell.setback = spoiler or _lesser_setback(cell, evidence, checks.is_search(info))
+    cell.setback = spoiling or _lesser_setback(cell, evidence, info.is_search)
     cell.passed = all(check.outcome == "pass" for check in cell.checks)
 
 
-def _spoiler(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None) -> Setback | None:
+def _spoiling_setback(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None) -> Setback | None:
     """What leaves no figure of the cell fit to be set beside those of others."""
     ended = evidence.log.ended
     if not ended or ended.outcome == "stopped" or evidence.log.lost:
@@ -81,17 +82,17 @@ def _lesser_setback(cell: CellReport, evidence: checks.Evidence, searching: bool
     if not searching and (stall := _stall(evidence.data, _NOTICEABLE * evidence.data.measured.window_s)):
         return stall
     if passed(cell) is False:
-        return _bad_moment(cell, evidence.data) if searching else None
+        return _chance_failure(cell, evidence.data) if searching else None
     for check in cell.checks:
         if check.outcome == "void" and check.rule in evidence.log.rules.thresholds:
-            uncertain = cell.uncertain.get(re.split("[<>=]", check.rule)[0].strip())
+            uncertain = cell.uncertain.get(check.path)
             kinds = uncertain.kinds if uncertain else ()
             if searching or any(doubt.transient and doubt.kind in kinds for doubt in evidence.doubts):
                 return Setback("cell_repeated", check.text)
     return None
 
 
-def _bad_moment(cell: CellReport, data: CellData) -> Setback | None:
+def _chance_failure(cell: CellReport, data: CellData) -> Setback | None:
     """What may have failed a value by chance."""
     requests = data.requests
     if len(overview.failures(requests)):
@@ -108,7 +109,7 @@ def _stall(data: CellData, least_s: float) -> Setback | None:
     return None
 
 
-def _after(last: Setback, earlier: Sequence[Setback]) -> str:
+def _with_attempts(last: Setback, earlier: Sequence[Setback]) -> str:
     if last.kind == "outage" and earlier and all(setback.kind == "outage" for setback in earlier):
         return (
             f"The server had an outage in each of {len(earlier) + 1} attempts, and came back between them, so the load"

@@ -6,9 +6,10 @@ from typing import Any
 
 from llmload.analysis.plugin_runner import PluginRunner
 from llmload.analysis.slicer import Slicer
-from llmload.analysis.sources import ANY_COLUMN, GAPS, LOAD, SAMPLES, Sources
+from llmload.analysis.sources import GAPS, LOAD, SAMPLES, Sources
 from llmload.model import core, paths
 from llmload.model.data import Columns, Figures, Slice, same_rows
+from llmload.model.metric_index import ANY_COLUMN
 from llmload.model.scope import Scope
 from llmload.registry import Active
 
@@ -16,15 +17,15 @@ _SOURCE_OF_FIELD = {"gaps": GAPS, "watched_gaps": GAPS, "samples": SAMPLES}
 
 
 class Measurer:
-    def __init__(self, panel: PluginRunner, slicer: Slicer) -> None:
+    def __init__(self, runner: PluginRunner, slicer: Slicer) -> None:
         self.slices = {part.scope: part for part in slicer.slices()}
         self.sources = Sources()
-        self._panel, self._slicer = panel, slicer
-        self._samplers = {plugin.name: slicer.sampler(plugin.name) for plugin in panel.members}
+        self._runner, self._slicer = runner, slicer
+        self._samplers = {plugin.name: slicer.sampler(plugin.name) for plugin in runner.active}
         self._given: dict[str, set[str]] = {}  # the paths that each plugin has returned
         for metric in core.METRICS:
             self.sources.declare(metric)
-        for plugin in panel.members:
+        for plugin in runner.active:
             for metric in plugin.declaration.metrics:
                 self.sources.declare(metric, plugin.name)
             if plugin.has("measure"):
@@ -44,19 +45,19 @@ class Measurer:
         )
         altered = self._slicer.measure_again(altered)
         figures = Figures({**part.metrics, **altered.metrics})
-        for plugin in self._panel.members:
+        for plugin in self._runner.active:
             if not (given := self._given.get(plugin.name, set())).isdisjoint(wanted):
                 figures |= dict.fromkeys(given)
-                figures |= self._panel.try_measure(plugin, self.view(replace(altered, metrics=figures), plugin.name))
+                figures |= self._runner.try_measure(plugin, self.view(replace(altered, metrics=figures), plugin.name))
         return figures
 
     def _measure(self, plugin: Active) -> None:
         declaration, read = plugin.declaration, set(plugin.declaration.reads)
         declared = [metric.name for metric in declaration.metrics if metric.sources is not None]
         measured = [
-            self._panel.measure(plugin, _watched(self.view(part, plugin.name), read)) for part in self.slices.values()
+            self._runner.measure(plugin, _tracked(self.view(part, plugin.name), read)) for part in self.slices.values()
         ]
-        if plugin.name in self._panel.failures:
+        if plugin.name in self._runner.failures:
             return
         for part, figures in zip(list(self.slices.values()), measured, strict=True):
             self.slices[part.scope] = replace(part, metrics=Figures({**part.metrics, **figures}))
@@ -66,14 +67,14 @@ class Measurer:
                 self.sources.add(path, [LOAD, ANY_COLUMN, *read], plugin.name)
 
 
-def _watched(data: Slice, read: set[str]) -> Slice:
+def _tracked(data: Slice, read: set[str]) -> Slice:
     """The same slice, which notes in `read` what is taken from it, for the metrics that do not declare that."""
-    watched = _WatchedSlice(**vars(replace(data, metrics=WatchedFigures(data.metrics, read))))
-    object.__setattr__(watched, "_read", read)
-    return watched
+    tracked = _TrackedSlice(**vars(replace(data, metrics=TrackedFigures(data.metrics, read))))
+    object.__setattr__(tracked, "_read", read)
+    return tracked
 
 
-class _WatchedSlice(Slice):
+class _TrackedSlice(Slice):
     _read: set[str] | None = None
 
     def __getattribute__(self, name: str) -> Any:
@@ -82,7 +83,7 @@ class _WatchedSlice(Slice):
         return super().__getattribute__(name)
 
 
-class WatchedFigures(Figures):
+class TrackedFigures(Figures):
     """They note in `read` which paths are asked for."""
 
     def __init__(self, figures: Mapping[str, float | None], read: set[str]) -> None:

@@ -12,7 +12,7 @@ from llmload.model.sections import Finding
 from llmload.wording import counted
 
 
-class _Patience(NamedTuple):
+class _LeastSilence(NamedTuple):
     """How long a silence must last."""
 
     in_reply_s: float
@@ -21,7 +21,7 @@ class _Patience(NamedTuple):
     waiting_requests: int
 
 
-_OUTAGE, _STALL = _Patience(5, 3, 10, 2), _Patience(0.9, 0.3, 3, 1)
+_OUTAGE, _STALL = _LeastSilence(5, 3, 10, 2), _LeastSilence(0.9, 0.3, 3, 1)
 _LAST_WAIT_S, _LAST_WAIT_FACTOR = 2.0, 5  # for a silence that never ends
 _LISTED = 10
 _REFUSALS = ("http_400", "http_413", "http_429", "filtered", "endless_reply")
@@ -46,10 +46,10 @@ def _load(requests: Columns) -> Columns:
     return requests.where(was_sent & (requests["phase"] != "build"))
 
 
-def _silences(requests: Columns, traffic: Columns, patience: _Patience) -> list[Span]:
+def _silences(requests: Columns, traffic: Columns, least: _LeastSilence) -> list[Span]:
     if not len(load := _load(requests)):
         return []
-    return [*_silent(traffic, load, patience.in_reply_s), *_unanswered(requests, patience)]
+    return [*_silent(traffic, load, least.in_reply_s), *_unanswered(requests, least)]
 
 
 def recovery_s(outage: Span, requests: Columns) -> float | None:
@@ -122,7 +122,7 @@ def _median(values: NDArray[Any]) -> float:
     return float(np.median(known)) if len(known) else 0
 
 
-def _unanswered(requests: Columns, patience: _Patience) -> Iterator[Span]:
+def _unanswered(requests: Columns, least: _LeastSilence) -> Iterator[Span]:
     """Requests waited and nobody got a token, for far longer than any prompt of that size took at other times."""
     start_s, ttft_s = requests["start_s"], requests["ttft_s"]
     end_s, served = start_s + requests["elapsed_s"], np.isfinite(ttft_s)
@@ -142,15 +142,15 @@ def _unanswered(requests: Columns, patience: _Patience) -> Iterator[Span]:
     for place in {*longest, len(order) - 1}:
         from_s, to_s, is_last = quiet_from_s[place], quiet_to_s[place], place == len(order) - 1
         waited_s = np.minimum(wait_to_s, to_s) - np.maximum(wait_from_s, from_s)
-        waiting = waited_s >= (_LAST_WAIT_S if is_last else patience.waiting_s)
+        waiting = waited_s >= (_LAST_WAIT_S if is_last else least.waiting_s)
         alike = served & ((waited_s <= 0) | (silent_s > 0)) & np.isin(workloads, workloads[waiting])
         # One late reply is only slow, and one that hangs while later ones are served is only stalled.
         if is_last:
             telling = alike.any() and requests["status"][start_s.argmax()] != "ok"
         else:
-            telling = patience.waiting_requests <= waiting.sum() <= alike.sum() / 2
+            telling = least.waiting_requests <= waiting.sum() <= alike.sum() / 2
         if not telling:
             continue
         usual_s = ttft_s[alike].max() * max(1, sizes[waiting].max() / sizes[alike].max()) ** 2
-        if waited_s.max() >= (_LAST_WAIT_FACTOR if is_last else patience.waiting_factor) * usual_s:
+        if waited_s.max() >= (_LAST_WAIT_FACTOR if is_last else least.waiting_factor) * usual_s:
             yield Span(float(max(from_s, wait_from_s[waiting].min())), float(min(to_s, wait_to_s[waiting].max())))

@@ -2,20 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from llmload.formatting import quantity
 from llmload.model.data import Columns, Slice
 from llmload.model.metric_index import MetricIndex
-from llmload.model.paths import SHARES
 from llmload.model.report import Counts
-from llmload.model.scope import Scope
-from llmload.model.sections import Chart, Column, Finding, Section, Series, Table, TableEntry
-from llmload.store.timeline import CellLog
+from llmload.model.scope import TRAFFIC_SHARES, Scope
+from llmload.model.sections import Chart, Column, Finding, Section, Series, Table, TableEntry, Value
+from llmload.store.run_log import CellLog
 from llmload.wording import counted
 
 _SHORT = 0.9  # of the asked length
+
+
+class _Cause(NamedTuple):
+    kind: str
+    requests: int
+    first_sent_s: float
+    example: str
 
 
 def count(requests: Columns) -> Counts:
@@ -41,9 +48,8 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
     if causes := _causes(failures(requests)):
         phases = Counter(failures(requests)["phase"])
         where = ", ".join(f"{number:,} in {phase}" for phase, number in phases.items())
-        kind, number, _, example = causes[0]
-        text = f"{counted(phases.total(), 'request')} failed ({where}). The commonest cause was {kind} ({number:,}):"
-        yield Finding("errors", "warning", f"{text} {example}")
+        commonest = f"The commonest cause was {causes[0].kind} ({causes[0].requests:,}): {causes[0].example}"
+        yield Finding("errors", "warning", f"{counted(phases.total(), 'request')} failed ({where}). {commonest}")
     status = measured["status"]
     if cut := len(measured.where(status == "cut")):
         unserved = measured["elapsed_s"][(status == "cut") & np.isnan(measured["ttft_s"])]
@@ -73,38 +79,37 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
 
 
 def section(
-    requests: Columns, slices: Mapping[Scope, Slice], catalogue: MetricIndex, found: list[Finding], void: set[str]
+    requests: Columns, slices: Mapping[Scope, Slice], metric_index: MetricIndex, found: list[Finding], void: set[str]
 ) -> Section:
     def shown(part: Slice, path: str) -> TableEntry:
         value = part.metrics[path]
-        is_void = value is not None and f"{part.scope}.{path}" in void
-        return f"{quantity(value, catalogue.column(path).unit)} (void)" if is_void else value
+        return Value(value, metric_index.column(path).unit, void=True) if part.scope.path(path) in void else value
 
     def table(kind: str, paths: list[str], *, least: int, detail: bool = False) -> Iterator[Table]:
         parts = {scope.name: part for scope, part in slices.items() if scope.kind == kind}
         paths = [path for path in paths if any(part.metrics[path] is not None for part in parts.values())]
         if len(parts) >= least:
-            columns = [catalogue.column(path) for path in paths]
+            columns = [metric_index.column(path) for path in paths]
             rows: list[list[TableEntry]] = [
                 [name, len(part.requests), *(shown(part, path) for path in paths)] for name, part in parts.items()
             ]
             yield Table(f"By {kind}", [Column(kind.capitalize()), Column("Requests"), *columns], rows, detail=detail)
 
-    tables = [each for kind in SHARES for each in table(kind, catalogue.headline, least=2)]
-    tables += table("round", ["release_spread_s", *catalogue.headline], least=1, detail=True)
+    tables = [each for kind in TRAFFIC_SHARES for each in table(kind, metric_index.headline, least=2)]
+    tables += table("round", ["release_spread_s", *metric_index.headline], least=1, detail=True)
     charts = []
     if causes := _causes(failures(requests)):
         columns = [Column("Cause"), Column("Requests"), Column("First sent", "s"), Column("Example")]
         tables.append(Table("Errors by cause", columns, causes))
-        series = Series("Failed", [cause[0] for cause in causes], [cause[1] for cause in causes])
+        series = Series("Failed", [cause.kind for cause in causes], [cause.requests for cause in causes])
         charts.append(Chart("Errors by cause", "bars", Column("Cause"), Column("Failed", "requests"), [series]))
     return Section("Requests", tables, charts, found)
 
 
-def _causes(errors: Columns) -> list[tuple[str, int, float, str]]:
+def _causes(errors: Columns) -> list[_Cause]:
     kinds, codes = errors.codes("error_kind")
     groups = [(kind, errors.where(codes == code)) for code, kind in enumerate(["unknown", *kinds], -1)]
     causes = [
-        (kind, len(rows), float(rows["start_s"][0]), rows["error"][0] or "") for kind, rows in groups if len(rows)
+        _Cause(kind, len(rows), float(rows["start_s"][0]), rows["error"][0] or "") for kind, rows in groups if len(rows)
     ]
-    return sorted(causes, key=lambda cause: -cause[1])
+    return sorted(causes, key=lambda cause: -cause.requests)

@@ -22,7 +22,7 @@ class PluginRunner:
     def __init__(self, settings: Mapping[str, Any], registry: Registry) -> None:
         self._registry = registry
         self.failures: dict[str, Finding] = {}
-        self.members: list[Active] = []
+        self.active: list[Active] = []
         on = [plugin for plugin in registry.plugins.values() if plugin.is_on(settings)]
         self.declared: list[Metric] = [*core.METRICS, *(m for plugin in on for m in plugin.declaration.metrics)]
         self._allowed = {
@@ -30,10 +30,10 @@ class PluginRunner:
         }
         for plugin in on:
             with self._guard(plugin.name):
-                self.members.append(plugin.activate(settings))
+                self.active.append(plugin.activate(settings))
 
     def working(self, hook: str) -> list[Active]:
-        return [plugin for plugin in self.members if plugin.has(hook) and plugin.name not in self.failures]
+        return [plugin for plugin in self.active if plugin.has(hook) and plugin.name not in self.failures]
 
     def measure(self, plugin: Active, data: Slice) -> dict[str, float | None]:
         with self._guard(plugin.name):
@@ -62,8 +62,7 @@ class PluginRunner:
     def section(self, plugin: Active, hook: str, **arguments: Any) -> Section | None:
         with self._guard(plugin.name):
             # The round trip checks its shape, turns numpy's values into Python's and NaN into null.
-            text = msgspec.json.encode(plugin.call(hook, **arguments), enc_hook=_plain)
-            section: Section | None = msgspec.json.decode(text, type=Section | None)
+            section: Section | None = msgspec.json.decode(encode(plugin.call(hook, **arguments)), type=Section | None)
             return section
         return None
 
@@ -73,8 +72,8 @@ class PluginRunner:
         for plugin in self._registry.plugins.values():
             if plugin.name in self.failures:
                 reasons |= dict.fromkeys(plugin.declaration.findings, f"the plugin {plugin.name} failed")
-            elif all(member.name != plugin.name for member in self.members):
-                covered = {kind for member in self.members for kind in member.declaration.findings}
+            elif all(other.name != plugin.name for other in self.active):
+                covered = {kind for other in self.active for kind in other.declaration.findings}
                 kinds = set(plugin.declaration.findings) - covered - set(core.FINDINGS)
                 reasons |= dict.fromkeys(kinds, f"the plugin {plugin.name} is off")
         return reasons | {kind: why for section in sections.values() for kind, why in section.unchecked.items()}
@@ -90,21 +89,24 @@ class PluginRunner:
         try:
             yield
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            frame = next((one for one in reversed(frames) if _OWN_FOLDER not in Path(one.filename).parents), frames[-1])
-            cause = f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
-            text = f"The plugin {name} failed, so its section is missing. {cause}"
+            text = f"The plugin {name} failed, so its section is missing. {cause_of(error)}"
             self.failures.setdefault(name, Finding("plugin_failed", "warning", text))
 
 
-def _plain(value: Any) -> Any:
-    """For what msgspec can't encode: a Scope, and numpy's scalars and arrays."""
-    return str(value) if isinstance(value, str) else value.tolist()
+def cause_of(error: Exception) -> str:
+    """With the innermost line that is not llmload's own."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((one for one in reversed(frames) if _OWN_FOLDER not in Path(one.filename).parents), frames[-1])
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
+
+
+def encode(results: object) -> bytes:
+    """As JSON, with null for NaN and infinity. The hook is for a Scope, and for numpy's scalars and arrays."""
+    return msgspec.json.encode(results, enc_hook=lambda each: str(each) if isinstance(each, str) else each.tolist())
 
 
 def _figures(plugin: Active, data: Slice) -> dict[str, float | None]:
-    return {str(path): finite(value) for path, value in (plugin.call("measure", data=data) or {}).items()}
-
-
-def finite(value: Any) -> float | None:
-    return None if value is None or not math.isfinite(value) else float(value)
+    return {
+        str(path): None if value is None or not math.isfinite(value) else float(value)
+        for path, value in (plugin.call("measure", data=data) or {}).items()
+    }

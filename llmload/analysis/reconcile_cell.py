@@ -7,7 +7,7 @@ import numpy as np
 from llmload.analysis.sources import EVERYTHING, GAPS, LOAD, SAMPLES
 from llmload.formatting import quantity
 from llmload.model.data import CellData, Doubt, Span, merged, overlap_s
-from llmload.store.timeline import CellLog
+from llmload.store.run_log import CellLog
 from llmload.wording import counted
 
 _NOTICEABLE = 0.05  # of a slice's time, or of its requests

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from llmload.analysis import checks, search
-from llmload.analysis.cell import analyse_cell, gravest_first
+from llmload.analysis.cell import analyse_cell, most_severe_first
 from llmload.analysis.judgement import Judgement, judge
 from llmload.analysis.plugin_runner import PluginRunner
-from llmload.analysis.reader import Reader, last_stored_s
-from llmload.analysis.stored import Stored
+from llmload.analysis.row_loader import RowLoader, last_stored_s
+from llmload.analysis.uninstalled import UninstalledPlugins
 from llmload.analysis.verdict import verdict
 from llmload.errors import UsageError
 from llmload.model import core
@@ -23,7 +23,7 @@ from llmload.model.rows import RunInfo, Setback
 from llmload.model.sections import Finding, Section
 from llmload.registry import Registry
 from llmload.store.folder import read_info
-from llmload.store.timeline import CellLog, Timeline
+from llmload.store.run_log import CellLog, RunLog
 
 _LIVE_STAGES = 4  # of a follow-up cell's build phase and rounds, the live view keeps at least this many
 
@@ -32,97 +32,95 @@ def analyse(folder: Path, registry: Registry, *, live_s: float | None = None) ->
     """With `live_s` the run may be going on, and the running cell's figures cover about its last `live_s` seconds."""
     info = read_info(folder)
     if live_s is not None:
-        return _watch(folder, info.started, registry).report(info, live_s)
+        return _live_run(folder, info.started, registry).report(info, live_s)
     run = _Run(folder, info, registry)
-    return run.conclude(info, run.analyse(info, list(run.timeline.cells.values())), running=False)
+    return run.conclude(info, run.analyse(info, list(run.run_log.cells.values())), running=False)
 
 
 def judge_cell(folder: Path, cell: int, registry: Registry) -> Judgement:
     """Of a cell that has ended."""
     info = read_info(folder)
-    watch = _watch(folder, info.started, registry)
-    report = watch.finished(info)[cell]
-    return judge(report, watch.timeline.cells[cell].started.setbacks)
+    live = _live_run(folder, info.started, registry)
+    report = live.finished(info)[cell]
+    return judge(report, live.run_log.cells[cell].started.setbacks)
 
 
 class _Run:
     def __init__(self, folder: Path, info: RunInfo, registry: Registry) -> None:
         self.folder, self._registry = folder, registry
-        self.timeline = Timeline(folder)
-        self._stored = Stored(folder, info, registry)
+        self.run_log = RunLog(folder)
+        self._uninstalled = UninstalledPlugins(folder, info, registry)
         self._damaged: Counter[str] = Counter()
 
     def now_s(self) -> float:
-        return max(self.timeline.last_s, last_stored_s(self.folder))
+        return max(self.run_log.last_s, last_stored_s(self.folder))
 
     def analyse(
         self, info: RunInfo, logs: Sequence[CellLog], since_s: float = -math.inf, *, live: bool = False
     ) -> list[CellReport]:
-        reader = Reader(self.folder, logs, since_s)
+        loader = RowLoader(self.folder, logs, since_s)
         with np.errstate(all="ignore"):  # what comes out as NaN or infinite is reported as not measured
             cells = [
-                analyse_cell(info, slicer, self._stored, self._registry)
-                for slicer in reader.slicers(self.now_s(), live=live)
+                analyse_cell(info, slicer, self._uninstalled, self._registry)
+                for slicer in loader.slicers(self.now_s(), live=live)
             ]
-        self._damaged |= reader.damaged
+        self._damaged |= loader.damaged
         return cells
 
     def conclude(self, info: RunInfo, cells: list[CellReport], *, running: bool) -> Report:
         cells = sorted(cells, key=lambda cell: cell.index)
-        timeline, searching = self.timeline, checks.is_search(info)
-        rules = [log.rules for log in timeline.cells.values()]
-        panel = PluginRunner(rules[0].plugins if rules else {}, self._registry)
-        declared = [
-            *panel.declared,
-            *(m for each in rules[1:] for m in PluginRunner(each.plugins, self._registry).declared),
-        ]
-        declared = list({metric.name: metric for metric in [*declared, *self._stored.declared]}.values())
-        sections = self._stored.sections
-        for plugin in panel.members:
-            if section := panel.section(plugin, "analyse_run", run=RunData(info=info, cells=cells)):
+        run_log, searching = self.run_log, info.is_search
+        rules = [log.rules for log in run_log.cells.values()]
+        runner = PluginRunner(rules[0].plugins if rules else {}, self._registry)
+        later = [metric for each in rules[1:] for metric in PluginRunner(each.plugins, self._registry).declared]
+        declared = {metric.name: metric for metric in [*runner.declared, *later, *self._uninstalled.declared]}
+        sections, run = self._uninstalled.sections, RunData(info=info, cells=cells)
+        for plugin in runner.active:
+            if section := runner.section(plugin, "analyse_run", run=run):
                 sections[plugin.name] = section
 
-        unchecked = panel.unchecked(sections)
-        sections = {name: each for name, each in sections.items() if each.tables or each.charts or each.findings}
-        own = list(dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in timeline.notes))
-        own += [_repeated(log, setback) for log in timeline.cells.values() for setback in log.started.setbacks]
+        unchecked = runner.unchecked(sections)
+        sentences = [section.verdict for section in sections.values() if section.verdict]
+        sections = {name: section for name, section in sections.items() if not section.is_empty}
+        own = list(dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in run_log.notes))
+        own += [_repeated(log, setback) for log in run_log.cells.values() for setback in log.started.setbacks]
         own += [Finding("plugin_failed", "warning", f"The {cause}") for cause in self._registry.broken.values()]
-        own += [*panel.failures.values(), *self._stored.findings]
+        own += [*runner.failures.values(), *self._uninstalled.findings]
         tables, found = [], []
         if searching:
             try:
-                answer, table = search.conclude(info, cells, timeline.ended)
+                answer, table = search.conclude(info, cells, run_log.ended)
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 raise UsageError(f"{self.folder / 'run.json'} is damaged: its search fits no cell ({error})") from error
             own.append(Finding("capacity", "info", answer.text))
             tables, found = [table], [answer]
         if tables or own:
             sections = {core.SECTION: Section("Search" if searching else "Run", tables, findings=own), **sections}
-        findings = gravest_first(finding for section in sections.values() for finding in section.findings)
+        findings = most_severe_first(finding for section in sections.values() for finding in section.findings)
         if not running:
-            damaged = self._damaged + Counter({"events.jsonl": timeline.damaged})
-            found += checks.of_lost_cells(timeline.ended, cells)
+            damaged = self._damaged + Counter({"events.jsonl": run_log.damaged})
+            found += checks.of_lost_cells(run_log.ended, cells)
             fail_on = dict.fromkeys(kind for each in rules for kind in each.fail_on)
-            found += checks.of_run(timeline.ended, cells, findings, fail_on, unchecked, damaged)
+            found += checks.of_run(run_log.ended, cells, findings, fail_on, unchecked, damaged)
 
         whole = all(cell.outcome == "finished" or (searching and cell.outcome == "aborted") for cell in cells)
         report = Report(
             run=info,
-            complete=bool(timeline.ended and timeline.ended.outcome == "finished" and whole),
-            exit_code=checks.exit_code(found, cells, timeline.ended.signal if timeline.ended else None, searching),
+            complete=bool(run_log.ended and run_log.ended.outcome == "finished" and whole),
+            exit_code=checks.exit_code(found, cells, run_log.ended.signal if run_log.ended else None, searching),
             verdict="",
             running=running,
-            declared=declared,
+            declared=list(declared.values()),
             cells=cells,
             findings=findings,
             checks=found,
             sections=sections,
         )
-        report.verdict = verdict(report)
+        report.verdict = verdict(report, sentences)
         return report
 
 
-class _Watch(_Run):
+class _LiveRun(_Run):
     """Follows a run as it goes: each finished cell is analysed once, and the running one from the files' tails."""
 
     def __init__(self, folder: Path, info: RunInfo, registry: Registry) -> None:
@@ -130,25 +128,25 @@ class _Watch(_Run):
         self._finished: dict[tuple[int, int], CellReport] = {}
 
     def finished(self, info: RunInfo) -> dict[int, CellReport]:
-        self.timeline.update()
-        ended = [log for log in self.timeline.cells.values() if log.ended]
+        self.run_log.update()
+        ended = [log for log in self.run_log.cells.values() if log.ended]
         if keys := {log.key for log in ended} - self._finished.keys():
             # Read again, since the running cell's log forgets its early rounds.
-            new = [log for log in Timeline(self.folder).cells.values() if log.key in keys]
+            new = [log for log in RunLog(self.folder).cells.values() if log.key in keys]
             cells = self.analyse(info, new, min(log.started.t_s for log in new))
             self._finished |= {log.key: cell for log, cell in zip(new, cells, strict=True)}
         return {log.started.cell: self._finished[log.key] for log in ended}
 
     def report(self, info: RunInfo, live_s: float) -> Report:
         cells, covered_s = list(self.finished(info).values()), None
-        for log in self.timeline.cells.values():
+        for log in self.run_log.cells.values():
             if not log.ended:
                 now_s = self.now_s()
                 since_s = _live_start_s(log, now_s, live_s)
                 cells += self.analyse(info, [log], since_s, live=True)
                 covered_s = now_s - since_s if since_s > log.started.t_s else None
                 log.stages = [stage for stage in log.stages if not stage.round or (stage.end_s or now_s) >= since_s]
-        report = self.conclude(info, cells, running=self.timeline.ended is None)
+        report = self.conclude(info, cells, running=self.run_log.ended is None)
         report.live_window_s = covered_s
         return report
 
@@ -159,9 +157,9 @@ def _repeated(log: CellLog, setback: Setback) -> Finding:
 
 
 @functools.lru_cache(maxsize=1)
-def _watch(folder: Path, started: str, registry: Registry) -> _Watch:
+def _live_run(folder: Path, started: str, registry: Registry) -> _LiveRun:
     """`started` tells apart runs that had the same folder."""
-    return _Watch(folder, read_info(folder), registry)
+    return _LiveRun(folder, read_info(folder), registry)
 
 
 def _live_start_s(log: CellLog, now_s: float, live_s: float) -> float:

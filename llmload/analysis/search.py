@@ -33,9 +33,10 @@ def _deciding(cell: CellReport) -> list[Check]:
 def _cause(cell: CellReport) -> str | None:
     """Why it did not pass, unless that goes without saying: it broke its only threshold."""
     limits, deciding = cell.settings.get("thresholds", ()), _deciding(cell)
-    if not deciding or (passed(cell) is False and [check.rule for check in deciding] == limits[:1] == limits):
+    if not deciding or (passed(cell) is False and len(limits) == 1 and [check.rule for check in deciding] == limits):
         return None
-    return min(deciding, key=lambda check: check.rule in limits).text.partition("; to allow")[0]
+    check = next((check for check in deciding if check.rule not in limits), deciding[0])
+    return check.brief or check.text
 
 
 def _why(cell: CellReport) -> str:

@@ -13,10 +13,9 @@ import numpy as np
 from llmload.analysis import throughput
 from llmload.model.data import NO_ROWS, Columns, Figures, Slice, Span, overlap_s
 from llmload.model.gaps import GapHistogram
-from llmload.model.paths import SHARES
 from llmload.model.rows import Traffic
-from llmload.model.scope import Scope
-from llmload.store.timeline import CellLog, Stage
+from llmload.model.scope import TRAFFIC_SHARES, Scope
+from llmload.store.run_log import CellLog, Stage
 
 _FIRST_ROUNDS, _LAST_ROUNDS = 50, 10
 _MOST_SHARES = 100
@@ -25,7 +24,7 @@ _ROUND_WIDTHS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _Segment:
     """One span of a slice, and the requests sent in it."""
 
     stage: Stage
@@ -50,19 +49,19 @@ class Slicer:
         self._end_s = self._start_s + self.requests["elapsed_s"]
         self._latest_end_s = np.maximum.accumulate(self._end_s)
         self._by_phase = {phase: self.requests["phase"] == phase for phase in ("build", "measure")}
-        self._build, self._pieces = list(self._find("build")), list(self._find("measure"))
-        rounds = [piece for piece in self._pieces if piece.stage.round]
+        self._build, self._segments = list(self._find("build")), list(self._find("measure"))
+        rounds = [segment for segment in self._segments if segment.stage.round]
         shown = rounds[:_FIRST_ROUNDS] + rounds[-_LAST_ROUNDS:]
-        shown += [piece for piece in rounds if self._named(f"round.{piece.stage.round}")]
-        self._rounds = dict(sorted({piece.stage.round or 0: piece for piece in shown}.items()))
-        self._windows = self._divide() if self._pieces else []
-        self._window_starts = [pieces[0].span.start_s for pieces in self._windows]
-        self._round_starts = {piece.stage.round: piece.span.start_s for piece in rounds}
+        shown += [segment for segment in rounds if self._named(f"round.{segment.stage.round}")]
+        self._rounds = dict(sorted({segment.stage.round or 0: segment for segment in shown}.items()))
+        self._windows = self._divide() if self._segments else []
+        self._window_starts = [segments[0].span.start_s for segments in self._windows]
+        self._round_starts = {segment.stage.round: segment.span.start_s for segment in rounds}
         # All gaps and the watched ones, by the scopes that they count in.
         self._gaps: defaultdict[frozenset[str], tuple[GapHistogram, GapHistogram]]
         self._gaps = defaultdict(lambda: (GapHistogram(), GapHistogram()))
-        self._pieces_of: dict[str, Sequence[_Piece]] = {}
-        self._measured: dict[str, tuple[Sequence[_Piece], Columns]] = {}  # what each scope's core metrics came from
+        self._segments_of: dict[str, Sequence[_Segment]] = {}
+        self._measured: dict[str, tuple[Sequence[_Segment], Columns]] = {}  # what each scope's core metrics came from
 
     def add_gaps(self, row: Traffic) -> None:
         if not row.gaps or row.t_s < self._since_s or row.phase not in self._by_phase:
@@ -85,14 +84,14 @@ class Slicer:
 
     def slices(self) -> Iterator[Slice]:
         """The cell's first. Each holds the core's metrics."""
-        cell = self._slice("", self._pieces)
-        yield self._measure(cell, self._pieces, self.traffic)
+        cell = self._slice("", self._segments)
+        yield self._measure(cell, self._segments, self.traffic)
         narrowed = {"build": self._build} if self._build else {}
-        narrowed |= {f"round.{number}": [piece] for number, piece in self._rounds.items()}
-        narrowed |= {f"window.{number}": pieces for number, pieces in enumerate(self._windows, 1)}
-        for scope, pieces in narrowed.items():
-            yield self._measure(self._slice(scope, pieces), pieces, self.traffic)
-        for column in SHARES:
+        narrowed |= {f"round.{number}": [segment] for number, segment in self._rounds.items()}
+        narrowed |= {f"window.{number}": segments for number, segments in enumerate(self._windows, 1)}
+        for scope, segments in narrowed.items():
+            yield self._measure(self._slice(scope, segments), segments, self.traffic)
+        for column in TRAFFIC_SHARES:
             overlapping = dict(cell.overlapping.groups(column))
             traffic = dict(self.traffic.groups(column)) if column in self.traffic.names else {}
             for place, (name, requests) in enumerate(cell.requests.groups(column)):
@@ -100,7 +99,7 @@ class Slicer:
                 if place < _MOST_SHARES or self._named(scope):
                     rows = overlapping.get(name, requests)
                     share = replace(cell, scope=scope, requests=requests, overlapping=rows, workers=NO_ROWS)
-                    yield self._measure(share, self._pieces, traffic.get(name, NO_ROWS))
+                    yield self._measure(share, self._segments, traffic.get(name, NO_ROWS))
 
     def measure_again(self, data: Slice) -> Slice:
         """One of `slices`, with other values in its requests."""
@@ -113,12 +112,12 @@ class Slicer:
         return {f"{name}.jsonl": len(rows) for name, rows in files.items()}
 
     def sampler(self, plugin: str) -> "SamplePicker":
-        return SamplePicker(self.samples.get(plugin, NO_ROWS), self._pieces_of)
+        return SamplePicker(self.samples.get(plugin, NO_ROWS), self._segments_of)
 
     def _named(self, scope: str) -> bool:
         return any(text.lstrip().startswith(f"{scope}.") for text in self.log.rules.thresholds)
 
-    def _find(self, phase: str) -> Iterator[_Piece]:
+    def _find(self, phase: str) -> Iterator[_Segment]:
         rules, sent = self.log.rules, np.flatnonzero(self._by_phase[phase])
         numbers = np.nan_to_num(self.requests["round"][sent])
         order = np.argsort(numbers, kind="stable")
@@ -139,39 +138,39 @@ class Slicer:
             if len(mine) and own:
                 ends = self._end_s[mine[had_tokens[mine]] if had_tokens[mine].any() else mine]
                 span = Span(float(self._start_s[mine[0]]), end_s if stage.end_s is None else float(ends.max()))
-            yield _Piece(stage, span, rows, own, whole)
+            yield _Segment(stage, span, rows, own, whole)
 
-    def _divide(self) -> list[list[_Piece]]:
+    def _divide(self) -> list[list[_Segment]]:
         """Into windows of one width, of which the last takes the remainder. A round goes whole into one."""
-        start_s, end_s = self._pieces[0].span.start_s, self._pieces[-1].span.end_s
+        start_s, end_s = self._segments[0].span.start_s, self._segments[-1].span.end_s
         length_s, elapsed_s = end_s - start_s, (self._end_s - self._start_s)[self._by_phase["measure"]]
         least_s = max(length_s / _USUAL_WINDOWS, float(np.median(elapsed_s)) if len(elapsed_s) else 0)
         width_s = self.log.rules.load.window or next((s for s in _ROUND_WIDTHS_S if s >= least_s), least_s)
         width_s = max(width_s, length_s / _MOST_WINDOWS, 1e-3)
         count = max(1, int(min(length_s / width_s + 0.01, _MOST_WINDOWS)))
         if count == 1:
-            return [self._pieces]
-        if self._pieces[0].stage.round:
+            return [self._segments]
+        if self._segments[0].stage.round:
             by_window = itertools.groupby(
-                self._pieces, lambda piece: min((piece.span.start_s - start_s) // width_s, count - 1)
+                self._segments, lambda segment: min((segment.span.start_s - start_s) // width_s, count - 1)
             )
-            return [list(pieces) for _, pieces in by_window]
-        piece = self._pieces[0]
+            return [list(segments) for _, segments in by_window]
+        segment = self._segments[0]
         edges = [*(start_s + width_s * np.arange(count)).tolist(), end_s]
-        cuts = [piece.rows.start, *np.searchsorted(self._start_s, edges[1:-1]), piece.rows.stop]
+        cuts = [segment.rows.start, *np.searchsorted(self._start_s, edges[1:-1]), segment.rows.stop]
         return [
-            [_Piece(piece.stage, Span(*span), slice(*rows), own=False, whole=False)]
+            [_Segment(segment.stage, Span(*span), slice(*rows), own=False, whole=False)]
             for span, rows in zip(itertools.pairwise(edges), itertools.pairwise(cuts), strict=True)
         ]
 
-    def _slice(self, scope: str, pieces: Sequence[_Piece]) -> Slice:
-        self._pieces_of[scope] = pieces
-        spans = [piece.span for piece in pieces]
-        filled = [piece.rows for piece in pieces if piece.rows.stop > piece.rows.start]
+    def _slice(self, scope: str, segments: Sequence[_Segment]) -> Slice:
+        self._segments_of[scope] = segments
+        spans = [segment.span for segment in segments]
+        filled = [segment.rows for segment in segments if segment.rows.stop > segment.rows.start]
         rows = slice(filled[0].start, filled[-1].stop) if filled else slice(0)
         requests = self.requests.where(rows).where(self._by_phase["build" if scope == "build" else "measure"][rows])
         overlapping = requests
-        if pieces and not pieces[0].own:
+        if segments and not segments[0].own:
             start_s, end_s = spans[0]
             near = slice(np.searchsorted(self._latest_end_s, start_s), np.searchsorted(self._start_s, end_s))
             overlapping = self.requests.where(near).where(self._end_s[near] >= start_s)
@@ -181,46 +180,48 @@ class Slicer:
             settings=self.log.started.settings,
             server=self.log.started.server,
             spans=spans,
-            idle_edges=all(piece.whole and piece.stage.idle_start and piece.stage.idle_end for piece in pieces),
+            idle_edges=all(
+                segment.whole and segment.stage.idle_start and segment.stage.idle_end for segment in segments
+            ),
             requests=requests,
             overlapping=overlapping,
             workers=self.workers.where(overlap_s(spans, t_s - self.workers["span_s"], t_s) > 0),
             metrics=Figures(),
         )
 
-    def _measure(self, data: Slice, pieces: Sequence[_Piece], traffic: Columns) -> Slice:
-        self._measured[data.scope] = pieces, traffic
-        own = all(piece.own for piece in pieces)
+    def _measure(self, data: Slice, segments: Sequence[_Segment], traffic: Columns) -> Slice:
+        self._measured[data.scope] = segments, traffic
+        own = all(segment.own for segment in segments)
         # Until a request ends it has no record, and only the per-second rows know of its tokens.
-        recorded = self.log.ended is not None or all(piece.stage.idle_end for piece in pieces)
+        recorded = self.log.ended is not None or all(segment.stage.idle_end for segment in segments)
         if recorded or own:
-            flow = throughput.of_records(data, None if own else self._spans)
+            work = throughput.of_records(data, None if own else self._spans)
         else:
-            flow = throughput.of_traffic(data, traffic)
+            work = throughput.of_traffic(data, traffic)
         if own and not recorded:
-            flow = throughput.with_unrecorded(
-                flow, traffic, [(piece.stage.phase, piece.stage.round) for piece in pieces]
+            work = throughput.with_unrecorded(
+                work, traffic, [(segment.stage.phase, segment.stage.round) for segment in segments]
             )
         histograms = [pair for scopes, pair in self._gaps.items() if data.scope in scopes]
         return replace(
             data,
-            served=flow.served,
+            served=work.served,
             gaps=GapHistogram(every for every, _ in histograms),
             watched_gaps=GapHistogram(watched for _, watched in histograms),
-            metrics=Figures(throughput.metrics(data, flow, self.log.rules.load.users)),
+            metrics=Figures(throughput.metrics(data, work, self.log.rules.load.users)),
         )
 
     @functools.cached_property
     def _spans(self) -> list[Span]:
-        return [piece.span for piece in self._pieces]
+        return [segment.span for segment in self._segments]
 
 
 class SamplePicker:
     """Gives each span of a slice one plugin's samples: from edge to edge, or else from just before it starts."""
 
-    def __init__(self, samples: Columns, pieces_of: Mapping[str, Sequence[_Piece]]) -> None:
+    def __init__(self, samples: Columns, segments_of: Mapping[str, Sequence[_Segment]]) -> None:
         self.all = samples
-        self._pieces_of = pieces_of
+        self._segments_of = segments_of
         self._t_s = np.maximum.accumulate(samples["t_s"])
         marked = np.flatnonzero(np.isin(samples["edge"].astype(object), ("start", "end")))
         edges = samples.where(marked)
@@ -228,14 +229,14 @@ class SamplePicker:
         self._edges = dict(zip(keys, marked.tolist(), strict=True))
 
     def of(self, scope: str) -> list[Columns]:
-        return [self._of(piece) for piece in self._pieces_of.get(scope, ())] if len(self.all) else []
+        return [self._of(segment) for segment in self._segments_of.get(scope, ())] if len(self.all) else []
 
-    def _of(self, piece: _Piece) -> Columns:
-        stage = piece.stage
+    def _of(self, segment: _Segment) -> Columns:
+        stage = segment.stage
         first, last = (self._edges.get((stage.phase, stage.round or 0, edge)) for edge in ("start", "end"))
-        before, after = (np.searchsorted(self._t_s, piece.span, "right") - 1).tolist()
+        before, after = (np.searchsorted(self._t_s, segment.span, "right") - 1).tolist()
         if first is not None:
-            before = first if piece.whole else max(before, first)
+            before = first if segment.whole else max(before, first)
         if last is not None:
-            after = last if piece.whole else min(after, last)
+            after = last if segment.whole else min(after, last)
         return self.all.where(slice(max(before, 0), after + 1))

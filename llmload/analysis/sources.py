@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from llmload.model import paths
+from llmload.model.metric_index import ANY_COLUMN
 from llmload.model.sections import Metric
 
 LOAD, GAPS, SAMPLES = "load", "gaps", "samples"
 EVERYTHING = "records"
-ANY_COLUMN = "any column"
 
 _TIMED = ("start_s", "ttft_s", "answer_s", "tpot_s", "e2e_s", "elapsed_s", "queue_s", GAPS)
 

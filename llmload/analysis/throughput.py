@@ -16,14 +16,14 @@ _INSTANT_S = 1e-6  # stored times are rounded to this
 _TICK_S = 1.25  # Traffic rows are about a second apart
 
 
-class Flow(NamedTuple):
+class Work(NamedTuple):
     served: NDArray[np.float64]  # for each overlapping request
     prefilled: NDArray[np.bool_]
     output_tokens: float | None
     in_flight_s: float | None
 
 
-def of_records(data: Slice, measured: Sequence[Span] | None) -> Flow:
+def of_records(data: Slice, measured: Sequence[Span] | None) -> Work:
     """`measured` is the cell's window, or None if all that the slice's requests received lies in its spans."""
     rows = data.overlapping
     start_s, total = rows["start_s"], rows["output_tokens"]
@@ -31,7 +31,7 @@ def of_records(data: Slice, measured: Sequence[Span] | None) -> Flow:
     in_flight_s = float(overlap_s(data.spans, start_s, end_s).sum())
     answered = ok | np.isfinite(rows["ttft_s"])
     if measured is None:
-        return Flow(ok.astype(np.float64), answered, float(total.sum()), in_flight_s)
+        return Work(ok.astype(np.float64), answered, float(total.sum()), in_flight_s)
     first_s, tokens = start_s + np.nan_to_num(rows["ttft_s"]), rows["window_tokens"]
     if data.spans != measured:  # one time window: a request's tokens are taken to arrive evenly
         here_s, all_s = (overlap_s(spans, first_s - _INSTANT_S, end_s) for spans in (data.spans, measured))
@@ -42,52 +42,52 @@ def of_records(data: Slice, measured: Sequence[Span] | None) -> Flow:
         asked = rows["asked_output_tokens"]
         whole = np.fmax(np.where(np.isnan(asked), total[ok].mean(), asked), total + 1)
         served = np.where(rows["status"] == "cut", tokens / whole, served)
-    return Flow(served, answered & _within(data.spans, first_s), float(tokens.sum()), in_flight_s)
+    return Work(served, answered & _within(data.spans, first_s), float(tokens.sum()), in_flight_s)
 
 
-def of_traffic(data: Slice, traffic: Columns) -> Flow:
+def of_traffic(data: Slice, traffic: Columns) -> Work:
     """For a window that is still open, or was when the run was killed. A request counts when it ends."""
     rows = data.overlapping
     done = (rows["status"] == "ok") & _within(data.spans, rows["start_s"] + rows["elapsed_s"])
     if not len(traffic):
-        return Flow(done.astype(np.float64), done, None, None)
+        return Work(done.astype(np.float64), done, None, None)
     inside_s = overlap_s(data.spans, traffic["t_s"] - traffic["span_s"], traffic["t_s"])
     # The last second has no row yet, and is taken to be like the rest.
     unwritten_s = data.spans[-1].end_s - traffic["t_s"].max()
     if 0 < unwritten_s < min(_TICK_S, data.window_s):
         inside_s *= data.window_s / (data.window_s - unwritten_s)
     tokens = traffic["tokens"] @ (inside_s / np.maximum(traffic["span_s"], _INSTANT_S))
-    return Flow(done.astype(np.float64), done, float(tokens), float(traffic["in_flight"] @ inside_s))
+    return Work(done.astype(np.float64), done, float(tokens), float(traffic["in_flight"] @ inside_s))
 
 
-def with_unrecorded(flow: Flow, traffic: Columns, stages: Sequence[tuple[str, int | None]]) -> Flow:
+def with_unrecorded(work: Work, traffic: Columns, stages: Sequence[tuple[str, int | None]]) -> Work:
     """For a build phase or a round in which requests were still in flight."""
     rounds = np.isin(np.nan_to_num(traffic["round"]), [number or 0 for _, number in stages])
     tokens = traffic["tokens"][rounds & (traffic["phase"] == stages[0][0])].sum()
-    return flow._replace(output_tokens=max(flow.output_tokens or 0, float(tokens)), in_flight_s=None)
+    return work._replace(output_tokens=max(work.output_tokens or 0, float(tokens)), in_flight_s=None)
 
 
-def metrics(data: Slice, flow: Flow, users: int | None) -> dict[str, float | None]:
+def metrics(data: Slice, work: Work, users: int | None) -> dict[str, float | None]:
     failed = data.requests["status"] == "error"
     tried = failed | (data.requests["elapsed_s"] > 0)  # the others never got past max_in_flight
     # A time window in which everything failed served nothing, and must be able to be the worst one.
-    known = data.window_s > 0 and (data.scope.startswith("window.") or not (failed.any() and failed[tried].all()))
+    known = data.window_s > 0 and (data.scope.kind == "window" or not (failed.any() and failed[tried].all()))
 
     def rate(amount: float | None) -> float | None:
         return amount / data.window_s if known and amount is not None else None
 
     prompts = data.overlapping["input_tokens"]
-    uncounted = np.isnan(prompts[(flow.served > 0) & (data.overlapping["status"] == "ok")]).any()
-    output_tok_s = rate(flow.output_tokens)
-    input_tok_s = rate(None if uncounted else float(np.nansum(prompts[flow.prefilled])))
+    uncounted = np.isnan(prompts[(work.served > 0) & (data.overlapping["status"] == "ok")]).any()
+    output_tok_s = rate(work.output_tokens)
+    input_tok_s = rate(None if uncounted else float(np.nansum(prompts[work.prefilled])))
     users = _users(data, users)
     return {
         "output_tok_s": output_tok_s,
         "input_tok_s": input_tok_s,
         "total_tok_s": None if output_tok_s is None or input_tok_s is None else output_tok_s + input_tok_s,
-        "requests_per_s": rate(float(flow.served.sum())),
+        "requests_per_s": rate(float(work.served.sum())),
         "fair_share_tok_s": output_tok_s / users if users and output_tok_s is not None else None,
-        "concurrency": rate(flow.in_flight_s),
+        "concurrency": rate(work.in_flight_s),
         "error_rate": float(data.requests["failed"][tried].mean()) if tried.any() else None,
         "release_spread_s": _release_spread_s(data.requests.where(~failed)),
     }
@@ -98,9 +98,9 @@ def _within(spans: Sequence[Span], t_s: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _users(data: Slice, configured: int | None) -> int | None:
-    if not data.closed_loop or data.scope.startswith(("build", "model.", "replica.")):
+    if not data.closed_loop or data.scope.kind in ("build", "model", "replica"):
         return None
-    if configured and not (data.scope.startswith("workload.") and len(data.settings.get("workload", ())) != 1):
+    if configured and not (data.scope.kind == "workload" and len(data.settings.get("workload", ())) != 1):
         return configured
     return len(np.unique(data.overlapping["user"]))
 

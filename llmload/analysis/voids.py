@@ -14,11 +14,11 @@ from llmload.model.sections import Finding, Metric
 
 class Voids:
     def __init__(
-        self, uncertain: Mapping[str, Uncertainty], catalogue: MetricIndex, metrics: Mapping[str, float | None]
+        self, uncertain: Mapping[str, Uncertainty], metric_index: MetricIndex, metrics: Mapping[str, float | None]
     ) -> None:
         self.uncertain = {path: uncertain[path] for path in metrics if path in uncertain}
         self.paths = {path for path, each in self.uncertain.items() if each.void}
-        self._catalogue, self._metrics = catalogue, metrics
+        self._metric_index, self._metrics = metric_index, metrics
 
     def names(self, kind: str | None = None) -> list[str]:
         """All, or those that one kind of doubt reaches. A distribution's name stands for all of its statistics."""
@@ -53,14 +53,14 @@ class Voids:
 
     def _widest_names(self, kind: str) -> tuple[str, ...]:
         """A part of the cell is named only for a metric that is not void for the whole."""
-        split = {name: paths.split(name, self._catalogue.metrics) for name in self.names(kind)}
+        split = {name: paths.split(name, self._metric_index.metrics) for name in self.names(kind)}
         whole = [name for name, (scope, _) in split.items() if not scope]
         return tuple(name for name, (scope, rest) in split.items() if not scope or not paths.covers(whole, rest))
 
     def _brief(self, path: str) -> str:
-        scope, rest = paths.split(path, self._catalogue.metrics)
-        if metric := self._catalogue.metrics.get(rest):
-            siblings = [paths.join(scope, each) for each in paths.of(metric)]
+        scope, rest = paths.split(path, self._metric_index.metrics)
+        if metric := self._metric_index.metrics.get(rest):
+            siblings = [scope.path(each) for each in paths.of(metric)]
             if all(each in self.paths or self._metrics.get(each) is None for each in siblings):
-                return paths.join(scope, metric.name)
+                return scope.path(metric.name)
         return path

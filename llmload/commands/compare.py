@@ -34,11 +34,11 @@ def main(args: argparse.Namespace) -> int:
     runs = {label: analyse(folder, registry) for label, folder in zip(_labels(folders), folders, strict=True)}
     result = compare(runs, args.fail_on, registry=registry, allow_simulated=args.allow_simulated)
     if args.markdown:
-        _write(args.markdown, markdown.render(result.digest))
+        _write(args.markdown, markdown.render(result.summary))
     if args.html:
-        _write(args.html, html.page(result.digest, html.Part("runs", result.sections), []))
+        _write(args.html, html.page(result.summary, html.Part("runs", result.sections), []))
     pointer = f"Charts and every figure: {args.html}" if args.html else "Add --html FILE for charts and every figure."
-    console.draw(result.digest, pointer, sys.stdout)
+    console.draw(result.summary, pointer, sys.stdout)
     return result.exit_code
 
 

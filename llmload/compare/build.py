@@ -1,23 +1,23 @@
 """Several runs side by side, as sections that the ordinary renderers draw. The first run is the baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from llmload.compare import likeness, regression
+from llmload.compare import regression, same_work
 from llmload.compare.match import differences, match, with_defaults
 from llmload.compare.tables import SideBySide, times
 from llmload.errors import Exit, UsageError
+from llmload.model.core import OVERLOADED
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import Report
-from llmload.model.sections import Section, Table
+from llmload.model.sections import Column, Section, Table
 from llmload.registry import Registry
 from llmload.report.summary import Remark, ReportSummary, by_kind, status
-from llmload.stats import LEAST_REPEATS
 from llmload.wording import counted
 
 
 class Comparison(NamedTuple):
-    digest: ReportSummary
+    summary: ReportSummary
     sections: dict[str, Section]
     exit_code: Exit
 
@@ -34,39 +34,45 @@ def compare(
             )
         runs = {f"{label} (simulated)" if label in simulated else label: report for label, report in runs.items()}
     labels, reports = list(runs), list(runs.values())
-    catalogue = MetricIndex(metric for report in reports for metric in report.declared)
-    gates = [regression.parse(text, catalogue) for text in fail_on]
+    metric_index = MetricIndex(metric for report in reports for metric in report.declared)
+    gates = [regression.parse(text, metric_index) for text in fail_on]
     reports = [with_defaults(report, registry) for report in reports]
     matches = match(reports)
-    sheet = SideBySide(labels, [each for each in matches if all(each.sides)], catalogue, [each.path for each in gates])
-    differed = differences(matches, reports, labels)
+    tables = SideBySide(
+        labels, [each for each in matches if all(each.sides)], metric_index, [each.path for each in gates]
+    )
+    differed = differences(matches, reports)
 
-    gaps = list(regression.gaps(matches, labels))
+    omissions = list(regression.omissions(matches, labels))
     for label, report in runs.items():
         flaws = [f"{check.text.rstrip('.')}." for check in report.checks if check.outcome == "void"]
         if flaws or not report.complete:
-            gaps.append(("incomplete", " ".join([f"{label} is incomplete.", *flaws]), ""))
-    gaps += [] if matches else [("unmatched", "These runs have no cells.", "")]
-    remarks = [Remark("void" if gates else "warning", *gap) for gap in gaps]
-    remarks += regression.judge(gates, matches, labels, catalogue) + _cautions(sheet, differed)
-    remarks += [] if gates else _other_work(sheet)
+            omissions.append(("incomplete", " ".join([f"{label} is incomplete.", *flaws]), ""))
+    if not matches:
+        omissions.append(("unmatched", "These runs have no cells.", ""))
+    remarks = [Remark("void" if gates else "warning", *each) for each in omissions]
+    remarks += regression.judge(gates, matches, labels, metric_index) + _cautions(tables, differed)
+    if not gates:
+        remarks += _other_work(tables)
     code = regression.exit_code(remarks)
 
-    brief, rest = sheet.tables()
-    digest = ReportSummary(
+    brief, rest = tables.tables()
+    settings = [[path, *values] for path, values in differed.items()]
+    headline = [*tables.saturation(), Table("What differed", list(map(Column, ["Setting", *labels])), settings)]
+    summary = ReportSummary(
         title=" vs ".join(labels),
-        facts=[f"{len(sheet.matches)} of {counted(len(matches), 'cell')} matched", f"ratios are to {labels[0]}"],
+        facts=[f"{len(tables.matches)} of {counted(len(matches), 'cell')} matched", f"ratios are to {labels[0]}"],
         simulated=bool(simulated),
         status=status(code) if gates else "compared",
-        verdict=f"{_ruling(fail_on, remarks, code)} {_winners(sheet)}".strip(),
+        verdict=f"{_gate_verdict(fail_on, remarks, code)} {_winners(tables)}".strip(),
         remarks=by_kind(remarks),
-        headline=[table for table in (*sheet.saturation(), differed) if table.rows],
+        headline=[table for table in headline if table.rows],
         tables=[table for table in brief if table.rows],
     )
-    return Comparison(digest, sheet.charts() | {"figures": Section("Side by side", [*brief, *rest])}, code)
+    return Comparison(summary, tables.charts() | {"figures": Section("Side by side", [*brief, *rest])}, code)
 
 
-def _ruling(fail_on: Sequence[str], remarks: Sequence[Remark], code: Exit) -> str:
+def _gate_verdict(fail_on: Sequence[str], remarks: Sequence[Remark], code: Exit) -> str:
     if not fail_on:
         return ""
     if code == Exit.OK:
@@ -82,60 +88,61 @@ def _ruling(fail_on: Sequence[str], remarks: Sequence[Remark], code: Exit) -> st
     return f"The gate can't be trusted{where}. {first.text}{more} {regression}".strip()
 
 
-def _cautions(sheet: SideBySide, differed: Table) -> list[Remark]:
+def _cautions(tables: SideBySide, differed: Mapping[str, Sequence[str]]) -> list[Remark]:
     """What makes two runs less alike than their ratios suggest."""
     cautions: list[Remark] = []
-    for path, *values in differed.rows:
-        if "cache_dtype" in str(path).replace("-", "_") and not cautions:
-            types = ", ".join(f"{value} in {label}" for label, value in zip(sheet.labels, values, strict=True))
-            text = f"The KV data type differs: {types}. It sets how much fits in the cache, and can change the answers."
+    for path, values in differed.items():
+        listed = ", ".join(f"{value} in {label}" for label, value in zip(tables.labels, values, strict=True))
+        if "cache_dtype" in path.replace("-", "_") and not cautions:
+            text = (
+                f"The KV data type differs: {listed}. It sets how much fits in the cache, and can change the answers."
+            )
             cautions.append(Remark("warning", "kv_data_type", text))
-        if str(path).startswith("workload.") and str(path).endswith(".order"):
-            orders = ", ".join(f"{value} in {label}" for label, value in zip(sheet.labels, values, strict=True))
-            text = f"The order of release differs: {orders}. It decides whose history is still cached."
+        if path.startswith("workload.") and path.endswith(".order"):
+            text = f"The order of release differs: {listed}. It decides whose history is still cached."
             cautions.append(Remark("warning", "order", text))
-    for each in sheet.matches:
-        for label, side in zip(sheet.labels, each.sides, strict=True):
+    for each in tables.matches:
+        for label, side in zip(tables.labels, each.sides, strict=True):
             if failed := sum(cell.requests.error for cell in side):
                 text = f"{counted(failed, 'request')} failed in {label}. Latencies leave them out."
                 cautions.append(Remark("warning", "errors", text, each.name))
-            if likeness.has("overloaded", side):
+            if side.has(OVERLOADED):
                 text = f"The queue never settled in {label}, so its latencies depend on the length of the test."
-                cautions.append(Remark("warning", "overloaded", text, each.name))
+                cautions.append(Remark("warning", OVERLOADED, text, each.name))
         if not each.sides[0][0].settings.get("workload"):
             text = "The users came from a locustfile, so llmload can't check that the runs had the same load."
             cautions.append(Remark("warning", "own_users", text))
     return cautions
 
 
-def _other_work(sheet: SideBySide) -> list[Remark]:
+def _other_work(tables: SideBySide) -> list[Remark]:
     """Errors and overload have cautions of their own."""
     return [
         Remark("warning", difference.kind, difference.text, each.name)
-        for each in sheet.matches
-        for label, side in zip(sheet.labels[1:], each.sides[1:], strict=True)
-        for difference in likeness.differences((each.sides[0], side), (sheet.labels[0], label))
-        if difference.kind not in ("errors", "overloaded")
+        for each in tables.matches
+        for label, side in zip(tables.labels[1:], each.sides[1:], strict=True)
+        for difference in same_work.differences((each.sides[0], side), (tables.labels[0], label))
+        if difference.kind not in ("errors", OVERLOADED)
     ]
 
 
-def _winners(sheet: SideBySide) -> str:
-    if not sheet.matches:
+def _winners(tables: SideBySide) -> str:
+    if not tables.matches:
         return "No cell has the same workload and load in every run."
-    leads = _leads(sheet) if sheet.peaks else "No cell can say which run has the highest output rate."
-    return f"{leads} {sheet.left_out(most=2)}".rstrip()
+    leads = _leads(tables) if tables.peaks else "No cell can say which run has the highest output rate."
+    return f"{leads} {tables.left_out(most=2)}".rstrip()
 
 
-def _leads(sheet: SideBySide) -> str:
+def _leads(tables: SideBySide) -> str:
     won: dict[str, list[str]] = {}
-    for peak in sheet.peaks:
+    for peak in tables.peaks:
         if peak.winner:
             lead = f"by {times(peak.lead)}" if peak.lead.ratio else "alone"
-            won.setdefault(peak.winner, []).append(lead + f" on {peak.shape}" * (len(sheet.shapes) > 1))
+            won.setdefault(peak.winner, []).append(f"{lead} on {peak.shape}" if len(tables.shapes) > 1 else lead)
     if not won:
         return "No run has clearly the highest output rate."
-    if len(sheet.peaks) > 4:
-        won = {label: [f"on {len(leads)} of {len(sheet.peaks)} shapes"] for label, leads in won.items()}
+    if len(tables.peaks) > 4:
+        won = {label: [f"on {len(leads)} of {len(tables.peaks)} shapes"] for label, leads in won.items()}
     text = "; ".join(f"{label} leads {' and '.join(leads)}" for label, leads in won.items())
-    unsure = any(peak.lead.noise is None for peak in sheet.peaks)
-    return f"In output rate, {text}." + f" No interval: that takes {LEAST_REPEATS} repeats a side." * unsure
+    unsure = any(peak.lead.noise is None for peak in tables.peaks)
+    return f"In output rate, {text}. {regression.NO_INTERVAL}" if unsure else f"In output rate, {text}."

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from llmload.config import validate
+from llmload.model.repeats import Repeats
 from llmload.model.report import CellReport, Report
-from llmload.model.sections import Column, Table
+from llmload.model.sections import Column
 from llmload.model.settings import Scenario
 from llmload.model.units import Settings
 from llmload.registry import Registry
@@ -30,7 +31,7 @@ class Match(NamedTuple):
     shape: str  # its name without the level of load
     axis: Column | None  # users or rate
     level: float | None
-    sides: list[list[CellReport]]  # for each run, its repeats; empty where it has no such cell
+    sides: list[Repeats]  # for each run; empty where it has no such cell
 
 
 def match(reports: Sequence[Report]) -> list[Match]:
@@ -48,23 +49,22 @@ def match(reports: Sequence[Report]) -> list[Match]:
     matches = []
     for name, shape, (key, sides) in zip(names, shapes, found, strict=True):
         axis, level = next(((axis, float(key[k])) for k, axis in _LEVELS.items() if k in key), (None, None))
-        matches.append(Match(name, shape, axis, level, sides))
+        matches.append(Match(name, shape, axis, level, list(map(Repeats, sides))))
     return matches
 
 
-def differences(matches: Sequence[Match], reports: Sequence[Report], labels: Sequence[str]) -> Table:
-    """Over the cells that matched; if none did, over all, which shows why."""
+def differences(matches: Sequence[Match], reports: Sequence[Report]) -> dict[str, list[str]]:
+    """By setting, its values in each run. Over the cells that matched; if none did, over all, which shows why."""
     shared = [match for match in matches if all(match.sides)] or matches
     sides = [
         [_described(cell, report) for match in shared for cell in match.sides[n]] for n, report in enumerate(reports)
     ]
-    rows = []
+    found = {}
     for path in dict.fromkeys(path for side in sides for flat in side for path in flat):
         values = [list(dict.fromkeys(flat.get(path, "-") for flat in side)) for side in sides]
         if any(set(each) != set(values[0]) for each in values):
-            rows.append([path, *(", ".join(each[:8]) + (", ..." if each[8:] else "") for each in values)])
-    rows.sort(key=lambda row: "dtype" not in row[0])
-    return Table("What differed", [Column("Setting"), *map(Column, labels)], rows)
+            found[path] = [", ".join(each[:8]) + (", ..." if len(each) > 8 else "") for each in values]
+    return {path: found[path] for path in found if "dtype" in path} | found  # data types matter most, so they lead
 
 
 def _offered(cell: CellReport) -> Flat:

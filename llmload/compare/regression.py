@@ -3,23 +3,23 @@
 It passes if it is within the tolerance, and both runs did the same work. Anything else is unknown.
 """
 
-import difflib
 import math
-import re
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from llmload.compare import likeness
+from llmload.compare import same_work
 from llmload.compare.match import Match
 from llmload.compare.statistics import Contrast, beyond_noise, contrast
 from llmload.errors import Exit, UsageError
 from llmload.formatting import quantity
-from llmload.model.metric_index import MetricIndex, measured
-from llmload.model.report import CellReport
+from llmload.model.metric_index import MetricIndex
+from llmload.model.repeats import Repeats
 from llmload.report.summary import Remark
 from llmload.stats import LEAST_REPEATS
+from llmload.wording import did_you_mean
 
+NO_INTERVAL = f"No interval: that takes {LEAST_REPEATS} repeats a side."
 _UNSETTLED = "unsettled"  # stands in the way of a pass, but not of a regression that is clear
 
 
@@ -43,10 +43,10 @@ class _Pair(NamedTuple):
 
     name: str
     labels: tuple[str, str]
-    sides: tuple[Sequence[CellReport], Sequence[CellReport]]
+    sides: tuple[Repeats, Repeats]
 
 
-def parse(text: str, catalogue: MetricIndex) -> Gate:
+def parse(text: str, metric_index: MetricIndex) -> Gate:
     path, _, amount = (part.strip() for part in text.rpartition(":"))
     try:
         tolerance = float(amount.removesuffix("%")) / (100 if amount.endswith("%") else 1)
@@ -56,11 +56,10 @@ def parse(text: str, catalogue: MetricIndex) -> Gate:
         raise UsageError(f"--fail-on {text}: write a metric and a tolerance, such as ttft_s.p99:10%")
     if tolerance >= 1 and not amount.endswith("%"):
         raise UsageError(f"--fail-on {text}: write {amount}% or {tolerance * 100:g}%, whichever you mean")
-    metric = catalogue.metric(path)
+    metric = metric_index.metric(path)
     if metric is None:
-        near = difflib.get_close_matches(path, catalogue.metrics, 1)
-        hint = f"did you mean {near[0]}?" if near else "cells.csv lists those that they have"
-        raise UsageError(f"--fail-on {text}: these runs have no metric {path}; {hint}")
+        hint = did_you_mean(path, metric_index.metrics, otherwise="cells.csv lists those that they have")
+        raise UsageError(f"--fail-on {text}: these runs have no metric {path}{hint}")
     if metric.better is None:
         raise UsageError(f"--fail-on {text}: {path} is neither better when higher nor when lower; choose another")
     if metric.better == "higher" and tolerance >= 1:
@@ -69,39 +68,39 @@ def parse(text: str, catalogue: MetricIndex) -> Gate:
 
 
 def judge(
-    gates: Sequence[Gate], matches: Sequence[Match], labels: Sequence[str], catalogue: MetricIndex
+    gates: Sequence[Gate], matches: Sequence[Match], labels: Sequence[str], metric_index: MetricIndex
 ) -> list[Remark]:
     """Each later run against the first. A cell that passes outright gets no remark."""
+    if not gates:
+        return []
     pairs = [
         _Pair(match.name, (labels[0], label), (match.sides[0], side))
         for match in matches
         if all(match.sides)
         for label, side in zip(labels[1:], match.sides[1:], strict=True)
     ]
-    if not gates:
-        return []
     remarks: list[Remark] = []
     alike = []
     for pair in pairs:
-        found = list(likeness.differences(pair.sides, pair.labels))
+        found = list(same_work.differences(pair.sides, pair.labels))
         for each in found:
             text = f"{each.text} The runs did different work, so the gate can't pass."
             remarks.append(Remark(_UNSETTLED if each.candidate_worse else "void", each.kind, text, pair.name))
         if all(each.candidate_worse for each in found):
             alike.append(pair)
     for gate in gates:
-        remarks += _apply(gate, alike, len(gates) * len(pairs), catalogue)
+        remarks += _apply(gate, alike, len(gates) * len(pairs), metric_index)
     unsettled = "warning" if any(remark.level == "fail" for remark in remarks) else "void"
     return [each._replace(level=unsettled) if each.level == _UNSETTLED else each for each in dict.fromkeys(remarks)]
 
 
-def _apply(gate: Gate, pairs: Sequence[_Pair], tests: int, catalogue: MetricIndex) -> Iterator[Remark]:
+def _apply(gate: Gate, pairs: Sequence[_Pair], tests: int, metric_index: MetricIndex) -> Iterator[Remark]:
     changes = []
     for pair in pairs:
-        if doubts := list(_doubts(gate, pair, catalogue)):
+        if doubts := list(_doubts(gate, pair, metric_index)):
             yield from (Remark("void", gate.rule, text, pair.name) for text in doubts)
         else:
-            changes.append((pair, contrast(*(measured(gate.path, side) for side in pair.sides))))
+            changes.append((pair, contrast(*(side.measured(gate.path) for side in pair.sides))))
     standing = beyond_noise([change for _, change in changes], tests) if changes else []
     for (pair, change), clear in zip(changes, standing, strict=True):
         if gate.is_past(change.before, change.after):
@@ -109,32 +108,32 @@ def _apply(gate: Gate, pairs: Sequence[_Pair], tests: int, catalogue: MetricInde
             yield Remark(_UNSETTLED if clear is False else "fail", gate.rule, text, pair.name)
 
 
-def _doubts(gate: Gate, pair: _Pair, catalogue: MetricIndex) -> Iterator[str]:
+def _doubts(gate: Gate, pair: _Pair, metric_index: MetricIndex) -> Iterator[str]:
     """A figure that is in doubt still decides if both ends of its bounds lie on one side of the tolerance."""
     path, labelled = gate.path, list(zip(pair.labels, pair.sides, strict=True))
-    if missing := [label for label, side in labelled if len(measured(path, side)) < len(side)]:
+    if missing := [label for label, side in labelled if len(side.measured(path)) < len(side)]:
         yield from (f"{path} is not measured in {label}." for label in missing)
         return
-    if re.search(r"(^|\.)(slo_|goodput_)", path) and len({likeness.slo_of(side) for side in pair.sides}) > 1:
+    if "slo" in metric_index.rests_on(path) and len({same_work.slo_of(side) for side in pair.sides}) > 1:
         yield f"{path} is measured against another SLO in {pair.labels[1]}."
     for label, side in labelled:
-        if likeness.is_estimate(path, side, catalogue):
+        if same_work.is_estimate(path, side, metric_index):
             yield f"{path} rests on estimated token counts in {label}."
     before, after = (_bounds(path, side) for side in pair.sides)
     if len({gate.is_past(old, new) for old in before for new in after}) == 1:
         return
     for (label, side), (low, high) in zip(labelled, (before, after), strict=True):
-        if catalogue.void(path, side):
+        if side.is_void(path):
             yield f"{path} is void in {label}."
         elif low < high:
             span = f"{quantity(low, gate.unit)} to {quantity(high, gate.unit)}"
             yield f"{path} may be anywhere from {span} in {label}, which is on both sides of the tolerance."
 
 
-def _bounds(path: str, repeats: Sequence[CellReport]) -> tuple[float, float]:
+def _bounds(path: str, repeats: Repeats) -> tuple[float, float]:
     """Of the repeats' mean."""
     lows, highs = [], []
-    for cell, value in zip(repeats, measured(path, repeats), strict=True):
+    for cell, value in zip(repeats, repeats.measured(path), strict=True):
         doubt = cell.uncertain.get(path)
         low, high = (doubt.low, doubt.high) if doubt else (value, value)
         lows.append(-math.inf if low is None else low)
@@ -142,7 +141,7 @@ def _bounds(path: str, repeats: Sequence[CellReport]) -> tuple[float, float]:
     return fmean(lows), fmean(highs)
 
 
-def gaps(matches: Sequence[Match], labels: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+def omissions(matches: Sequence[Match], labels: Sequence[str]) -> Iterator[tuple[str, str, str]]:
     """The kind, the sentence and the cell, for each thing that leaves a comparison incomplete."""
     for match in matches:
         for label, side in zip(labels, match.sides, strict=True):
@@ -165,11 +164,12 @@ def exit_code(remarks: Sequence[Remark]) -> Exit:
 
 def _worsening(gate: Gate, change: Contrast, label: str, clear: bool | None) -> str:
     size = f", {quantity(abs(change.ratio - 1), 'share')} worse" if change.ratio is not None else ""
-    noise = {
-        True: "That is more than the repeats vary.",
-        False: f"The repeats vary enough to explain that. {_remedy(change)}",
-        None: f"No interval: that takes {LEAST_REPEATS} repeats a side.",
-    }[clear]
+    if clear is None:
+        noise = NO_INTERVAL
+    elif clear:
+        noise = "That is more than the repeats vary."
+    else:
+        noise = f"The repeats vary enough to explain that. {_remedy(change)}"
     return (
         f"{gate.path} went from {quantity(change.before, gate.unit)} to {quantity(change.after, gate.unit)} in {label}"
         f"{size}; the tolerance is {quantity(gate.tolerance, 'share')}. {noise}"

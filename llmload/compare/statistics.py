@@ -5,15 +5,12 @@ The unit of chance is the repeat. Requests in one cell share a queue, so they ar
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from statistics import fmean, variance
 from typing import NamedTuple
 
 from llmload.stats import LEAST_REPEATS, t_quantile
 
 _FALSE_ALARMS = 0.04  # over all the cells and metrics of a gate; the promise is 5%
-
-_quantile = cache(t_quantile)
 
 
 class Contrast(NamedTuple):
@@ -31,7 +28,7 @@ class Contrast(NamedTuple):
         """Welch's 95% interval for the ratio."""
         if self.noise is None or min(self.before, self.after) <= 0:
             return None
-        margin = _quantile(0.975, round(self.degrees, 1)) * math.sqrt(self.noise)
+        margin = t_quantile(0.975, round(self.degrees, 1)) * math.sqrt(self.noise)
         return math.exp(self.change - margin), math.exp(self.change + margin)
 
 
@@ -61,7 +58,7 @@ def beyond_noise(contrasts: Sequence[Contrast], tests: int) -> list[bool | None]
             continue
         borrowed = weight if each in pool else 0
         noise = (borrowed * shared + each.degrees * each.noise) / (borrowed + each.degrees)
-        verdicts.append(abs(each.change) > _quantile(level, round(borrowed + each.degrees, 1)) * math.sqrt(noise))
+        verdicts.append(abs(each.change) > t_quantile(level, round(borrowed + each.degrees, 1)) * math.sqrt(noise))
     return verdicts
 
 

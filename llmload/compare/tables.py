@@ -5,21 +5,23 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from llmload.compare import likeness
+from llmload.compare import same_work
 from llmload.compare.match import Match
 from llmload.compare.statistics import Contrast, contrast
-from llmload.formatting import number, quantity
-from llmload.model.metric_index import MetricIndex, measured
-from llmload.model.report import CellReport
-from llmload.model.sections import Chart, Column, Section, Series, Table, TableEntry
+from llmload.formatting import number
+from llmload.model.core import OVERLOADED
+from llmload.model.metric_index import MetricIndex
+from llmload.model.repeats import Repeats
+from llmload.model.sections import Chart, Column, Section, Series, Table, TableEntry, Value
 from llmload.stats import LEAST_REPEATS
 
 _THROUGHPUT = "output_tok_s"
+_INTERVAL = Column("95% interval", numeric=True)
 _FEW_CELLS = 3
 _MAIN_FIGURES = 4
 _LEAST_LEAD = 1.02  # with no interval to go by
 
-Sides = Sequence[Sequence[CellReport]]
+Sides = Sequence[Repeats]
 
 
 class Peak(NamedTuple):
@@ -32,15 +34,17 @@ class Peak(NamedTuple):
 
 
 class SideBySide:
-    def __init__(self, labels: list[str], matches: list[Match], catalogue: MetricIndex, gated: Sequence[str]) -> None:
-        self.labels, self.matches, self.catalogue = labels, matches, catalogue
-        self.cells = [cell for each in matches for side in each.sides for cell in side]
+    def __init__(
+        self, labels: list[str], matches: list[Match], metric_index: MetricIndex, gated: Sequence[str]
+    ) -> None:
+        self.labels, self.matches, self.metric_index = labels, matches, metric_index
+        self.cells = Repeats(cell for each in matches for side in each.sides for cell in side)
         self.shapes: dict[str, list[Match]] = {each.shape: [] for each in matches}
         for each in sorted(matches, key=lambda each: each.level or 0):
             self.shapes[each.shape].append(each)
-        self.medians = [path for path in catalogue.headline if path.endswith(".p50") and measured(path, self.cells)]
-        wanted = dict.fromkeys([*gated, _THROUGHPUT, "requests_per_s", *self.medians, *catalogue.headline])
-        self.paths = [path for path in wanted if measured(path, self.cells)]
+        self.medians = [path for path in metric_index.headline if path.endswith(".p50") and self.cells.measured(path)]
+        wanted = dict.fromkeys([*gated, _THROUGHPUT, "requests_per_s", *self.medians, *metric_index.headline])
+        self.paths = [path for path in wanted if self.cells.measured(path)]
         self.main = max(_MAIN_FIGURES, len(gated))
         self._left_out: list[str] = []
         self.peaks = list(self._peaks())
@@ -63,16 +67,11 @@ class SideBySide:
 
     def saturation(self) -> list[Table]:
         columns = [Column("Shape"), *(Column(label, "tok/s") for label in self.labels)]
-        columns += [Column("Winner"), Column("Lead"), Column("95% interval")]
-        rows = [
-            [
-                peak.shape,
-                *(self._mean(_THROUGHPUT, side) for side in peak.sides),
-                peak.winner or "none",
-                *_ratio(peak.lead),
-            ]
-            for peak in self.peaks
-        ]
+        columns += [Column("Winner"), Column("Lead", numeric=True), _INTERVAL]
+        rows = []
+        for peak in self.peaks:
+            rates = [self._mean(_THROUGHPUT, side) for side in peak.sides]
+            rows.append([peak.shape, *rates, peak.winner or "none", *_ratio(peak.lead)])
         note = "A run saturated only if its throughput had levelled off within the loads that were tried."
         if any(each.level == math.inf for each in self.matches):
             note += " A batch, sent all at once, counts: its rate is the most that a server gives, at any latency."
@@ -84,13 +83,13 @@ class SideBySide:
         return [best, self._table("Where each run had its best output rate", "Figure", there)]
 
     def charts(self) -> dict[str, Section]:
-        paths = [path for path in self.paths if any(measured(path, self.cells))]
+        paths = [path for path in self.paths if any(self.cells.measured(path))]
         sections = {
             f"shape-{n}": Section(shape, charts=[self._chart(path, matches, matches[0].axis) for path in paths])
             for n, (shape, matches) in enumerate(self.shapes.items())
             if len(matches) > 1 and len({each.axis for each in matches}) == 1 and matches[0].axis
         }
-        if not sections and self.matches[1:]:
+        if not sections and len(self.matches) > 1:
             sections["cells"] = Section("Cell by cell", charts=[self._chart(p, self.matches, None) for p in paths])
         return sections
 
@@ -100,8 +99,8 @@ class SideBySide:
             sustained = [self._sustained(sound, n) for n in range(len(self.labels))]
             if not all(sustained):
                 continue
-            sides = [max(own, key=lambda side: fmean(measured(_THROUGHPUT, side))) for own in sustained]
-            rates = [measured(_THROUGHPUT, side) for side in sides]
+            sides = [max(own, key=lambda side: fmean(side.measured(_THROUGHPUT))) for own in sustained]
+            rates = [side.measured(_THROUGHPUT) for side in sides]
             *_, second, best = sorted(range(len(sides)), key=lambda n: fmean(rates[n]))
             lead = contrast(rates[second], rates[best])
             interval = lead.interval()
@@ -115,7 +114,7 @@ class SideBySide:
         reasons += [
             f"other lengths in {label}"
             for label, side in labelled[1:]
-            if any(likeness.lengths((match.sides[0], side), (self.labels[0], label)))
+            if any(same_work.lengths((match.sides[0], side), (self.labels[0], label)))
         ]
         self._left_out += [f"{match.name} ({reason})" for reason in reasons[:1]]
         return not reasons
@@ -124,10 +123,10 @@ class SideBySide:
         """One run's cells below the first rate that overloaded it, and its batch."""
         kept, overloaded = [], False
         for each in matches:
-            overloaded |= likeness.has("overloaded", each.sides[run])
+            overloaded |= each.sides[run].has(OVERLOADED)
             if overloaded and each.level != math.inf:
                 self._left_out.append(f"{each.name} (overloaded in {self.labels[run]})")
-            elif any("overloaded" in cell.unchecked for cell in each.sides[run]):
+            elif each.sides[run].is_unchecked(OVERLOADED):
                 self._left_out.append(f"{each.name} (too few requests to rule out overload in {self.labels[run]})")
             else:
                 kept.append(each.sides[run])
@@ -136,18 +135,18 @@ class SideBySide:
     def _table(self, title: str, first: str, rows: Sequence[tuple[str, str, Sides]]) -> Table:
         columns = [Column(first), Column(self.labels[0])]
         for label in self.labels[1:]:
-            columns += [Column(label), Column("Ratio"), Column("95% interval")]
+            columns += [Column(label), Column("Ratio", numeric=True), _INTERVAL]
         few = any(len(side) < LEAST_REPEATS for _, _, sides in rows for side in sides)
         note = f"An interval takes {LEAST_REPEATS} repeats a side." if few else ""
         return Table(title, columns, [[name, *self._figures(path, sides)] for name, path, sides in rows], note)
 
     def _figures(self, path: str, sides: Sides) -> Iterator[TableEntry]:
         for n, side in enumerate(sides):
-            values, mark = measured(path, side), " (void)" * self.catalogue.void(path, side)
-            yield quantity(fmean(values), self.catalogue.column(path).unit) + mark if values else "-"
+            values = side.measured(path)
+            yield Value(fmean(values) if values else None, self.metric_index.column(path).unit, side.is_void(path))
             if n:
                 sound = self._mean(path, sides[0]) and self._mean(path, side) is not None
-                yield from _ratio(contrast(measured(path, sides[0]), values)) if sound else ("-", "-")
+                yield from _ratio(contrast(sides[0].measured(path), values)) if sound else ("-", "-")
 
     def _chart(self, path: str, matches: Sequence[Match], axis: Column | None) -> Chart:
         """Lines along an axis of load; without one, bars."""
@@ -159,25 +158,24 @@ class SideBySide:
             Series(label, x, [self._mean(path, each.sides[n]) for each in matches])
             for n, label in enumerate(self.labels)
         ]
-        y = self.catalogue.column(path)
-        return Chart(
-            y.title, "line" if axis else "bars", axis or Column("Cell"), y, series, log_x=levels[-1] >= 8 * levels[0]
-        )
+        y = self.metric_index.column(path)
+        log_x = levels[-1] >= 8 * levels[0]
+        return Chart(y.title, "line" if axis else "bars", axis or Column("Cell"), y, series, log_x=log_x)
 
     def _title(self, path: str) -> str:
-        return self.catalogue.column(path).title
+        return self.metric_index.column(path).title
 
-    def _mean(self, path: str, side: Sequence[CellReport]) -> float | None:
-        return None if self._unsound(path, side) else fmean(measured(path, side))
+    def _mean(self, path: str, side: Repeats) -> float | None:
+        return None if self._unsound(path, side) else side.mean(path)
 
-    def _unsound(self, path: str, side: Sequence[CellReport]) -> str | None:
-        if flaw := next((cell.flaw for cell in side if cell.flaw), None):
-            return flaw
-        if len(measured(path, side)) < len(side):
+    def _unsound(self, path: str, side: Repeats) -> str | None:
+        if side.flaws:
+            return side.flaws[0]
+        if len(side.measured(path)) < len(side):
             return "not measured"
-        if likeness.is_estimate(path, side, self.catalogue):
+        if same_work.is_estimate(path, side, self.metric_index):
             return "estimated token counts"
-        return "void" if self.catalogue.void(path, side) else None
+        return "void" if side.is_void(path) else None
 
 
 def times(change: Contrast) -> str:

@@ -17,30 +17,19 @@ METRICS = (
     Metric("release_spread_s", "s", "lower", "Release spread", sources=()),
 )
 
+# A plugin raises it. The core acts on it: it fails an open loop's search, and no peak or winner may rest on the cell.
+OVERLOADED = "overloaded"
+
 FINDINGS = (
     *("errors", "cut_requests", "starved", "short_replies", "outage", "worker_lost", "plugin_failed", "plugin_gone"),
     *("capacity", "cell_repeated", "stall", "throttled"),
     # Doubts.
-    *(
-        "estimated_tokens",
-        "miscounted_replies",
-        "uncounted_chunks",
-        "buffered_stream",
-        "stalled_requests",
-        "unfinished_requests",
-    ),
-    *("prompt_truncated", "miscounted_prompts", "impossible_cache_hits"),
+    *("estimated_tokens", "miscounted_replies", "uncounted_chunks", "buffered_stream", "stalled_requests"),
+    *("unfinished_requests", "prompt_truncated", "miscounted_prompts", "impossible_cache_hits"),
     *("rows_missing", "unsent_requests", "client_paused", "sampler_gap"),
     # Notes that the running test leaves.
-    *(
-        "ended_early",
-        "server_lacks",
-        "server_changed",
-        "cache_not_reset",
-        "mix",
-        "file_limit",
-        "release_order",
-        "backlog",
-    ),
+    *("ended_early", "server_lacks", "server_changed", "cache_not_reset", "mix", "file_limit", "release_order"),
+    "backlog",
+    # Notes that workloads leave.
     *("clipped", "context_full", "skipped_rows", "rows_repeated", "scaled_down", "scripted_calls"),
 )

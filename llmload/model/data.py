@@ -1,6 +1,5 @@
 """What plugins analyse: a run's stored rows as numpy columns."""
 
-import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmload.model.gaps import GapHistogram
+from llmload.model.repeats import Repeats
 from llmload.model.report import CellReport
 from llmload.model.rows import RunInfo
 from llmload.model.scope import Scope
 from llmload.model.sections import Finding
 from llmload.model.server import ServerInfo
+from llmload.wording import did_you_mean
 
 STALL_S = 2.0  # a request that is cut after this much silence has hung
 
@@ -51,8 +52,7 @@ class Columns:
         if name in self._arrays:
             return self._arrays[name][self._rows]
         if self._closed and not name.startswith(("tags.", "bounds.")):
-            near = difflib.get_close_matches(name, self.names, n=1)
-            raise LookupError(f"there is no column {name!r}" + (f"; did you mean {near[0]}?" if near else ""))
+            raise LookupError(f"there is no column {name!r}{did_you_mean(name, self.names)}")
         return np.full(len(self), np.nan)
 
     @property
@@ -227,3 +227,12 @@ class Doubt:
 class RunData:
     info: RunInfo
     cells: Sequence[CellReport]
+
+    def at(self, cells: Iterable[CellReport]) -> str:
+        """For a sentence about these cells, such as " at users=8 and 2 more". Empty if the run has only one load."""
+        first, *more = Repeats.by_name(cells)
+        if len(Repeats.by_name(self.cells)) == 1:
+            return ""
+        if len(more) > 1:
+            return f" at {first} and {len(more)} more"
+        return f" at {' and '.join([first, *more])}"

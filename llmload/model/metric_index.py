@@ -1,12 +1,15 @@
-"""A report's metrics by path: what each is called, and whether it is void."""
+"""A report's metrics by path: what each is called, what it rests on, and its value over repeats."""
 
-import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from llmload.model import paths
+from llmload.model.repeats import Repeats
 from llmload.model.report import CellReport
-from llmload.model.sections import Column, Metric
+from llmload.model.sections import Column, Metric, Value
+from llmload.stats import margin_95
+
+ANY_COLUMN = "any column"
 
 
 class MetricIndex:
@@ -32,29 +35,27 @@ class MetricIndex:
     def void(self, path: str, cells: Sequence[CellReport]) -> bool:
         return any(cell.is_void(path) for cell in cells)
 
+    def value(self, path: str, repeats: Repeats) -> Value:
+        """The repeats' mean; but the lowest min and the highest max, since a mean of those is what nobody got."""
+        repeats = finished(repeats)
+        values, unit, void = repeats.measured(path), self.unit(path) or "", repeats.is_void(path)
+        if not values:
+            return Value(None)
+        if path.endswith((".min", ".max")):
+            return Value(min(values) if path.endswith(".min") else max(values), unit, void)
+        return Value(fmean(values), unit, void, margin_95(values))
 
-def by_name(cells: Iterable[CellReport]) -> dict[str, list[CellReport]]:
-    """A cell's repeats share its name."""
-    repeats: dict[str, list[CellReport]] = {}
-    for cell in cells:
-        repeats.setdefault(cell.name, []).append(cell)
-    return repeats
-
-
-def counting(repeats: Sequence[CellReport]) -> Sequence[CellReport]:
-    """One that was cut short would skew the mean of the others."""
-    return [cell for cell in repeats if cell.outcome == "finished"] or repeats
-
-
-def measured(path: str, cells: Sequence[CellReport]) -> list[float]:
-    """The metric in each of the cells that has it."""
-    return [value for cell in cells if (value := cell.metrics.get(path)) is not None and math.isfinite(value)]
-
-
-def is_extreme(path: str) -> bool:
-    return path.endswith((".min", ".max"))
+    def rests_on(self, path: str) -> set[str]:
+        """The metric's name and all that it is computed from. ANY_COLUMN stands for what was not declared."""
+        sources = {m.name: (ANY_COLUMN,) if m.sources is None else m.sources for m in self.metrics.values()}
+        metric = self.metric(path)
+        found = newest = {metric.name} if metric else set()
+        while newest:
+            newest = {source for name in newest for source in sources.get(name, ())} - found
+            found = found | newest
+        return found
 
 
-def over_repeats(path: str, values: Sequence[float]) -> float:
-    """Their mean; but the lowest of minima and the highest of maxima, since a mean of those is what nobody got."""
-    return min(values) if path.endswith(".min") else max(values) if path.endswith(".max") else fmean(values)
+def finished(repeats: Repeats) -> Repeats:
+    """Or all, if none did. One that was cut short would skew the mean of the others."""
+    return Repeats(cell for cell in repeats if cell.outcome == "finished") or repeats

@@ -5,33 +5,29 @@ import itertools
 import re
 from collections.abc import Container, Iterable
 
+from llmload.model.scope import CELL, TRAFFIC_SHARES, Scope
 from llmload.model.sections import Metric
 
-WORST_WINDOW = "worst_window"
-SHARES = ("workload", "model", "replica")
-SCOPES = ("build", "round", "window", WORST_WINDOW, *SHARES)
+WORST_WINDOW = Scope("worst_window")
+SCOPES = ("build", "round", "window", WORST_WINDOW, *TRAFFIC_SHARES)
 
-_SCOPE = re.compile(rf"(build|{WORST_WINDOW}|round\.[1-9]\d*|(?:{'|'.join(SHARES)})\.[^.]+)\.(.+)")
+_SCOPE = re.compile(rf"(build|{WORST_WINDOW}|round\.[1-9]\d*|(?:{'|'.join(TRAFFIC_SHARES)})\.[^.]+)\.(.+)")
 
 
 def of(metric: Metric) -> list[str]:
     return [f"{metric.name}.{stat}" for stat in metric.stats] or [metric.name]
 
 
-def join(scope: str, name: str) -> str:
-    return f"{scope}.{name}" if scope else name
-
-
-def split(path: str, known: Container[str]) -> tuple[str, str]:
+def split(path: str, known: Container[str]) -> tuple[Scope, str]:
     """The scope and the rest. A model's or replica's name may hold dots, so it ends where a `known` path begins."""
     match = _SCOPE.fullmatch(path)
     if not match:
-        return "", path
-    if path.startswith(SHARES):
+        return CELL, path
+    if path.startswith(TRAFFIC_SHARES):
         for dot in range(match.end(1), len(path)):
             if path[dot] == "." and path[dot + 1 :] in known:
-                return path[:dot], path[dot + 1 :]
-    return match[1], match[2]
+                return Scope(path[:dot]), path[dot + 1 :]
+    return Scope(match[1]), match[2]
 
 
 def nested(one: str, other: str) -> bool:

@@ -1,12 +1,16 @@
-"""A whole run, analysed: what every renderer is given."""
+"""A whole run, analysed: what every renderer and output is given."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from llmload.errors import Exit
 from llmload.model.rows import RunInfo, Setback
 from llmload.model.sections import Finding, Mark, Metric, Section
 from llmload.model.server import ServerInfo
+
+Outcome = Literal["pass", "fail", "void"]
+OUTAGE = "an outage"  # as a cell's flaw
 
 
 class Counts(Struct, frozen=True):
@@ -16,13 +20,23 @@ class Counts(Struct, frozen=True):
     error: int = 0
     cut: int = 0
 
+    @property
+    def ended(self) -> int:
+        return self.ok + self.error
 
-class Check(Struct, frozen=True):
+    @property
+    def total(self) -> int:
+        return self.ended + self.cut
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
     """One threshold, `fail_on` entry or built-in rule, applied to a cell or the run."""
 
     rule: str
-    outcome: Literal["pass", "fail", "void"]
+    outcome: Outcome
     text: str
+    path: str = ""  # of a threshold's metric
+    brief: str = ""  # the text without its advice, if it gives any
 
 
 class Uncertainty(Struct, frozen=True):
@@ -55,7 +69,7 @@ class CellReport(Struct, kw_only=True):
     setback: Setback | None = None  # a bad moment, which repeating the cell might avoid
     spoiled_by: str | None = None  # an outage, or a doubt about its load
     unchecked: dict[str, str] = {}  # the kinds of finding that nothing could have seen, each with the reason
-    findings: list[Finding] = []  # all of them, the sections' included, gravest first
+    findings: list[Finding] = []  # all of them, the sections' included, the most severe first
     checks: list[Check] = []
     sections: dict[str, Section] = {}  # by plugin; the core's is "requests"
     passed: bool = True
@@ -90,3 +104,14 @@ class Report(Struct, kw_only=True):
     findings: list[Finding] = []
     checks: list[Check] = []
     sections: dict[str, Section] = {}
+
+    @property
+    def outcome(self) -> Outcome:
+        """As the exit code has it."""
+        if self.exit_code == Exit.OK:
+            return "pass"
+        return "fail" if self.exit_code == Exit.FAILED else "void"
+
+    def title_of(self, cell: CellReport) -> str:
+        repeated = any(other.name == cell.name and other.repeat != cell.repeat for other in self.cells)
+        return f"{cell.name}, repeat {cell.repeat}" if repeated else cell.name

@@ -27,6 +27,10 @@ class RunInfo(Struct, kw_only=True):
     server: ServerInfo | None = None
     clock: str = "kernel"  # or "recv"
 
+    @property
+    def is_search(self) -> bool:
+        return bool(self.scenario.get("search"))
+
 
 class Record(Struct, kw_only=True):
     """requests.jsonl: one request. Times are seconds; `start_s` counts from the start of the run."""
@@ -154,7 +158,7 @@ class Setback(Struct, frozen=True):
 
 class CellStarted(_Event, kw_only=True, tag="cell_started"):
     cell: int
-    attempt: int = 1  # --resume plays an unfinished cell again; only the last attempt is analysed
+    attempt: int = 1  # --resume runs an unfinished cell again; only the last attempt is analysed
     repeat: int = 1
     name: str
     axes: dict[str, Any] = {}

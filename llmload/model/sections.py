@@ -31,7 +31,9 @@ class Metric(Struct, frozen=True):
     headline: tuple[str, ...] = ()  # the paths that belong in the headline table, such as ttft_s.p99
     # What it is computed from: columns of the records, other metrics, "load", "gaps" or "samples". When one of them is
     # in doubt, so is this. None stands for the load, every column, and whatever else its plugin is seen to read.
+    # With "slo" among them, `compare` sets it only against a run that had the same limits.
     sources: tuple[str, ...] | None = None
+    extremes: tuple[str, str] | None = None  # what the verdict calls those who got its min and its max
 
 
 class Finding(Struct, frozen=True):
@@ -56,6 +58,7 @@ class Table(Struct, frozen=True):
     note: str = ""
     detail: bool = False  # left out of the console and report.md
     export: str | None = None  # also written in full, over all cells, to <export>.csv
+    void_rows: Sequence[int] = ()  # filled in for you: the rows that start with the label of a void metric
 
     def __post_init__(self) -> None:
         if any(len(row) != len(self.columns) for row in self.rows):
@@ -103,3 +106,8 @@ class Section(Struct, frozen=True):
     charts: Sequence[Chart] = ()
     findings: Sequence[Finding] = ()
     unchecked: Mapping[str, str] = {}  # kinds of finding that it could not look for, each with what that would take
+    verdict: str = ""  # of a run's section: a sentence for the verdict, unless the run is a search or still going
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.tables or self.charts or self.findings)

@@ -13,9 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from llmload.model.report import Report
-from llmload.report.grid import Grid, grid
-from llmload.report.summary import ReportSummary, abridged, digest
+from llmload.report.summary import ReportSummary, abridged, summarise
 from llmload.report.text import printable
+from llmload.report.text_table import TextTable, as_text
 
 _MOST_ROWS = 24
 _MOST_LINES = 50  # of one table, in all its blocks
@@ -25,7 +25,7 @@ _STYLES = {"passed": "green", "info": "cyan", "warning": "yellow", "stopped": "y
 
 
 def show(report: Report, folder: Path, file: TextIO | None = None) -> None:
-    draw(digest(report), f"Full report: {folder / 'report.html'}", file)
+    draw(summarise(report), f"Full report: {folder / 'report.html'}", file)
 
 
 def draw(page: ReportSummary, pointer: str, file: TextIO | None = None) -> None:
@@ -37,29 +37,28 @@ def draw(page: ReportSummary, pointer: str, file: TextIO | None = None) -> None:
         console.print(printable(page.title) + label, style="bold")
         console.print(printable(", ".join(page.facts)), style="dim")
         for table in (*page.tables, *page.headline):
-            _print_grid(console, grid(table, _MOST_ROWS))
+            _print_table(console, as_text(table, _MOST_ROWS))
         if page.remarks:
             lines = Table.grid(padding=(0, _GAP))
             lines.add_column(no_wrap=True)
             lines.add_column(overflow="fold")
             for remark in abridged(reversed(page.remarks)):
                 where = f"[{remark.where}] " if remark.where else ""
-                text = Text.assemble(
-                    printable(where + remark.text), (printable(remark.tag and f" ({remark.tag})"), "dim")
-                )
+                tag = f" ({remark.tag})" if remark.tag else ""
+                text = Text.assemble(printable(where + remark.text), (printable(tag), "dim"))
                 lines.add_row(Text(remark.level, _STYLES.get(remark.level, "red")), text)
             console.print()
             console.print(lines)
         console.print()
         console.print(printable(pointer), soft_wrap=True)
-        word = Text(f"{page.status.upper()}{label}: ", _STYLES.get(page.status, "red"))
-        console.print(Text.assemble(word, printable(page.verdict), style="bold"))
+        status = Text(f"{page.status.upper()}{label}: ", _STYLES.get(page.status, "red"))
+        console.print(Text.assemble(status, printable(page.verdict), style="bold"))
     plain = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
     console.file.write(plain.encode(console.encoding, "replace").decode(console.encoding))
     console.file.flush()
 
 
-def _print_grid(console: Console, table: Grid) -> None:
+def _print_table(console: Console, table: TextTable) -> None:
     least, better, best = ([_width(table, n, lines) for n in range(len(table.heads))] for lines in (9, 2, 1))
     console.print()
     console.print(table.title, style="bold")
@@ -84,7 +83,7 @@ def _print_grid(console: Console, table: Grid) -> None:
         console.print(note, style="dim")
 
 
-def _width(table: Grid, column: int, lines: int) -> int:
+def _width(table: TextTable, column: int, lines: int) -> int:
     """What shows every figure whole, and the head in about that many lines. Long names may wrap too."""
     head, body = table.heads[column], max(cell_len(row[column]) for row in table.rows)
     narrowest = max(map(cell_len, head.split()), default=1)

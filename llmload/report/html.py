@@ -18,11 +18,11 @@ from llmload.formatting import quantity
 from llmload.model.report import CellReport, Report
 from llmload.model.sections import Chart, Section
 from llmload.report import timelines
-from llmload.report.figures import figure
-from llmload.report.grid import grid
-from llmload.report.summary import SIMULATED, ReportSummary, cell_title, digest, remarks, result
+from llmload.report.downsampling import downsample
+from llmload.report.plotly_charts import figure
+from llmload.report.summary import SIMULATED, ReportSummary, remarks, result, summarise
 from llmload.report.text import printable
-from llmload.report.thinning import thin
+from llmload.report.text_table import as_text
 
 _MOST_BYTES = 4_800_000
 _LIVE_CELLS = 12
@@ -43,28 +43,20 @@ class Part(NamedTuple):
 
 def render(report: Report, *, live: bool = False, only: Collection[str] | None = None) -> str:
     """A `live` page fetches itself again every two seconds. `only` names the plugins whose sections are wanted."""
-    summary = digest(report)
+    summary = summarise(report)
     if only is not None:
         report = _narrowed(report, only)
         found = [(None, report.sections), *((cell, cell.sections) for cell in report.cells)]
         said = [(cell, section.findings, ()) for cell, sections in found for section in sections.values()]
         summary = msgspec.structs.replace(summary, remarks=remarks(report, said), headline=[])
     else:
-        report = timelines.arranged(report)
+        report = timelines.joined(report)
     cells = [_cell(cell, report, setup=only is None) for cell in report.cells]
     if live or only is not None:
         cells.reverse()
-    window = (
-        report.live_window_s and f"The running cell's figures cover its last {quantity(report.live_window_s, 's')}."
-    )
-    return page(
-        summary,
-        Part("run", report.sections, report.cells, setup=_setup(report) if only is None else {}),
-        cells,
-        live=live,
-        bare=only is not None,
-        notice=window or "",
-    )
+    whole = Part("run", report.sections, report.cells, setup=_setup(report) if only is None else {})
+    notice = f"The running cell's figures cover its last {quantity(report.live_window_s, 's')}."
+    return page(summary, whole, cells, live=live, bare=only is not None, notice=notice if report.live_window_s else "")
 
 
 def page(
@@ -81,7 +73,7 @@ def page(
         points, rows = int(2048 * share), max(8, int(256 * share))
 
         def draw(chart: Chart, part: Part, points: int = points) -> tuple[Chart, dict[str, Any]]:
-            thinned = thin(chart, points)
+            thinned = downsample(chart, points)
             return thinned, figure(thinned, part.cells, simulated=summary.simulated)
 
         text = _template().render(
@@ -123,7 +115,7 @@ def _template() -> jinja2.Template:
     environment.filters["printable"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     return environment.get_template(
-        "page.html", globals={"library": _packed_library, "grid": grid, "SIMULATED": SIMULATED, "FLAG": _FLAG}
+        "page.html", globals={"library": _packed_library, "as_text": as_text, "SIMULATED": SIMULATED, "FLAG": _FLAG}
     )
 
 
@@ -136,16 +128,16 @@ def _narrowed(report: Report, plugins: Collection[str]) -> Report:
 
 
 def _cell(cell: CellReport, report: Report, *, setup: bool) -> Part:
-    counts = cell.requests
+    counts, several = cell.requests, len(report.cells) > 1
     facts = f"{counts.ok:,} ok, {counts.error:,} failed, {counts.cut:,} cut"
     if cell.window_s:
         facts += f" in {quantity(cell.window_s, 's')}"
     own = {
-        "Settings of this cell": _yaml(cell.settings) if report.cells[1:] else "",
+        "Settings of this cell": _yaml(cell.settings) if several else "",
         "Server command": printable(shlex.join(cell.command)),
         "Server": _yaml(cell.server) if cell.server != report.run.server else "",
     }
-    title = f"#{cell.index} {cell_title(cell, report)}" if report.cells[1:] else cell.name
+    title = f"#{cell.index} {report.title_of(cell)}" if several else cell.name
     return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell], report), own if setup else {})
 
 

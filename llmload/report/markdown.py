@@ -3,9 +3,9 @@
 import html
 import re
 
-from llmload.report.grid import Grid, grid
 from llmload.report.summary import SIMULATED, ReportSummary, abridged
 from llmload.report.text import printable
+from llmload.report.text_table import TextTable, as_text
 
 _MOST_ROWS = 40
 _MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536
@@ -24,9 +24,9 @@ def render(page: ReportSummary) -> str:
             for remark in abridged(page.remarks)
         ),
     ]
-    for table in (grid(table, _MOST_ROWS) for table in page.headline):
+    for table in (as_text(table, _MOST_ROWS) for table in page.headline):
         blocks.append(f"### {_escape(table.title)}\n\n{_table(table)}")
-    for table in (grid(table, _MOST_ROWS) for table in (page.checks, *page.tables) if table):
+    for table in (as_text(table, _MOST_ROWS) for table in (page.checks, *page.tables) if table):
         blocks.append(f"<details><summary>{html.escape(table.title)}</summary>\n\n{_table(table)}\n\n</details>")
     blocks.append(f"<sub>{_escape(', '.join(page.facts))}</sub>")
     text = ""
@@ -37,7 +37,7 @@ def render(page: ReportSummary) -> str:
     return text[:-1]
 
 
-def _table(table: Grid) -> str:
+def _table(table: TextTable) -> str:
     rule = ["--:" if numeric else ":--" for numeric in table.numeric]
     rows = [map(_escape, table.heads), rule, *(map(_escape, row) for row in table.rows)]
     lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -1,20 +1,22 @@
-"""What the console, Markdown and HTML all say, in the order of its importance. A comparison is a digest too."""
+"""What the console, Markdown and HTML all say, in the order of its importance. A comparison has one too."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from llmload.errors import Exit
-from llmload.formatting import MISSING, SCALED, quantity
-from llmload.model.metric_index import MetricIndex, by_name, counting, is_extreme, measured, over_repeats
+from llmload.formatting import scaled_only
+from llmload.model.metric_index import MetricIndex
+from llmload.model.repeats import Repeats
 from llmload.model.report import CellReport, Check, Report
 from llmload.model.sections import Column, Finding, Section, Table, TableEntry
-from llmload.stats import LEAST_REPEATS, margin_95
+from llmload.stats import LEAST_REPEATS
 from llmload.wording import counted
 
 SIMULATED = "These figures are simulated. They come from a model of a server and measure no hardware."
-_GRAVITY = ("void", "fail", "invalid", "warning", "info")
+_LEVELS = ("void", "fail", "invalid", "warning", "info")
 _FEW_CELLS = 2
 
 
@@ -38,23 +40,23 @@ class ReportSummary(Struct, kw_only=True):
     simulated: bool
     status: str
     verdict: str
-    remarks: list[list[Remark]]  # a list for each kind, gravest first
+    remarks: list[list[Remark]]  # a list for each kind, the most severe first
     headline: list[Table]
     tables: list[Table] = []  # the others that are worth a place in the console and in Markdown
     checks: Table | None = None  # those that passed too
 
 
-def digest(report: Report) -> ReportSummary:
+def summarise(report: Report) -> ReportSummary:
     server = report.run.server or next((cell.server for cell in report.cells if cell.server), None)
     facts = [f"model {server.model}", f"server {server.version}" if server.version else ""] if server else []
     facts += [counted(len(report.cells), "cell"), report.run.started[:16].replace("T", " ") + " UTC"]
     found = [(None, report.findings, report.checks), *((cell, cell.findings, cell.checks) for cell in report.cells)]
-    tables = _essential(report.sections.values())
+    tables, several = _essential(report.sections.values()), len(report.cells) > 1
     if len(report.cells) <= _FEW_CELLS:
         for cell in report.cells:
-            tables += _essential(cell.sections.values(), f" [{cell_title(cell, report)}]" if report.cells[1:] else "")
+            tables += _essential(cell.sections.values(), f" [{report.title_of(cell)}]" if several else "")
     checks = [
-        [cell_title(cell, report) if cell and report.cells[1:] else None, check.rule, check.outcome, check.text]
+        [report.title_of(cell) if cell and several else None, check.rule, check.outcome, check.text]
         for cell, _, made in found
         for check in made
     ]
@@ -74,13 +76,8 @@ def digest(report: Report) -> ReportSummary:
 
 
 def status(exit_code: int) -> str:
-    words: dict[int, str] = {Exit.OK: "passed", Exit.FAILED: "failed", Exit.UNTRUSTED: "untrusted"}
-    return words.get(exit_code, "stopped")
-
-
-def cell_title(cell: CellReport, report: Report) -> str:
-    repeated = any(other.name == cell.name and other.repeat != cell.repeat for other in report.cells)
-    return f"{cell.name}, repeat {cell.repeat}" if repeated else cell.name
+    statuses: dict[int, str] = {Exit.OK: "passed", Exit.FAILED: "failed", Exit.UNTRUSTED: "untrusted"}
+    return statuses.get(exit_code, "stopped")
 
 
 def remarks(
@@ -90,8 +87,10 @@ def remarks(
     places: dict[Remark, list[CellReport]] = {}
     for cell, findings, checks in found:
         broken = [check for check in checks if check.outcome != "pass"]
-        said = [Remark(c.outcome, c.rule, c.text + f" (wanted: {c.rule})" * (c.outcome == "fail")) for c in broken]
-        if report.run.scenario.get("search"):  # it fails cells on purpose, and its own table says why
+        said = [
+            Remark(c.outcome, c.rule, f"{c.text} (wanted: {c.rule})" if c.outcome == "fail" else c.text) for c in broken
+        ]
+        if report.run.is_search:  # it fails cells on purpose, and its own table says why
             said, broken = [remark for remark in said if remark.level != "fail"], []
         said += [_remark(finding) for finding in findings if all(finding.text != check.text for check in broken)]
         for remark in dict.fromkeys(said):
@@ -100,14 +99,14 @@ def remarks(
 
 
 def _remark(finding: Finding) -> Remark:
-    names = [name for name in finding.voids if name not in finding.text]
-    unsaid = ", ".join(names) if len(names) <= 8 else f"{', '.join(names[:6])} and {len(names) - 6} more"
-    return Remark(finding.severity, finding.kind, f"{finding.text} Void: {unsaid}." if unsaid else finding.text)
+    names = finding.voids
+    listed = ", ".join(names) if len(names) <= 8 else f"{', '.join(names[:6])} and {len(names) - 6} more"
+    return Remark(finding.severity, finding.kind, f"{finding.text} Void: {listed}." if names else finding.text)
 
 
 def by_kind(said: Iterable[Remark]) -> list[list[Remark]]:
     groups: dict[tuple[str, str], list[Remark]] = {}
-    for remark in sorted(said, key=lambda remark: _GRAVITY.index(remark.level)):
+    for remark in sorted(said, key=lambda remark: _LEVELS.index(remark.level)):
         groups.setdefault((remark.level, remark.kind), []).append(remark)
     return list(groups.values())
 
@@ -127,51 +126,40 @@ def _where(cells: Sequence[CellReport], report: Report) -> str:
     names = list(dict.fromkeys(cell.name for cell in cells))
     if len(names) > 2:
         return f"{names[0]} and {len(names) - 1} others"
-    return cell_title(cells[0], report) if len(cells) == 1 else " and ".join(names)
+    return report.title_of(cells[0]) if len(cells) == 1 else " and ".join(names)
 
 
 def _essential(sections: Iterable[Section], suffix: str = "") -> list[Table]:
     tables = [table for section in sections for table in section.tables if table.rows and not table.detail]
-    return [Table(t.title + suffix, t.columns, t.rows, t.note, export=t.export) for t in tables]
+    return [replace(table, title=table.title + suffix) for table in tables]
 
 
 def _headline(report: Report) -> Table:
-    catalogue = MetricIndex(report.declared)
-    columns = {path: catalogue.column(path) for path in catalogue.headline if measured(path, report.cells)}
-    repeats = by_name(report.cells)
-    most = max(map(len, repeats.values()), default=0)
-    interval = ", ± half the width of its 95% confidence interval" * (most >= LEAST_REPEATS)
-    note = (
-        f"Each figure is the mean over the cell's repeats{interval}; a min or max is over all of them."
-        if most > 1
-        else ""
-    )
-
-    def figure(path: str, cells: Sequence[CellReport], unit: str) -> str:
-        if not (values := measured(path, cells := counting(cells))):
-            return MISSING
-        margin = margin_95(values) if len(values) >= LEAST_REPEATS and not is_extreme(path) else None
-        after = f" ± {quantity(margin, unit * (unit in SCALED))}" if margin else ""
-        return quantity(over_repeats(path, values), unit) + (" (void)" if catalogue.void(path, cells) else after)
-
-    rows: list[list[TableEntry]]
-    if len(repeats) == 1:
-        rows = [[column.title, figure(path, report.cells, column.unit)] for path, column in columns.items()]
-        return Table("Headline", [Column("Figure"), Column("Value")], rows, note)
-    rows = [
-        [name, *(figure(path, cells, c.unit if c.unit in SCALED else "") for path, c in columns.items())]
-        for name, cells in repeats.items()
-    ]
-    results = [result(cells, report) for cells in repeats.values()]
-    if set(results) == {"pass"}:
-        return Table("Headline", [Column("Cell"), *columns.values()], rows, note)
-    rows = [[row[0], result, *row[1:]] for row, result in zip(rows, results, strict=True)]
-    return Table("Headline", [Column("Cell"), Column("Result"), *columns.values()], rows, note)
+    index, by_name = MetricIndex(report.declared), Repeats.by_name(report.cells)
+    columns = {path: index.column(path) for path in index.headline if Repeats(report.cells).measured(path)}
+    most = max(map(len, by_name.values()), default=0)
+    interval = ", ± half the width of its 95% confidence interval" if most >= LEAST_REPEATS else ""
+    note = f"Each figure is the mean over the cell's repeats{interval}; a min or max is over all of them."
+    rows: list[list[TableEntry]] = []
+    if len(by_name) == 1:
+        heads = [Column("Figure"), Column("Value")]
+        rows += [[column.title, index.value(path, Repeats(report.cells))] for path, column in columns.items()]
+    else:
+        heads = [Column("Cell"), Column("Result"), *columns.values()]
+        all_passed = all(result(repeats, report) == "pass" for repeats in by_name.values())
+        for name, repeats in by_name.items():
+            values = [replace(index.value(path, repeats), unit=scaled_only(c.unit)) for path, c in columns.items()]
+            rows.append([name, None if all_passed else result(repeats, report), *values])  # an empty column is hidden
+    return Table("Headline", heads, rows, note if most > 1 else "")
 
 
 def result(cells: Sequence[CellReport], report: Report) -> str:
     ended = next((cell.outcome for cell in cells if cell.outcome != "finished"), None)
     if ended == "unfinished" and report.running:
         return "running"
-    void = any(check.outcome == "void" for cell in cells for check in cell.checks)
-    return ended or ("void" if void else "pass" if all(cell.passed for cell in cells) else "fail")
+    if ended or any(check.outcome == "void" for cell in cells for check in cell.checks):
+        return ended or "void"
+    return "pass" if all(cell.passed for cell in cells) else "fail"
+
+
+digest = summarise  # until tests/plugins/analyses/test_sweep.py uses the new name

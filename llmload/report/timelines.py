@@ -8,7 +8,7 @@ from llmload.model.report import CellReport, Report
 from llmload.model.sections import Chart, Mark, Section, Series
 
 
-def arranged(report: Report) -> Report:
+def joined(report: Report) -> Report:
     """The same report, with each timeline that several cells have moved to the run's section of its plugin."""
     found: dict[tuple[str, str], list[tuple[Section, Chart]]] = {}
     for cell in report.cells:
@@ -21,15 +21,12 @@ def arranged(report: Report) -> Report:
     for (plugin, _), pieces in shared.items():
         section = sections.get(plugin, Section(pieces[0][0].title))
         sections[plugin] = replace(section, charts=[*section.charts, _join([chart for _, chart in pieces])])
+
+    def rest(plugin: str, section: Section) -> Section:
+        return replace(section, charts=[c for c in section.charts if not (c.timeline and (plugin, c.title) in shared)])
+
     cells = [
-        replace(
-            cell,
-            sections={
-                plugin: replace(s, charts=[c for c in s.charts if not (c.timeline and (plugin, c.title) in shared)])
-                for plugin, s in cell.sections.items()
-            },
-        )
-        for cell in report.cells
+        replace(cell, sections={name: rest(name, s) for name, s in cell.sections.items()}) for cell in report.cells
     ]
     return replace(report, sections=sections, cells=cells)
 
@@ -38,7 +35,7 @@ def spans(cells: Sequence[CellReport]) -> tuple[list[Mark], list[Mark]]:
     """What to name along a timeline, and what to shade: the phases that are not measured."""
     phases = [phase for cell in cells for phase in cell.phases]
     unmeasured = [phase for phase in phases if phase.label.replace("-", "") in ("build", "warmup", "drain")]
-    return [Mark(cell.name, cell.start_s, cell.end_s) for cell in cells] if cells[1:] else phases, unmeasured
+    return [Mark(cell.name, cell.start_s, cell.end_s) for cell in cells] if len(cells) > 1 else phases, unmeasured
 
 
 def _join(charts: Sequence[Chart]) -> Chart:

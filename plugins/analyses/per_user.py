@@ -32,6 +32,7 @@ _GAP = 1.25  # between neighbouring speeds
 _SMALLEST_GROUP = 2
 _CLEAREST = 1.5  # how much wider the gap between the groups is than any inside one, in logarithms
 _WIDEST_GROUP = 2  # its fastest over its slowest
+_EVERYONE = "all users"
 _ROUNDS_SHOWN, _LANES, _POINTS, _LISTED = 8, 64, 200, 32
 
 
@@ -46,6 +47,7 @@ def declare() -> Declaration:
             STATS,
             headline=("user_tok_s.min", "user_tok_s.mean"),
             sources=("output_tokens", "elapsed_s", "load"),
+            extremes=("slowest user", "fastest"),
         ),
         Metric("fairness", "", "higher", "Fairness", sources=("user_tok_s",)),
     )
@@ -65,7 +67,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
 def _users(data: Slice) -> Columns:
     """A row for each user, or user and round. Those with the same `peers` did the same work at the same time."""
     sent, overlapping = data.requests, data.overlapping
-    all_failed = len(sent) and (sent["status"] == "error").all() and not data.scope.startswith("window.")
+    all_failed = len(sent) and (sent["status"] == "error").all() and data.scope.kind != "window"
     if not data.closed_loop or all_failed:
         return Columns({})
     # A user whose earlier request outlasts the whole window sends nothing in it, and may be the slowest of all.
@@ -144,19 +146,20 @@ def analyse_run(run: RunData) -> Section | None:
     tables = [cell.sections["per_user"].tables[0] for cell in in_rounds]
     kept = [place for place, column in enumerate(tables[0].columns) if column.title != "Who"]
     rows = [
-        [cell.name + f" (repeat {cell.repeat})" * (cell.repeat > 1), *(row[place] for place in kept)]
+        [f"{cell.name} (repeat {cell.repeat})" if cell.repeat > 1 else cell.name, *(row[place] for place in kept)]
         for cell, table in zip(in_rounds, tables, strict=True)
         for row in table.rows
     ]
     columns = [Column("Cell"), *(tables[0].columns[place] for place in kept)]
-    said_elsewhere = len(in_rounds) == 2 or bool(run.info.scenario.get("search"))
+    said_elsewhere = len(in_rounds) == 2 or run.info.is_search
     return Section("Users", [Table("Speed per user, by cell and round", columns, rows, detail=said_elsewhere)])
 
 
 def _name(peers: Columns, mixed: bool) -> str:
-    first = peers.where(slice(1))
-    parts = [f"round {first['round'][0]}"] * bool(first["round"][0]) + [first["workload"][0]] * mixed
-    return ", ".join(parts) or "all users"
+    number, workload = peers["round"][0], peers["workload"][0]
+    if number:
+        return f"round {number}, {workload}" if mixed else f"round {number}"
+    return str(workload) if mixed else _EVERYONE
 
 
 def _split(peers: Columns) -> _Split | None:
@@ -196,12 +199,12 @@ def _two_groups(split: _Split, name: str, count: int, of: int) -> Finding:
         return quantity(float(np.median(users["wait_s"] / users["requests"])), "s")
 
     slow, fast = split.peers.where(slice(split.slow)), split.peers.where(slice(split.slow, None))
-    where = f" in {name}" * (name != "all users")
+    where = "" if name == _EVERYONE else f" in {name}"
     text = (
         f"Users fell into two groups{where}: {group(slow)} and {group(fast)}, so the mean describes neither."
         f" The slow ones typically waited {wait(slow)} for a first token, the fast ones {wait(fast)}."
     )
-    return Finding("two_groups", "warning", text + (f" They split in {count:,} of {of:,} rounds." * (count > 1)))
+    return Finding("two_groups", "warning", f"{text} They split in {count:,} of {of:,} rounds." if count > 1 else text)
 
 
 def _marks(split: _Split, name: str) -> list[Mark]:
@@ -243,7 +246,7 @@ def _summary(groups: Sequence[tuple[str, Columns, _Split | None]], note: str) ->
         rows.append([name, len(peers), *ends, speeds.mean(), np.median(speeds), jain, sizes])
     speed = [Column(title, "tok/s") for title in ("Slowest", "Fastest", "Mean", "Median")]
     columns = [Column("Group"), Column("Users"), speed[0], Column("Who"), speed[1], Column("Who"), *speed[2:]]
-    return Table("Speed per user", [*columns, Column("Fairness"), Column("Split")], rows, note)
+    return Table("Speed per user", [*columns, Column("Fairness"), Column("Split", numeric=True)], rows, note)
 
 
 def _every_user(users: Columns) -> Table:

@@ -6,15 +6,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.hooks import CellData, Column, Columns, Declaration, Metric, Section, Slice, Table, hookimpl, quantity
+from llmload.hooks import (
+    CellData,
+    CellReport,
+    Column,
+    Columns,
+    Declaration,
+    Metric,
+    Repeats,
+    RunData,
+    Section,
+    Slice,
+    Table,
+    hookimpl,
+    quantity,
+)
+
+_USUAL_ATTAINMENT = 0.99
+_LISTED = 6
 
 
 @hookimpl
 def declare() -> Declaration:
-    times = ("ttft_s", "tpot_s", "e2e_s", "answer_s")
+    sources = ("ttft_s", "tpot_s", "e2e_s", "answer_s", "slo")
     metrics = (
-        Metric("slo_attainment", "share", "higher", "SLO attainment", headline=("slo_attainment",), sources=times),
-        Metric("goodput_per_s", "req/s", "higher", "Goodput", headline=("goodput_per_s",), sources=times),
+        Metric("slo_attainment", "share", "higher", "SLO attainment", headline=("slo_attainment",), sources=sources),
+        Metric("goodput_per_s", "req/s", "higher", "Goodput", headline=("goodput_per_s",), sources=sources),
     )
     return Declaration(metrics=metrics, tab="Tokens")
 
@@ -53,6 +70,34 @@ def analyse_cell(cell: CellData) -> Section | None:
     )
     columns = [Column("Workload"), Column("Limit"), Column("Missed", "requests"), Column("Share", "share")]
     return Section("SLO", [Table("What missed the SLO", columns, rows, note, detail=not any(row[2] for row in rows))])
+
+
+@hookimpl
+def analyse_run(run: RunData) -> Section | None:
+    """An SLO fails no run by itself, so a pass must say where it was met."""
+    judged = [cell for cell in run.cells if cell.sound("slo_attainment") is not None and not cell.is_void("slo_met")]
+    if not judged:
+        return None
+    worst = min(judged, key=lambda cell: cell.metrics["slo_attainment"] or 0)
+    kept = f"{quantity(worst.metrics['slo_attainment'], 'share')} of requests kept to it"
+    missed = [cell for cell in judged if not _meets(cell)]
+    met = [cell for cell in judged if cell.name not in Repeats.by_name(missed)]
+    if len(Repeats.by_name(run.cells)) == 1:
+        outcome = f"missed: {kept}" if missed else "met"
+    elif not missed:
+        outcome = "met in every cell" if len(judged) == len(run.cells) else f"met{run.at(met)}"
+    elif met:
+        *others, last = Repeats.by_name(met)
+        places = f" at {', '.join(others)} and {last}" if 0 < len(others) < _LISTED else run.at(met)
+        outcome = f"met{places}, and missed{run.at(missed)}; at {worst.name}, {kept}"
+    else:
+        outcome = f"missed in every cell; at worst, {kept}"
+    return Section("SLO", verdict=f"The SLO was {outcome}")
+
+
+def _meets(cell: CellReport) -> bool:
+    met = cell.metrics.get("slo_met")  # by the diagnosis plugin's `attainment`
+    return (cell.metrics["slo_attainment"] or 0) >= _USUAL_ATTAINMENT if met is None else bool(met)
 
 
 def _has_limits(settings: Mapping[str, Any]) -> bool:

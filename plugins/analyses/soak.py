@@ -54,7 +54,7 @@ def declare() -> Declaration:
 
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
-    windows = [part for scope, part in cell.parts.items() if scope.startswith("window.")]
+    windows = [part for scope, part in cell.parts.items() if scope.kind == "window"]
     outages = cell.outages
     steady = _steady(windows, outages)
     findings = list(_drift(steady))
@@ -68,7 +68,7 @@ def analyse_cell(cell: CellData) -> Section | None:
     if outages:
         columns = [Column("Start", "s"), Column("End", "s"), Column("Length", "s")]
         tables.append(Table("Outages", columns, [[start, end, end - start] for start, end in outages], detail=True))
-    if len(windows) >= _LEAST_WINDOWS or (windows[1:] and cell.measured.settings.get("load", {}).get("window")):
+    if len(windows) >= _LEAST_WINDOWS or (len(windows) > 1 and cell.measured.settings.get("load", {}).get("window")):
         edges = [(window.spans[0].start_s, window.spans[-1].end_s) for window in windows]
         rows = [
             [*edge, len(window.requests), *(window.metrics[path] for path in _COLUMNS)]
@@ -134,8 +134,9 @@ def drifts(values: NDArray[np.float64], worse: int, least: float = 0) -> bool:
     """Whether a figure, window by window, gets worse by enough to matter and by more than noise would make it."""
     if len(values) < _LEAST_WINDOWS:
         return False
-    better, worst = _ends(values)[::worse]
-    matters = worst >= better * _DRIFT and worst - better > least
+    early, late = _ends(values)
+    low, high = (early, late) if worse > 0 else (late, early)
+    matters = high >= low * _DRIFT and high - low > least
     return matters and (_climbs(values * worse) or _steps_up(values * worse))
 
 

@@ -19,6 +19,7 @@ from llmload.hooks import (
     Series,
     Slice,
     Table,
+    Value,
     counted,
     distribution,
     hookimpl,
@@ -50,7 +51,7 @@ def declare() -> Declaration:
 
 @hookimpl
 def measure(data: Slice) -> Mapping[str, float | None]:
-    requests, starved, gaps = data.requests, data.starved, _truest_gaps(data)
+    requests, starved, gaps = data.requests, data.starved, _least_merged_gaps(data)
     cut, ok = (requests.where(requests["status"] == status) for status in ("cut", "ok"))
     cut = cut.where(cut["elapsed_s"] > 0)  # the others were never sent
     open_gaps_s = np.append(cut["silent_s"], starved["silent_s"])
@@ -80,7 +81,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     }
 
 
-def _truest_gaps(data: Slice) -> GapHistogram:
+def _least_merged_gaps(data: Slice) -> GapHistogram:
     every, watched = data.gaps.merged_share or 0, data.watched_gaps.merged_share
     return data.watched_gaps if every > _HARMLESS_MERGES and watched is not None and watched < every else data.gaps
 
@@ -90,11 +91,12 @@ def analyse_cell(cell: CellData) -> Section | None:
     figures, measured = cell.measured.metrics, cell.measured
     reasons = bool(figures["unanswered_share"]) or figures["answer_s.mean"] != figures["ttft_s.mean"]
     shown = [m for m in _DISTRIBUTIONS if figures[f"{m.name}.mean"] is not None and (m.name != "answer_s" or reasons)]
-    rows = [[m.label, *(quantity(figures[f"{m.name}.{stat}"], "s") for stat in STATS)] for m in shown if m.unit == "s"]
+    rows: list[list[str | Value]]
+    rows = [[m.label, *(Value(figures[f"{m.name}.{stat}"], "s") for stat in STATS)] for m in shown if m.unit == "s"]
     if figures["decode_tok_s.mean"] is not None:
-        rows.append(["Decode speed, tok/s", *(quantity(figures[f"decode_tok_s.{stat}"]) for stat in STATS)])
+        rows.append(["Decode speed, tok/s", *(Value(figures[f"decode_tok_s.{stat}"]) for stat in STATS)])
     note = ""
-    if _truest_gaps(measured) is not measured.gaps:
+    if _least_merged_gaps(measured) is not measured.gaps:
         merged, kept = quantity(measured.gaps.merged_share, "share"), counted(len(measured.watched_gaps), "gap")
         note = f"{merged} of all gaps merged while unread, so ITL comes from the {kept} of the streams read eagerly."
     tables = [Table("Token timing", [Column("Figure"), *map(Column, STATS)], rows, note)] if rows else []

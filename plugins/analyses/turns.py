@@ -1,6 +1,7 @@
 """How figures change as conversations grow, how long reasoning takes, and how long an agent's whole task does."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,9 @@ from llmload.hooks import (
     Series,
     Slice,
     Table,
+    Value,
     distribution,
     hookimpl,
-    quantity,
 )
 
 _METRICS = (
@@ -29,15 +30,17 @@ _METRICS = (
     Metric("answering_s", "s", "lower", "Answering", STATS, sources=("answer_s", "e2e_s", "load")),
     Metric("task_s", "s", "lower", "Whole task", STATS, headline=("task_s.p50",), sources=("elapsed_s", "load")),
 )
-_COLUMNS = (
-    Column("Requests"),
-    Column("Input mean", "tokens"),
-    Column("Cached", "share"),
-    Column("TTFT p50", "s"),
-    Column("TTFT p99", "s"),
-    Column("Reasoning p50", "s"),
-    Column("E2E p50", "s"),
-)
+_COLUMNS = {
+    "requests": Column("Requests"),
+    "input": Column("Input mean", "tokens"),
+    "cached": Column("Cached", "share"),
+    "ttft_p50": Column("TTFT p50", "s"),
+    "ttft_p99": Column("TTFT p99", "s"),
+    "reasoning": Column("Reasoning p50", "s"),
+    "e2e": Column("E2E p50", "s"),
+}
+# How many tasks must have ended for each statistic to be known.
+_ENDED_SHARE = {"mean": 1, "min": 0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1}
 _MOST_ROWS = 60
 _FEWEST_TASKS = 10  # that have ended, if others have not
 
@@ -73,8 +76,7 @@ def _task_times(whole_s: NDArray[np.float64], unfinished_s: NDArray[np.float64])
     at_risk = np.arange(len(whole_s), 0, -1) + still_going
     ended_share = 1 - np.cumprod(1 - 1 / at_risk)
     for stat in STATS:
-        share = int(stat[1:]) / 100 if stat.startswith("p") else 0 if stat == "min" else 1
-        reached_s = whole_s[ended_share >= share - 1e-9]
+        reached_s = whole_s[ended_share >= _ENDED_SHARE[stat] - 1e-9]
         if len(reached_s):
             time_s = np.diff(ended_share, prepend=0) @ whole_s if stat == "mean" else reached_s[0]
             figures[f"task_s.{stat}"] = float(time_s)
@@ -83,7 +85,7 @@ def _task_times(whole_s: NDArray[np.float64], unfinished_s: NDArray[np.float64])
 
 def _holds_whole_tasks(data: Slice) -> bool:
     """A task's turns may go to several replicas, or fall in several time windows."""
-    return "tags.task" in data.requests.names and not data.scope.startswith(("replica.", "window."))
+    return "tags.task" in data.requests.names and data.scope.kind not in ("replica", "window")
 
 
 def _reasoning_s(ok: Columns) -> NDArray[np.float64]:
@@ -113,13 +115,10 @@ def _tasks_s(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.float64
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
     figures, requests = cell.measured.metrics, cell.measured.requests
-    rows = [
-        [
-            metric.label,
-            *(quantity(figures[f"{metric.name}.{stat}"], "s" if metric.unit == "s" else "") for stat in STATS),
-        ]
-        for metric in _METRICS
-        if figures[f"{metric.name}.min"] is not None
+    rows: list[list[str | Value]] = [
+        [m.label, *(Value(figures[f"{m.name}.{stat}"], "s" if m.unit == "s" else "") for stat in STATS)]
+        for m in _METRICS
+        if figures[f"{m.name}.min"] is not None
     ]
     if not rows:
         return None
@@ -133,39 +132,42 @@ def analyse_cell(cell: CellData) -> Section | None:
     tables = [Table("Lengths and times", [Column("Figure"), *map(Column, STATS)], rows, note, detail=lengths_only)]
 
     # The turns of a follow-up cell are its rounds, which have tables of their own.
-    talk = requests.where((requests["status"] != "error") & np.isnan(requests["round"]))
-    by_turn = {name: list(_by_turn(group)) for name, group in talk.groups("workload") if group["turn"].max() > 1}
+    conversations = requests.where((requests["status"] != "error") & np.isnan(requests["round"]))
+    by_turn = {name: _by_turn(group) for name, group in conversations.groups("workload") if group["turn"].max() > 1}
     if not by_turn:
         return Section("Turns", tables)
-    body = [[name, label, *row] for name, turns in by_turn.items() for label, _, row in turns]
-    tables.append(Table("By turn", [Column("Workload"), Column("Turn"), *_COLUMNS], body, detail=True, export="turns"))
+    body = [[name, label, *row.values()] for name, turns in by_turn.items() for label, row in turns.values()]
+    columns = [Column("Workload"), Column("Turn", numeric=True), *_COLUMNS.values()]
+    tables.append(Table("By turn", columns, body, detail=True, export="turns"))
     charts = []
-    for place, title in ((3, "TTFT"), (1, "Input length"), (2, "Cached share")):
-        series = [Series(name, [t[1] for t in turns], [t[2][place] for t in turns]) for name, turns in by_turn.items()]
+    for key, title in {"ttft_p50": "TTFT", "input": "Input length", "cached": "Cached share"}.items():
+        series = [Series(name, list(turns), [row[key] for _, row in turns.values()]) for name, turns in by_turn.items()]
         if any(value is not None for line in series for value in line.y):
-            charts.append(Chart(f"{title} by turn", "line", Column("Turn"), _COLUMNS[place], series))
+            charts.append(Chart(f"{title} by turn", "line", Column("Turn"), _COLUMNS[key], series))
     return Section("Turns", tables, charts)
 
 
-def _by_turn(requests: Columns) -> Iterator[tuple[str, int, list[float | None]]]:
-    """The label, first turn and `_COLUMNS` of each turn, or of several together in long conversations."""
+def _by_turn(requests: Columns) -> dict[int, tuple[str, dict[str, float | None]]]:
+    """The label and `_COLUMNS` of each turn; in long conversations of several together, under the first of them."""
     turn = requests["turn"]
-    width = -(-int(turn.max()) // _MOST_ROWS)
+    width = math.ceil(turn.max() / _MOST_ROWS)
     firsts = (turn - 1) // width * width + 1
     reported = np.isfinite(requests["cached_tokens"]).any()  # some servers leave it out when it is 0
+    rows = {}
     for first in np.unique(firsts).tolist():
         group = requests.where(firsts == first)
         ok = group.where(group["status"] == "ok")
         waits_s = group["elapsed_s"][np.isnan(group["ttft_s"]) & (group["status"] == "cut")]
         ttft = distribution("", group["ttft_s"], at_least=waits_s)
         prompt = np.nansum(ok["input_tokens"])
-        figures = [
-            len(group),
-            distribution("", ok["input_tokens"])[".mean"],
-            np.nansum(ok["cached_tokens"]) / prompt if reported and prompt else None,
-            ttft[".p50"],
-            ttft[".p99"],
-            distribution("", _reasoning_s(ok))[".p50"],
-            distribution("", ok["e2e_s"])[".p50"],
-        ]
-        yield str(first) if width == 1 else f"{first}-{first + width - 1}", first, figures
+        row = {
+            "requests": len(group),
+            "input": distribution("", ok["input_tokens"])[".mean"],
+            "cached": np.nansum(ok["cached_tokens"]) / prompt if reported and prompt else None,
+            "ttft_p50": ttft[".p50"],
+            "ttft_p99": ttft[".p99"],
+            "reasoning": distribution("", _reasoning_s(ok))[".p50"],
+            "e2e": distribution("", ok["e2e_s"])[".p50"],
+        }
+        rows[first] = str(first) if width == 1 else f"{first}-{first + width - 1}", row
+    return rows

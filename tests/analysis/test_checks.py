@@ -3,7 +3,8 @@ from installed import judge_cell
 from runs import Run
 
 from llmload.model.rows import Note, WorkerLost
-from llmload.report.summary import digest
+from llmload.report.summary import summarise
+from llmload.report.text_table import as_text
 
 
 def one_round(folder, requests=({},), **settings):
@@ -127,7 +128,7 @@ def test_repeats_get_students_interval(tmp_path):
     cut_short.round(1, 40, [{"ttft_s": 50}])
     cut_short.outcome = "stopped"
     report = run.analyse()
-    assert ["TTFT p50", "2 s ± 2.48 s"] in digest(report).headline[0].rows  # 4.303 / sqrt(3)
+    assert ["TTFT p50", "2 s ± 2.48 s"] in as_text(summarise(report).headline[0], 99).rows  # 4.303 / sqrt(3)
     assert "with a median TTFT of 2 s" in report.verdict
 
 

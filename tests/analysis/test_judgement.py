@@ -5,7 +5,8 @@ from installed import judge_cell
 from runs import Run
 
 from llmload.model.rows import Setback
-from llmload.report.summary import digest
+from llmload.report.summary import summarise
+from llmload.report.text_table import as_text
 
 LIMITS = ["tpot_s.max < 50ms"]
 GOOD, SLOW, BUFFERED = [{}], [{"tpot_s": 0.06}], [{"ttft_s": 1, "tpot_s": 0}]
@@ -93,4 +94,4 @@ def test_the_slowest_user_of_several_repeats_is_the_slowest_of_them_all(tmp_path
         run.cell(repeat=repeat).round(1, repeat * 10, [{"output_tokens": speed, "elapsed_s": 1}])
     report = run.analyse()
     assert "The slowest user got 142 tok/s and the fastest 166 tok/s" in report.verdict
-    assert ["User speed min", "142 tok/s"] in digest(report).headline[0].rows
+    assert ["User speed min", "142 tok/s"] in as_text(summarise(report).headline[0], 99).rows

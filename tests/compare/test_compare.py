@@ -9,6 +9,7 @@ from llmload.errors import UsageError
 from llmload.model.report import Check, Counts, Uncertainty
 from llmload.model.sections import Finding, Metric
 from llmload.report import console, html, markdown
+from llmload.report.text_table import as_text
 
 # A published comparison of a TPU with two A100s: each shape's best output rate in tok/s, and its median TPOT in ms.
 SHAPES = {
@@ -35,17 +36,17 @@ def platform(side, dtype):
 
 def test_two_platforms_over_three_shapes():
     result = compare({"tpu": platform(0, "fp8"), "a100": platform(1, "auto")})
-    saturation, there, differed = result.digest.headline
+    saturation, there, differed = result.summary.headline
     assert saturation.rows == [
         ["input=1024", 1004, 740, "tpu", "1.36x", "no interval"],
         ["input=4096", 403, 430, "a100", "1.07x", "no interval"],
         ["input=8000", 263, 380, "a100", "1.44x", "no interval"],
     ]
-    assert "tpu leads by 1.36x on input=1024; a100 leads by 1.07x on input=4096 and by 1.44x" in result.digest.verdict
-    assert there.rows[0] == ["TPOT p50, input=1024", "44.7 ms", "115 ms", "2.57x", "no interval"]
+    assert "tpu leads by 1.36x on input=1024; a100 leads by 1.07x on input=4096 and by 1.44x" in result.summary.verdict
+    assert as_text(there, 99).rows[0] == ["TPOT p50, input=1024", "44.7 ms", "115 ms", "2.57x", "no interval"]
     assert differed.rows[0] == ["reported.cache.cache_dtype", "fp8", "auto"]
     assert ["plugins.cost.per_hour", "10", "11"] in differed.rows
-    text = markdown.render(result.digest)
+    text = markdown.render(result.summary)
     assert "The KV data type differs: fp8 in tpu, auto in a100." in text
     assert "| input=1024 rate=16.0 | 1,004 tok/s | 740 tok/s | 0.74x | no interval |" in text
     chart = result.sections["shape-0"].charts[0]
@@ -97,7 +98,7 @@ def repeats(path, values, **fields):
 
 def test_a_lead_within_noise_wins_nothing():
     result = compare({"a": repeats("output_tok_s", [90, 100, 110]), "b": repeats("output_tok_s", [92, 102, 112])})
-    assert result.digest.verdict == "No run has clearly the highest output rate."
+    assert result.summary.verdict == "No run has clearly the highest output rate."
 
 
 @pytest.mark.parametrize(
@@ -149,9 +150,9 @@ def test_runs_with_no_figures_can_be_shown(users, capsys):
     for each in cells:
         each.metrics = {"output_tok_s": None, "ttft_s.p99": float("inf")}
     result = compare({"a": report(cells[0]), "b": report(cells[1])}, ["ttft_s.p99:5%"])
-    console.draw(result.digest, "")
+    console.draw(result.summary, "")
     assert "UNTRUSTED: The gate can't be trusted" in capsys.readouterr().out
-    assert "did not finish" in html.page(result.digest, html.Part("a", result.sections), [])
+    assert "did not finish" in html.page(result.summary, html.Part("a", result.sections), [])
 
 
 def test_voiding_a_metric_spares_its_namesake():
@@ -180,12 +181,12 @@ def test_simulated_against_real_needs_leave():
     runs = {"a": report(cell()), "b": report(cell(), simulated=True)}
     with pytest.raises(UsageError, match=r"b is simulated and a is real.*--allow-simulated"):
         compare(runs)
-    assert compare(runs, allow_simulated=True).digest.title == "a vs b (simulated)"
+    assert compare(runs, allow_simulated=True).summary.title == "a vs b (simulated)"
 
 
 def test_a_slight_lead_with_no_interval_wins_nothing():
-    digest = compare({"a": report(cell()), "b": report(cell(metrics={"output_tok_s": 101.0}))}).digest
-    assert digest.verdict == "No run has clearly the highest output rate."
+    summarise = compare({"a": report(cell()), "b": report(cell(metrics={"output_tok_s": 101.0}))}).summary
+    assert summarise.verdict == "No run has clearly the highest output rate."
 
 
 def having(kind):
@@ -222,7 +223,7 @@ def test_other_work_on_either_side_is_no_pass(fields):
     usual, other = report(served()), report(served(**fields))
     assert compare({"a": usual, "b": other}, ["ttft_s.p99:10%"]).exit_code == 3
     assert compare({"a": other, "b": usual}, ["ttft_s.p99:10%"]).exit_code == 3
-    assert compare({"a": usual, "b": other}).digest.remarks
+    assert compare({"a": usual, "b": other}).summary.remarks
 
 
 @pytest.mark.parametrize(
@@ -250,7 +251,7 @@ def test_what_differs_by_chance_passes(before, after):
 def test_without_the_lengths_the_rates_give_them():
     usual, short = (report(cell(metrics={"requests_per_s": rate})) for rate in (1.0, 2.0))
     result = compare({"a": usual, "b": short}, ["ttft_s.p99:10%"])
-    assert (result.exit_code, "Replies had 50 tokens on average in b" in result.digest.verdict) == (3, True)
+    assert (result.exit_code, "Replies had 50 tokens on average in b" in result.summary.verdict) == (3, True)
 
 
 def test_estimates_on_both_sides_spoil_only_the_figures_that_rest_on_them():
@@ -267,13 +268,13 @@ def test_estimates_on_both_sides_spoil_only_the_figures_that_rest_on_them():
 def test_other_work_wins_nothing(name):
     faster = served(**OTHER_WORK[name])
     faster.metrics["output_tok_s"] = 140.0
-    verdict = compare({"a": report(served()), "b": report(faster)}).digest.verdict
+    verdict = compare({"a": report(served()), "b": report(faster)}).summary.verdict
     assert verdict.startswith("No cell can say which run has the highest output rate. Left out: cell (")
 
 
 def test_a_rate_that_may_have_been_too_much_wins_nothing():
     brief = cell(metrics={"output_tok_s": 140.0}, unchecked={"overloaded": ""})
-    assert compare({"a": report(cell()), "b": report(brief)}).digest.verdict.startswith("No cell can say")
+    assert compare({"a": report(cell()), "b": report(brief)}).summary.verdict.startswith("No cell can say")
 
 
 def test_the_winner_of_a_rate_sweep_keeps_up_with_more():
@@ -290,7 +291,7 @@ def test_the_winner_of_a_rate_sweep_keeps_up_with_more():
             )
         )
 
-    verdict = compare({"a": swept(2), "b": swept(4)}).digest.verdict
+    verdict = compare({"a": swept(2), "b": swept(4)}).summary.verdict
     assert "b leads by 2.00x" in verdict
     assert verdict.endswith("Left out: rate=2 (overloaded in a), rate=4 (overloaded in a) and 1 more.")
 
@@ -315,7 +316,7 @@ def test_noise_that_hides_a_regression_says_what_would_settle_it_and_yields_to_a
     before = report(*(cell(metrics={"ttft_s.p99": value}) for value in (0.5, 1.0, 1.5)))
     after = report(*(cell(metrics={"ttft_s.p99": value, "tpot_s.p50": 0.04}) for value in (0.8, 1.5, 2.2)))
     runs = {"a": before, "b": after}
-    assert "about 9 times the load.repeats" in compare(runs, ["ttft_s.p99:10%"]).digest.verdict
+    assert "about 9 times the load.repeats" in compare(runs, ["ttft_s.p99:10%"]).summary.verdict
     assert compare(runs, ["ttft_s.p99:10%", "tpot_s.p50:10%"]).exit_code == 1
 
 
@@ -324,20 +325,20 @@ def test_a_key_that_a_stored_run_lacks_has_its_default():
     new = {"target": {"timeouts": {"connect": 10.0}}}
     same = report(cell(workload={"kind": "followup", "rounds": 2}, load={"users": 4, "drain": 30.0}, more=new))
     result = compare({"old": old, "new": same}, ["ttft_s.p99:10%"])
-    assert (result.exit_code, [table.title for table in result.digest.headline[1:]]) == (0, [])
+    assert (result.exit_code, [table.title for table in result.summary.headline[1:]]) == (0, [])
     assert len(match([old, report(cell(workload={"kind": "followup", "rounds": 3}))])) == 2
 
 
 def test_two_orders_of_release_are_set_side_by_side():
     runs = {order: report(cell(workload={"order": order})) for order in ("oldest_first", "newest_first")}
-    digest = compare(runs).digest
-    assert digest.facts[0] == "1 of 1 cell matched"
-    assert digest.headline[-1].rows == [["workload.order", "oldest_first", "newest_first"]]
-    assert digest.remarks[0][0].kind == "order"
+    summarise = compare(runs).summary
+    assert summarise.facts[0] == "1 of 1 cell matched"
+    assert summarise.headline[-1].rows == [["workload.order", "oldest_first", "newest_first"]]
+    assert summarise.remarks[0][0].kind == "order"
 
 
 def test_attainment_of_another_slo_is_no_pass():
-    declared = [*DECLARED, Metric("slo_attainment", "share", "higher", "SLO attainment")]
+    declared = [*DECLARED, Metric("slo_attainment", "share", "higher", "SLO attainment", sources=("slo",))]
     runs = {
         label: report(cell(metrics={"slo_attainment": 1.0}, more={"slo": {"ttft_s": limit}}), declared=declared)
         for label, limit in [("a", 0.1), ("b", 5)]

@@ -4,21 +4,24 @@ import numpy as np
 import pytest
 from reports import DECLARED, cell
 
-from llmload.compare import likeness, regression
+from llmload.compare import regression, same_work
 from llmload.compare.match import Match
 from llmload.model.metric_index import MetricIndex
+from llmload.model.repeats import Repeats
 from llmload.model.report import Counts
 from llmload.stats import distribution
 
-CATALOGUE = MetricIndex(DECLARED)
+INDEX = MetricIndex(DECLARED)
 NOISE = {"1 cell": [0.05], "21 cells": [0.05] * 21, "21 uneven cells": [0.05, *np.linspace(0.02, 0.08, 20)]}
 SLOW = pytest.mark.slow
 
 
 def outcomes(path, tolerance, noise, factor, trials):
     """The shares of comparisons that fail and that are unknown, with the first cell's figure times `factor`."""
-    rng, gates = np.random.default_rng(1), [regression.parse(f"{path}:{tolerance}", CATALOGUE)]
-    matches = [Match(str(n), "", None, None, [[cell() for _ in range(5)] for _ in "ab"]) for n in range(len(noise))]
+    rng, gates = np.random.default_rng(1), [regression.parse(f"{path}:{tolerance}", INDEX)]
+    matches = [
+        Match(str(n), "", None, None, [Repeats(cell() for _ in range(5)) for _ in "ab"]) for n in range(len(noise))
+    ]
     cells = [each for match in matches for side in match.sides for each in side]
     codes = []
     for _ in range(trials):
@@ -26,7 +29,7 @@ def outcomes(path, tolerance, noise, factor, trials):
         values[0, 1] *= factor
         for each, value in zip(cells, values.ravel().tolist(), strict=True):
             each.metrics[path] = value
-        codes.append(regression.exit_code(regression.judge(gates, matches, ["a", "b"], CATALOGUE)))
+        codes.append(regression.exit_code(regression.judge(gates, matches, ["a", "b"], INDEX)))
     return codes.count(1) / trials, codes.count(3) / trials
 
 
@@ -60,8 +63,9 @@ def test_replies_of_natural_length_are_seldom_taken_for_other_work(count, sigma)
     rng = np.random.default_rng(1)
 
     def side():
-        return [cell(metrics=distribution("output_tokens", rng.lognormal(5, sigma, count)), requests=Counts(ok=count))]
+        metrics = distribution("output_tokens", rng.lognormal(5, sigma, count))
+        return Repeats([cell(metrics=metrics, requests=Counts(ok=count))])
 
-    doubted = np.mean([any(likeness.differences((side(), side()), ("a", "b"))) for _ in range(1000)])
+    doubted = np.mean([any(same_work.differences((side(), side()), ("a", "b"))) for _ in range(1000)])
     print(f"{count} replies, sigma {sigma}: {doubted:.1%}")
     assert doubted <= (0.005 if count > 10 else 0.03)

@@ -9,8 +9,8 @@ from reports import cell, report, timeline, users_table
 
 from llmload.model.sections import Chart, Column, Finding, Section, Series, Table
 from llmload.report import html, timelines
-from llmload.report.figures import figure
-from llmload.report.thinning import thin
+from llmload.report.downsampling import downsample
+from llmload.report.plotly_charts import figure
 
 
 def figures(page):
@@ -19,7 +19,7 @@ def figures(page):
 
 @given(st.lists(st.none() | st.floats(-1e6, 1e6), min_size=17, max_size=200))
 def test_thinning_keeps_the_extremes_the_ends_and_a_gap(y):
-    (series,) = thin(timeline(range(len(y)), y), 16).series
+    (series,) = downsample(timeline(range(len(y)), y), 16).series
     known, kept = ([value for value in values if value is not None] or [0] for values in (y, series.y))
     assert (min(kept), max(kept)) == (min(known), max(known))
     assert (None in series.y) == (None in y)
@@ -41,7 +41,7 @@ def test_a_ragged_table_or_chart_fails_in_the_plugin_that_makes_it():
 def test_thinned_bars_keep_the_outlier_and_say_so():
     speeds = [1.0 if user == 3333 else 40.0 for user in range(6400)]
     bars = Chart("Speed", "bars", Column("User"), Column("Speed"), [Series("a", list(map(str, range(6400))), speeds)])
-    thinned = thin(bars, 2048)
+    thinned = downsample(bars, 2048)
     assert "3333" in thinned.series[0].x
     assert f"Shows {len(thinned.series[0].x)} of 6,400" in thinned.note
 
@@ -55,7 +55,7 @@ def test_timelines_are_joined_with_a_break_and_marked():
     assert (drawn["data"][0]["x"], drawn["data"][0]["y"]) == ([0, 90, 90, 100, 190], [1, 2, None, 1, 2])
     assert [note["text"] for note in drawn["layout"]["annotations"]] == ["c0", "c1"]
     assert [(s["x0"], s["x1"]) for s in drawn["layout"]["shapes"] if s["type"] == "rect"] == [(0, 20), (100, 120)]
-    assert timelines.arranged(run).cells[0].sections["p"].charts == [] != run.cells[0].sections["p"].charts
+    assert timelines.joined(run).cells[0].sections["p"].charts == [] != run.cells[0].sections["p"].charts
 
 
 def test_axes_name_the_unit_that_values_are_scaled_to():

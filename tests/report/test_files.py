@@ -7,12 +7,14 @@ import msgspec
 import numpy as np
 import pytest
 from installed import write_all
+from llmload_plugins.outputs import junit
 from reports import cell, every_kind_of_chart, report, users_table
 
 from llmload.model.report import Check, Counts, Report
 from llmload.model.sections import Column, Finding, Section, Table
-from llmload.report import junit, markdown
-from llmload.report.summary import digest
+from llmload.report import markdown
+from llmload.report.summary import summarise
+from llmload.report.text_table import as_text
 
 VOID = Finding("client_bound", "invalid", "First tokens were read late.", ("ttft_s",))
 FILES = {"summary.json", "report.json", "cells.csv", "users.csv", "report.md", "junit.xml", "report.html"}
@@ -113,7 +115,7 @@ def checked(*outcomes):
 
 def test_junit_has_a_case_for_each_threshold_and_cell():
     cells = cell("a", checks=checked("pass", "fail")), cell("b", checks=checked("void", "pass"))
-    root = ElementTree.fromstring(junit.render(report(*cells, exit_code=3)))
+    root = ElementTree.fromstring(junit.render(report(*cells, exit_code=3))["junit.xml"])
     cases = {(case.get("classname"), case.get("name")): case[0].tag for case in root.iter("testcase")}
     assert [cases[f"test: {name}", f"rule {n}"] for name in "ab" for n in (0, 1)] == [
         *("system-out", "failure"),
@@ -125,13 +127,13 @@ def test_junit_has_a_case_for_each_threshold_and_cell():
 @pytest.mark.parametrize(("exit_code", "red"), [(0, False), (1, True), (3, True), (130, True)])
 def test_junit_is_red_exactly_when_the_exit_code_is(exit_code, red):
     search = report(cell(checks=checked("fail")), scenario={"search": {"from": 1}}, exit_code=exit_code)
-    root = ElementTree.fromstring(junit.render(search))
+    root = ElementTree.fromstring(junit.render(search)["junit.xml"])
     assert (root.get("failures") != "0" or root.get("errors") != "0") == red
 
 
 def test_markdown_opens_on_the_answer_and_fits_a_comment():
     tables = [Table(f"T{n}", [Column("Text")], [["word " * 40]] * 40) for n in range(20)]
-    text = markdown.render(digest(report(cell(sections={"p": Section("P", tables)}), exit_code=1, verdict="Slow.")))
+    text = markdown.render(summarise(report(cell(sections={"p": Section("P", tables)}), exit_code=1, verdict="Slow.")))
     assert text.startswith("## llmload: test\n\n**Failed.** Slow.\n")
     assert len(text) < 65_536
     assert text.count("<details>") == text.count("</details>") > 0
@@ -139,4 +141,4 @@ def test_markdown_opens_on_the_answer_and_fits_a_comment():
 
 def test_the_headline_averages_repeats():
     cells = [cell(name, {"output_tok_s": rate}) for name, rate in [("a", 10.0), ("a", 20.0), ("b", 70.0)]]
-    assert [row[:2] for row in digest(report(*cells)).headline[0].rows] == [["a", "15"], ["b", "70"]]
+    assert [row[:2] for row in as_text(summarise(report(*cells)).headline[0], 99).rows] == [["a", "15"], ["b", "70"]]

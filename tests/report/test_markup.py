@@ -10,11 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from installed import compare
+from llmload_plugins.outputs import junit, spreadsheets
 from markdown_it import MarkdownIt
 from reports import awkward, cell, report
 
-from llmload.report import console, html, junit, markdown, spreadsheets
-from llmload.report.summary import digest
+from llmload.report import console, html, markdown
+from llmload.report.summary import summarise
 
 MARKUP = [
     "</script><img src=x onerror=alert(1)>'\"&amp;",
@@ -49,9 +50,9 @@ def comparison(text):
 PAGES = {
     "report.html": lambda text: html.render(awkward(text)),
     "a tab": lambda text: html.render(awkward(text), live=True, only=[text]),
-    "report.md": lambda text: from_markdown(digest(awkward(text))),
-    "compare's Markdown": lambda text: from_markdown(comparison(text).digest),
-    "compare's HTML": lambda text: html.page(comparison(text).digest, html.Part("a", comparison(text).sections), []),
+    "report.md": lambda text: from_markdown(summarise(awkward(text))),
+    "compare's Markdown": lambda text: from_markdown(comparison(text).summary),
+    "compare's HTML": lambda text: html.page(comparison(text).summary, html.Part("a", comparison(text).sections), []),
 }
 
 
@@ -64,7 +65,7 @@ def test_a_page_has_the_text_and_no_more_elements(name, text):
 
 
 def test_markdown_mentions_and_links_nobody():
-    text = markdown.render(digest(report(cell(), verdict="@team #12 https://example.com www.example.com")))
+    text = markdown.render(summarise(report(cell(), verdict="@team #12 https://example.com www.example.com")))
     assert r"@&#8203;team \#12 https\://example.com www\.example.com" in text
 
 
@@ -73,14 +74,14 @@ def test_the_console_and_junit_keep_it(text, monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     console.show(awkward(text), Path(), file := io.StringIO())
     assert file.getvalue().endswith(f"FAILED: {text}\n")
-    assert ElementTree.fromstring(junit.render(awkward(text))).find(".//failure").text == text
+    assert ElementTree.fromstring(junit.render(awkward(text))["junit.xml"]).find(".//failure").text == text
 
 
 def test_control_characters_are_spelled_out_everywhere(monkeypatch):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     run = awkward(CONTROLS)
     console.show(run, Path(CONTROLS), file := io.StringIO())
-    outputs = [file.getvalue(), junit.render(run), markdown.render(digest(run)), html.render(run)]
+    outputs = [file.getvalue(), junit.render(run)["junit.xml"], markdown.render(summarise(run)), html.render(run)]
     for output in [*outputs, *spreadsheets.render(run).values()]:
         assert not set(output) & set("\x1b\x07\x00\x9b\ufffe\r")
     assert all(r"x1b" in output for output in outputs)
@@ -88,7 +89,7 @@ def test_control_characters_are_spelled_out_everywhere(monkeypatch):
 
 @given(st.text(st.characters(), max_size=20))
 def test_junit_is_always_well_formed(text):
-    assert ElementTree.fromstring(junit.render(awkward(text)).encode()).get("failures") == "3"
+    assert ElementTree.fromstring(junit.render(awkward(text))["junit.xml"].encode()).get("failures") == "3"
 
 
 @pytest.mark.parametrize("formula", ["=1+1", "+1", "-1+A1", "@SUM(A1)", "\t=1", " =1", "a;=1", 'a",=1'])

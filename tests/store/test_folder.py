@@ -8,7 +8,7 @@ from installed import analyse
 from pytest import approx
 from runs import Run
 
-from llmload.analysis import reader
+from llmload.analysis import row_loader
 from llmload.errors import UsageError
 from llmload.model.rows import RunEnded
 from llmload.store import folder
@@ -138,7 +138,7 @@ def test_a_finished_cell_is_analysed_once_and_in_full(tmp_path, monkeypatch):
     cell.outcome, run.outcome = "finished", "finished"
     final = run.analyse()
     assert run.analyse(live_s=5) == final
-    monkeypatch.delattr(reader.Reader, "slicers")
+    monkeypatch.delattr(row_loader.RowLoader, "slicers")
     assert run.analyse(live_s=5) == final
 
 

@@ -6,14 +6,14 @@ from statistics import fmean
 from typing import NamedTuple
 
 from llmload.formatting import quantity
-from llmload.model.metric_index import MetricIndex, measured
-from llmload.model.report import CellReport
-
-Repeats = Sequence[CellReport]
+from llmload.model.core import OVERLOADED
+from llmload.model.metric_index import ANY_COLUMN, MetricIndex
+from llmload.model.repeats import Repeats
 
 _ERROR_MARGIN, _CUT_MARGIN, _LENGTH_MARGIN = 0.01, 0.05, 0.05
-# Each length, what it is the length of, and the rate that gives it when the turns plugin is off.
+# Each length, what it is the length of, and the rate that gives it when no plugin measures that column.
 _LENGTHS = {"output_tokens": ("Replies", "output_tok_s"), "input_tokens": ("Prompts", "input_tok_s")}
+_IN_TOKENS = (*_LENGTHS, "tpot_s", ANY_COLUMN)  # the columns that an estimate affects
 
 
 class Difference(NamedTuple):
@@ -22,36 +22,20 @@ class Difference(NamedTuple):
     candidate_worse: bool = False  # it can hide a regression, but can't be the cause of a false one
 
 
-def has(kind: str, repeats: Repeats) -> bool:
-    return any(cell.has(kind) for cell in repeats)
-
-
 def slo_of(repeats: Repeats) -> str:
     settings = repeats[0].settings
     return repr([settings.get("slo"), *(workload.get("slo") for workload in settings.get("workload") or ())])
 
 
-def is_estimate(path: str, repeats: Repeats, catalogue: MetricIndex) -> bool:
+def is_estimate(path: str, repeats: Repeats, metric_index: MetricIndex) -> bool:
     """Whether the figure rests on token counts that the server did not give."""
-    metric = catalogue.metric(path)
-    if not metric or not has("estimated_tokens", repeats):
-        return False
-    sources_of = {each.name: each.sources for each in catalogue.metrics.values()}
-    names, seen = {metric.name}, set[str]()
-    while names:
-        name = names.pop()
-        sources = sources_of.get(name, ())
-        if sources is None or name in (*_LENGTHS, "tpot_s"):
-            return True
-        seen.add(name)
-        names |= set(sources) - seen
-    return False
+    return repeats.has("estimated_tokens") and not metric_index.rests_on(path).isdisjoint(_IN_TOKENS)
 
 
 def differences(sides: tuple[Repeats, Repeats], labels: tuple[str, str]) -> Iterator[Difference]:
     """Between the baseline and a candidate, beyond what chance explains."""
+    sizes = [sum(cell.requests.total for cell in side) for side in sides]
     errors, cut = ([_share(side, status) for side in sides] for status in ("error", "cut"))
-    sizes = [sum(cell.requests.ok + cell.requests.error + cell.requests.cut for cell in side) for side in sides]
 
     def shares(what: str, values: Sequence[float]) -> str:
         before, after = (quantity(value, "share") for value in values)
@@ -63,12 +47,12 @@ def differences(sides: tuple[Repeats, Repeats], labels: tuple[str, str]) -> Iter
     if abs(cut[1] - cut[0]) > max(_CUT_MARGIN, 2.5 * _share_noise(fmean(cut), sizes)):
         yield Difference("cut_requests", shares("were cut", cut), cut[1] > cut[0])
     for label, side in zip(labels, sides, strict=True):
-        if has("stalled_requests", side):
+        if side.has("stalled_requests"):
             yield Difference("stalled_requests", f"Requests hung in {label}.", side is sides[1])
-    if (overloaded := has("overloaded", sides[1])) != has("overloaded", sides[0]):
-        yield Difference("overloaded", f"The server was overloaded in {labels[overloaded]} only.", overloaded)
-    if (estimated := has("estimated_tokens", sides[1])) != has("estimated_tokens", sides[0]):
-        yield Difference("estimated_tokens", f"Token counts are estimates in {labels[estimated]} only.")
+    if (overloaded := sides[1].has(OVERLOADED)) != sides[0].has(OVERLOADED):
+        yield Difference(OVERLOADED, f"The server was overloaded in {labels[1 if overloaded else 0]} only.", overloaded)
+    if (estimated := sides[1].has("estimated_tokens")) != sides[0].has("estimated_tokens"):
+        yield Difference("estimated_tokens", f"Token counts are estimates in {labels[1 if estimated else 0]} only.")
     else:
         yield from lengths(sides, labels)
 
@@ -91,7 +75,7 @@ def lengths(sides: tuple[Repeats, Repeats], labels: tuple[str, str]) -> Iterator
 
 
 def _share(repeats: Repeats, status: str) -> float:
-    total = sum(cell.requests.ok + cell.requests.error + cell.requests.cut for cell in repeats)
+    total = sum(cell.requests.total for cell in repeats)
     return sum(getattr(cell.requests, status) for cell in repeats) / total if total else 0
 
 
@@ -101,13 +85,13 @@ def _share_noise(share: float, sizes: Sequence[int]) -> float:
 
 
 def _mean_length(repeats: Repeats, name: str, rate: str) -> float | None:
-    if means := measured(f"{name}.mean", repeats):
+    if means := repeats.measured(f"{name}.mean"):
         return fmean(means)
-    tokens, requests = sum(measured(rate, repeats)), sum(measured("requests_per_s", repeats))
+    tokens, requests = sum(repeats.measured(rate)), sum(repeats.measured("requests_per_s"))
     return tokens / requests if tokens and requests else None
 
 
 def _spread(repeats: Repeats, name: str) -> float:
     """About the standard deviation of one request's length, from percentiles."""
-    low, median, p90, p99 = (fmean(measured(f"{name}.{stat}", repeats) or [0]) for stat in ("min", "p50", "p90", "p99"))
+    low, median, p90, p99 = (fmean(repeats.measured(f"{name}.{stat}") or [0]) for stat in ("min", "p50", "p90", "p99"))
     return max((median - low) / 2, (p90 - median) / 1.28, (p99 - median) / 2.33)

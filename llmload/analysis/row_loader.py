@@ -14,7 +14,7 @@ from llmload.model.data import Columns
 from llmload.model.rows import Health, Record, Sample, Traffic
 from llmload.store.columns import ColumnBuilder
 from llmload.store.folder import Tail
-from llmload.store.timeline import CellLog
+from llmload.store.run_log import CellLog
 
 Row = TypeVar("Row", Record, Traffic, Health, Sample)
 
@@ -42,7 +42,7 @@ def last_stored_s(folder: Path) -> float:
     return max(last("requests.jsonl", Record), last("traffic.jsonl", Traffic), last("workers.jsonl", Health))
 
 
-class Reader:
+class RowLoader:
     """`since_s` skips what was written before it."""
 
     def __init__(self, folder: Path, logs: Sequence[CellLog], since_s: float = -math.inf) -> None:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from llmload.formatting import number, scale
 from llmload.model.report import CellReport
 from llmload.model.sections import Chart, Column, Mark, Series
+from llmload.report.downsampling import has_names
 from llmload.report.text import printable
-from llmload.report.thinning import named
 from llmload.report.timelines import spans
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Symbols and dashes repeat them for print.
@@ -19,7 +19,7 @@ _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross")
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _INK, _RULE, _FAINT = "#57606a", "#c4cad1", "#e6e9ed"
-_TINTS = ("rgba(213,94,0,.11)", "rgba(0,114,178,.07)")
+_FIRST_TINT, _OTHER_TINT = "rgba(213,94,0,.11)", "rgba(0,114,178,.07)"
 _MOST_MARKS = 120
 _LABEL_ROOM = 75  # about how many characters fit along the narrowest chart
 
@@ -59,7 +59,7 @@ def figure(chart: Chart, cells: Sequence[CellReport], *, simulated: bool) -> Jso
         "annotations": [],
         "uirevision": "kept",  # a live page keeps the reader's zoom
     }
-    traces = _by_name(chart, y, layout) if named(chart) else _by_number(chart, y, layout, cells)
+    traces = _by_name(chart, y, layout) if has_names(chart) else _by_number(chart, y, layout, cells)
     layout["xaxis"] |= {"showline": True, "linecolor": _RULE, "ticks": "outside", "ticklen": 4, "tickcolor": _RULE}
     if simulated:  # inside the drawing, so that it stays with a picture that is saved or cropped
         breaks = max((label.count("<br>") for label in layout["xaxis"].get("ticktext", ())), default=0)
@@ -136,13 +136,13 @@ def _by_name(chart: Chart, y: _Axis, layout: Json) -> list[Json]:
 
 def _trace(chart: Chart, n: int, hover: str) -> Json:
     series, colour = chart.series[n], _COLOURS[n % len(_COLOURS)]
-    trace = {"name": _text(series.name), "hovertemplate": hover + ("" if chart.series[1:] else "<extra></extra>")}
+    trace = {"name": _text(series.name), "hovertemplate": hover + ("" if len(chart.series) > 1 else "<extra></extra>")}
     if chart.kind not in ("line", "points"):
         return trace | {"type": "bar", "marker": {"color": colour}}
     sparse = len(series.x) <= 40
     # A value between two gaps has no line, and without a marker it would not show.
-    known = "".join("." if y is None or y != y else "x" for y in series.y)
-    dotted = sparse or ".x." in f".{known}."
+    known = [False, *(y is not None and not math.isnan(y) for y in series.y), False]
+    dotted = sparse or any(known[n] and not (known[n - 1] or known[n + 1]) for n in range(1, len(known) - 1))
     return trace | {
         "type": "scatter",
         "cliponaxis": False,
@@ -165,7 +165,8 @@ def _mark(layout: Json, marks: Sequence[Mark], x: _Axis, *, log: bool, widen: fl
             layout["shapes"].append(_shape("line", start, start, line={"color": _INK, "width": 1, "dash": "dot"}))
         else:
             start, end = start - widen * 0.9, end + widen * 0.9
-            layout["shapes"].append(_shape("rect", start, end, fillcolor=_TINTS[mark.label != marks[0].label]))
+            tint = _FIRST_TINT if mark.label == marks[0].label else _OTHER_TINT
+            layout["shapes"].append(_shape("rect", start, end, fillcolor=tint))
         if len(marks) <= 8:
             middle = (start + (start if end is None else end)) / 2
             # On a log axis plotly places shapes by value, but annotations by its logarithm.
@@ -183,12 +184,13 @@ def _mark_time(layout: Json, x: _Axis, cells: Sequence[CellReport]) -> None:
     whole = max(span.end or span.x for span in titled) - titled[0].x or 1
     for n, span in enumerate(titled):
         end = span.end or span.x
-        room = _LABEL_ROOM * (end - span.x) / whole * (2 if cells[1:] else 1)
-        short = f"#{cells[n].index}" if cells[1:] else "·"
+        room = _LABEL_ROOM * (end - span.x) / whole * (2 if len(cells) > 1 else 1)
+        short = f"#{cells[n].index}" if len(cells) > 1 else "·"
         label = span.label if len(span.label) <= room else short if len(short) <= room else ""
         layout["shapes"].append(_shape("line", x.at(span.x), x.at(span.x), line={"color": _RULE, "width": 1}))
         place = {"x": x.at((span.x + end) / 2), "yref": "paper", "y": 1, "yanchor": "bottom"}
-        layout["annotations"] += [_annotation(label, place | {"hovertext": _text(span.label)})] if label else []
+        if label:
+            layout["annotations"].append(_annotation(label, place | {"hovertext": _text(span.label)}))
 
 
 def _shape(kind: str, start: float | None, end: float | None, **style: object) -> Json:

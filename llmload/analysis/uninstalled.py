@@ -14,13 +14,13 @@ from llmload.registry import Registry
 from llmload.store.folder import UNREADABLE
 
 
-class Kept(NamedTuple):
+class LastResults(NamedTuple):
     metrics: dict[str, float | None]
     uncertain: dict[str, Uncertainty]
     sections: dict[str, Section]
 
 
-class Stored:
+class UninstalledPlugins:
     def __init__(self, folder: Path, info: RunInfo, registry: Registry) -> None:
         self._gone = [name for name in info.plugins if name not in registry.plugins]
         self._report = _read(folder) if self._gone else None
@@ -37,15 +37,15 @@ class Stored:
     def sections(self) -> dict[str, Section]:
         return self._theirs(self._report.sections) if self._report else {}
 
-    def of_cell(self, started: CellStarted) -> Kept:
+    def of_cell(self, started: CellStarted) -> LastResults:
         if self._report:
             metric_of = MetricIndex(self._report.declared).metric
             for cell in self._report.cells:
                 if (cell.index, cell.start_s) == (started.cell, started.t_s):
                     metrics = {path: value for path, value in cell.metrics.items() if metric_of(path) in self.declared}
                     uncertain = {path: each for path, each in cell.uncertain.items() if path in metrics}
-                    return Kept(metrics, uncertain, self._theirs(cell.sections))
-        return Kept({}, {}, {})
+                    return LastResults(metrics, uncertain, self._theirs(cell.sections))
+        return LastResults({}, {}, {})
 
     def _theirs(self, sections: dict[str, Section]) -> dict[str, Section]:
         return {name: section for name, section in sections.items() if name in self._gone}

@@ -12,19 +12,19 @@ _MOST_BARS = 128
 _MOST_LANES = 48
 
 
-def named(chart: Chart) -> bool:
+def has_names(chart: Chart) -> bool:
     """Whether x holds names. A line's may too: no number on an axis stands for "all at once"."""
     return chart.kind not in ("line", "points") or any(isinstance(x, str) for s in chart.series for x in s.x)
 
 
-def thin(chart: Chart, most_points: int) -> Chart:
+def downsample(chart: Chart, most_points: int) -> Chart:
     series, notes = list(chart.series), [chart.note]
     if len(series) > _MOST_SERIES:
         series = [series[n] for n in _spread(len(series), _MOST_SERIES)]
         notes.append(f"Shows {len(series)} of {len(chart.series):,} series.")
-    if named(chart):
+    if has_names(chart):
         names = list(dict.fromkeys(x for s in series for x in s.x))
-        kept = _telling_names(series, names, min(most_points, _MOST_LANES if chart.kind == "lanes" else _MOST_BARS))
+        kept = _names_to_keep(series, names, min(most_points, _MOST_LANES if chart.kind == "lanes" else _MOST_BARS))
         if len(kept) < len(names):
             series = [_pick(s, [n for n, x in enumerate(s.x) if x in kept]) for s in series]
             chart = replace(chart, marks=chart.marks if chart.kind == "lanes" else _moved(chart.marks, names, kept))
@@ -39,10 +39,10 @@ def _spread(count: int, most: int) -> list[int]:
     return sorted({round(n) for n in np.linspace(0, count - 1, min(count, most))})
 
 
-def _telling_names(series: list[Series], names: list[float | str], most: int) -> set[float | str]:
+def _names_to_keep(series: list[Series], names: list[float | str], most: int) -> set[float | str]:
     if len(names) <= most:
         return set(names)
-    values = [(x, y) for s in series for x, y in zip(s.x, s.y, strict=True) if y is not None and y == y]
+    values = [(x, y) for s in series for x, y in zip(s.x, s.y, strict=True) if y is not None and not np.isnan(y)]
     extremes = {pick(values, key=lambda value: value[1])[0] for pick in (min, max)} if values else set()
     return extremes | {names[n] for n in _spread(len(names), most - 2)}
 

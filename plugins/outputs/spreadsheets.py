@@ -3,19 +3,17 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from llmload.model.report import CellReport, Report
-from llmload.model.sections import Column, Value
-from llmload.report.text import printable
+from llmload.hooks import CellReport, Column, Report, Value, printable
 
 _NUMBERED_PART = re.compile(r"(round|window)\.\d+\.")  # a soak has thousands; summary.json holds them
 
 
 def render(report: Report) -> dict[str, str]:
-    """Each file's text, by its name."""
     sheets: dict[str, list[dict[str, Any]]] = {"users": []}
     for cell, sections in [(None, report.sections), *((cell, cell.sections) for cell in report.cells)]:
         for table in (table for section in sections.values() for table in section.tables):
@@ -66,10 +64,10 @@ def _csv(first: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
 
 def _field(value: object) -> object:
     if isinstance(value, Value):
-        return _field(value.number)
+        value = value.number
     if isinstance(value, bool | dict | list):
         value = json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):
         # A spreadsheet runs a field that starts like a formula. Where the separator is ";", one starts after each.
         return re.sub(r"""(^|;)(?=[\s"]*[-=+@])""", r"\1'", printable(value))
-    return value if value == value else None
+    return None if isinstance(value, float) and math.isnan(value) else value

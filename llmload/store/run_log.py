@@ -68,7 +68,7 @@ class CellLog:
                 self.ended = event
 
 
-class Timeline:
+class RunLog:
     def __init__(self, folder: Path) -> None:
         self.cells: dict[int, CellLog] = {}  # each one's last attempt
         self.notes: list[Note] = []
