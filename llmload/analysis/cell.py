@@ -20,7 +20,7 @@ from llmload.model.report import CellReport
 from llmload.model.rows import RunInfo
 from llmload.model.scope import CELL, Scope
 from llmload.model.sections import Finding, Mark, Metric, Section, Table
-from llmload.registry import Active, Registry
+from llmload.registry import EnabledPlugin, Registry
 
 
 class _Analysis:
@@ -67,7 +67,7 @@ class _Analysis:
         self.findings += self.voids.findings(own)
 
     def write_sections(self) -> None:
-        for plugin in self.runner.active:
+        for plugin in self.runner.enabled:
             section = self._section(plugin) if plugin in self.runner.working("analyse_cell") else None
             if doubted := self.voids.findings(self._raised.get(plugin.name, ())):
                 section = section or Section(plugin.name)
@@ -83,14 +83,14 @@ class _Analysis:
     def shown_sections(self) -> dict[str, Section]:
         requests, slices = self.data.requests, self.measurer.slices
         shown = {core.SECTION: overview.section(requests, slices, self.metric_index, self.findings, self.voids.paths)}
-        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.runner.active}
+        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.runner.enabled}
         for name, section in self.sections.items():
             if not section.is_empty:
                 tables = [_marked(table, labels.get(name, {})) for table in section.tables]
                 shown[name] = structs.replace(section, tables=tables)
         return shown
 
-    def _section(self, plugin: Active) -> Section | None:
+    def _section(self, plugin: EnabledPlugin) -> Section | None:
         read: set[str] = set()
         cell = replace(_tracked(self._view(plugin.name), read), findings=self.all_findings(), void=self.voids.paths)
         section = self.runner.section(plugin, "analyse_cell", cell=cell)

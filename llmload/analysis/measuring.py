@@ -11,7 +11,7 @@ from llmload.model import core, paths
 from llmload.model.data import Columns, Figures, Slice, same_rows
 from llmload.model.metric_index import ANY_COLUMN
 from llmload.model.scope import Scope
-from llmload.registry import Active
+from llmload.registry import EnabledPlugin
 
 _SOURCE_OF_FIELD = {"gaps": GAPS, "watched_gaps": GAPS, "samples": SAMPLES}
 
@@ -21,11 +21,11 @@ class Measurer:
         self.slices = {part.scope: part for part in slicer.slices()}
         self.sources = Sources()
         self._runner, self._slicer = runner, slicer
-        self._samplers = {plugin.name: slicer.sampler(plugin.name) for plugin in runner.active}
+        self._samplers = {plugin.name: slicer.sampler(plugin.name) for plugin in runner.enabled}
         self._given: dict[str, set[str]] = {}  # the paths that each plugin has returned
         for metric in core.METRICS:
             self.sources.declare(metric)
-        for plugin in runner.active:
+        for plugin in runner.enabled:
             for metric in plugin.declaration.metrics:
                 self.sources.declare(metric, plugin.name)
             if plugin.has("measure"):
@@ -45,13 +45,13 @@ class Measurer:
         )
         altered = self._slicer.measure_again(altered)
         figures = Figures({**part.metrics, **altered.metrics})
-        for plugin in self._runner.active:
+        for plugin in self._runner.enabled:
             if not (given := self._given.get(plugin.name, set())).isdisjoint(wanted):
                 figures |= dict.fromkeys(given)
                 figures |= self._runner.try_measure(plugin, self.view(replace(altered, metrics=figures), plugin.name))
         return figures
 
-    def _measure(self, plugin: Active) -> None:
+    def _measure(self, plugin: EnabledPlugin) -> None:
         declaration, read = plugin.declaration, set(plugin.declaration.reads)
         declared = [metric.name for metric in declaration.metrics if metric.sources is not None]
         measured = [

@@ -13,7 +13,7 @@ import numpy as np
 from llmload.model import core, paths
 from llmload.model.data import CellData, Doubt, Slice
 from llmload.model.sections import Finding, Metric, Section
-from llmload.registry import Active, Registry
+from llmload.registry import EnabledPlugin, Registry
 
 _OWN_FOLDER = Path(__file__).parents[1]
 
@@ -22,7 +22,7 @@ class PluginRunner:
     def __init__(self, settings: Mapping[str, Any], registry: Registry) -> None:
         self._registry = registry
         self.failures: dict[str, Finding] = {}
-        self.active: list[Active] = []
+        self.enabled: list[EnabledPlugin] = []
         on = [plugin for plugin in registry.plugins.values() if plugin.is_on(settings)]
         self.declared: list[Metric] = [*core.METRICS, *(m for plugin in on for m in plugin.declaration.metrics)]
         self._allowed = {
@@ -30,12 +30,12 @@ class PluginRunner:
         }
         for plugin in on:
             with self._guard(plugin.name):
-                self.active.append(plugin.activate(settings))
+                self.enabled.append(plugin.activate(settings))
 
-    def working(self, hook: str) -> list[Active]:
-        return [plugin for plugin in self.active if plugin.has(hook) and plugin.name not in self.failures]
+    def working(self, hook: str) -> list[EnabledPlugin]:
+        return [plugin for plugin in self.enabled if plugin.has(hook) and plugin.name not in self.failures]
 
-    def measure(self, plugin: Active, data: Slice) -> dict[str, float | None]:
+    def measure(self, plugin: EnabledPlugin, data: Slice) -> dict[str, float | None]:
         with self._guard(plugin.name):
             figures = _figures(plugin, data)
             for path in figures.keys() - self._allowed[plugin.name]:
@@ -43,13 +43,13 @@ class PluginRunner:
             return figures
         return {}
 
-    def try_measure(self, plugin: Active, data: Slice) -> dict[str, float | None]:
+    def try_measure(self, plugin: EnabledPlugin, data: Slice) -> dict[str, float | None]:
         """On values that are only supposed, and may be extreme, so that it is not blamed if it fails."""
         with suppress(Exception):
             return _figures(plugin, data)
         return {}
 
-    def doubts(self, plugin: Active, cell: CellData) -> list[Doubt]:
+    def doubts(self, plugin: EnabledPlugin, cell: CellData) -> list[Doubt]:
         with self._guard(plugin.name):
             doubts = list(plugin.call("doubt", cell=cell) or ())
             for doubt in doubts:
@@ -59,7 +59,7 @@ class PluginRunner:
             return doubts
         return []
 
-    def section(self, plugin: Active, hook: str, **arguments: Any) -> Section | None:
+    def section(self, plugin: EnabledPlugin, hook: str, **arguments: Any) -> Section | None:
         with self._guard(plugin.name):
             # The round trip checks its shape, turns numpy's values into Python's and NaN into null.
             section: Section | None = msgspec.json.decode(encode(plugin.call(hook, **arguments)), type=Section | None)
@@ -72,13 +72,13 @@ class PluginRunner:
         for plugin in self._registry.plugins.values():
             if plugin.name in self.failures:
                 reasons |= dict.fromkeys(plugin.declaration.findings, f"the plugin {plugin.name} failed")
-            elif all(other.name != plugin.name for other in self.active):
-                covered = {kind for other in self.active for kind in other.declaration.findings}
+            elif all(other.name != plugin.name for other in self.enabled):
+                covered = {kind for other in self.enabled for kind in other.declaration.findings}
                 kinds = set(plugin.declaration.findings) - covered - set(core.FINDINGS)
                 reasons |= dict.fromkeys(kinds, f"the plugin {plugin.name} is off")
         return reasons | {kind: why for section in sections.values() for kind, why in section.unchecked.items()}
 
-    def _allow(self, plugin: Active, path: str, data: Slice) -> None:
+    def _allow(self, plugin: EnabledPlugin, path: str, data: Slice) -> None:
         others = [metric.name for metric in self.declared if metric not in plugin.declaration.metrics]
         if path in data.metrics or path.partition(".")[0] in paths.SCOPES or paths.covers(others, path):
             raise ValueError(f"it returned {path}, which is not its own metric; rename that")
@@ -105,7 +105,7 @@ def encode(results: object) -> bytes:
     return msgspec.json.encode(results, enc_hook=lambda each: str(each) if isinstance(each, str) else each.tolist())
 
 
-def _figures(plugin: Active, data: Slice) -> dict[str, float | None]:
+def _figures(plugin: EnabledPlugin, data: Slice) -> dict[str, float | None]:
     return {
         str(path): None if value is None or not math.isfinite(value) else float(value)
         for path, value in (plugin.call("measure", data=data) or {}).items()

@@ -75,7 +75,7 @@ class _Run:
         later = [metric for each in rules[1:] for metric in PluginRunner(each.plugins, self._registry).declared]
         declared = {metric.name: metric for metric in [*runner.declared, *later, *self._uninstalled.declared]}
         sections, run = self._uninstalled.sections, RunData(info=info, cells=cells)
-        for plugin in runner.active:
+        for plugin in runner.enabled:
             if section := runner.section(plugin, "analyse_run", run=run):
                 sections[plugin.name] = section
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -27,15 +27,15 @@ def write_all(report: Report, folder: Path, registry: Registry) -> None:
     """An output that fails is named, on stderr and in the report, and loses only its own files."""
     taken: set[str] = set()
     findings = list(report.findings)
-    for plugin, output in _outputs(report, registry):
+    for output in _enabled_outputs(report, registry):
         try:
-            files = {name: _as_bytes(content) for name, content in output.render(report).items()}
+            files = {name: c if isinstance(c, bytes) else c.encode() for name, c in output.render(report).items()}
             for name in files:
                 _check_name(name, folder, taken)
         except Exception as error:
-            text = f"The output {output.name} of the plugin {plugin} failed, so its files were not written."
-            findings.append(Finding("plugin_failed", "warning", f"{text} {cause_of(error)}"))
-            print(f"llmload: {printable(findings[-1].text)}", file=sys.stderr)
+            text = f"The output {output.name} failed, so its files were not written. {cause_of(error)}"
+            findings.append(Finding("plugin_failed", "warning", text))
+            print(f"llmload: {printable(text)}", file=sys.stderr)
             continue
         for name, content in files.items():
             _replace(folder / name, content)
@@ -46,15 +46,10 @@ def write_all(report: Report, folder: Path, registry: Registry) -> None:
     _replace(folder / "report.html", html.render(report).encode())
 
 
-def _outputs(report: Report, registry: Registry) -> Iterator[tuple[str, Output]]:
-    settings = report.cells[0].settings if report.cells else report.run.scenario
-    for plugin in registry.plugins.values():
-        if plugin.is_on(settings.get("plugins") or {}):
-            yield from ((plugin.name, output) for output in plugin.declaration.outputs)
-
-
-def _as_bytes(content: str | bytes) -> bytes:
-    return content if isinstance(content, bytes) else content.encode()
+def _enabled_outputs(report: Report, registry: Registry) -> list[Output]:
+    switches = (report.cells[0].settings if report.cells else report.run.scenario).get("plugins") or {}
+    off = [plugin for plugin in registry.plugins.values() if not plugin.is_on(switches)]
+    return [output for output in registry.outputs.values() if all(output not in p.declaration.outputs for p in off)]
 
 
 def _check_name(name: str, folder: Path, taken: Collection[str]) -> None:

@@ -1,14 +1,15 @@
 """How many requests kept to their limits, and how many such requests a second the server gave."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from llmload.hooks import (
     CellData,
     CellReport,
+    CellSettings,
     Column,
     Columns,
     Declaration,
@@ -38,12 +39,13 @@ def declare() -> Declaration:
 
 @hookimpl
 def measure(data: Slice) -> Mapping[str, float | None]:
-    if not _has_limits(data.settings):
+    settings = CellSettings.read(data.settings)
+    if not _has_limits(settings):
         return {}
-    good, missed = _judge(data.requests, data.settings)
-    judged = int(good.sum() + missed.sum() + _judge(data.starved, data.settings)[1].sum())
+    good, missed = _judge(data.requests, settings)
+    judged = int(good.sum() + missed.sum() + _judge(data.starved, settings)[1].sum())
     attainment = good.sum() / judged if judged else None
-    good, missed = _judge(data.overlapping, data.settings)
+    good, missed = _judge(data.overlapping, settings)
     # A cut request that had missed nothing yet is taken to fare as the others did.
     served = float(data.served @ np.where(good | missed, good, attainment or 0))
     return {
@@ -54,7 +56,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
 
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
-    settings, requests = cell.measured.settings, cell.measured.requests
+    settings, requests = CellSettings.read(cell.measured.settings), cell.measured.requests
     if not _has_limits(settings) or not len(requests):
         return None
     rows = []
@@ -100,17 +102,17 @@ def _meets(cell: CellReport) -> bool:
     return (cell.metrics["slo_attainment"] or 0) >= _USUAL_ATTAINMENT if met is None else bool(met)
 
 
-def _has_limits(settings: Mapping[str, Any]) -> bool:
-    return any(_limits(settings, workload.get("name")) for workload in settings.get("workload") or [{}])
+def _has_limits(settings: CellSettings) -> bool:
+    return any(_limits(settings, name) for name in [None, *(workload.name for workload in settings.workload)])
 
 
-def _limits(settings: Mapping[str, Any], name: str | None) -> dict[str, float]:
+def _limits(settings: CellSettings, name: str | None) -> dict[str, float]:
     """A workload's own limit replaces the scenario's limit on the same figure."""
-    own = [workload.get("slo") for workload in settings.get("workload", ()) if workload.get("name") == name]
-    return {key: limit for slo in (settings.get("slo"), *own) for key, limit in (slo or {}).items() if limit}
+    slos = [settings.slo, *(workload.slo for workload in settings.workload if workload.name == name)]
+    return {key: limit for slo in slos if slo for key, limit in asdict(slo).items() if limit}
 
 
-def _judge(requests: Columns, settings: Mapping[str, Any]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def _judge(requests: Columns, settings: CellSettings) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which requests met their limits, and which missed them."""
     status = requests["status"]
     missed = status == "error"

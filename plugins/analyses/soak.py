@@ -1,5 +1,6 @@
 """A long cell over time: its figures by window, and whether they drift."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from llmload.hooks import (
     CellData,
+    CellSettings,
     Chart,
     Column,
     Declaration,
@@ -55,8 +57,8 @@ def declare() -> Declaration:
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
     windows = [part for scope, part in cell.parts.items() if scope.kind == "window"]
-    outages = cell.outages
-    steady = _steady(windows, outages)
+    outages, settings = cell.outages, CellSettings.read(cell.measured.settings)
+    steady = _steady(windows, outages, settings)
     findings = list(_drift(steady))
     unchecked = {}
     if len(steady) < _LEAST_WINDOWS:
@@ -68,7 +70,7 @@ def analyse_cell(cell: CellData) -> Section | None:
     if outages:
         columns = [Column("Start", "s"), Column("End", "s"), Column("Length", "s")]
         tables.append(Table("Outages", columns, [[start, end, end - start] for start, end in outages], detail=True))
-    if len(windows) >= _LEAST_WINDOWS or (len(windows) > 1 and cell.measured.settings.get("load", {}).get("window")):
+    if len(windows) >= _LEAST_WINDOWS or (len(windows) > 1 and settings.load.window):
         edges = [(window.spans[0].start_s, window.spans[-1].end_s) for window in windows]
         rows = [
             [*edge, len(window.requests), *(window.metrics[path] for path in _COLUMNS)]
@@ -87,16 +89,13 @@ def analyse_cell(cell: CellData) -> Section | None:
     return Section("Over time", tables, charts, findings, unchecked)
 
 
-def _steady(windows: Sequence[Slice], outages: Sequence[Span]) -> list[Slice]:
+def _steady(windows: Sequence[Slice], outages: Sequence[Span], settings: CellSettings) -> list[Slice]:
     """Those in which we asked for the same load, and the server was there."""
-    if not windows:
-        return []
-    settings = windows[0].settings
-    load = settings.get("load", {})
-    if settings.get("workload") and not (load.get("users") or load.get("rate")):
+    load = settings.load
+    if settings.workload and not (load.users or load.rate):
         return []  # a trace sets its own load
-    ramp_s = load.get("ramp") or (load.get("users") or 0) / float(load.get("spawn_rate") or "inf")
-    warmup_s = load.get("warmup") if isinstance(load.get("warmup"), int | float) else 0
+    ramp_s = load.ramp or (load.users or 0) / (load.spawn_rate or math.inf)
+    warmup_s = load.warmup if isinstance(load.warmup, int | float) else 0
     steady = [
         window
         for window in windows
@@ -104,7 +103,7 @@ def _steady(windows: Sequence[Slice], outages: Sequence[Span]) -> list[Slice]:
         and window.spans[0].start_s >= windows[0].spans[0].start_s + ramp_s - warmup_s
         and not any(start < window.spans[-1].end_s and end > window.spans[0].start_s for start, end in outages)
     ]
-    if settings.get("workload"):
+    if settings.workload:
         return steady
     # A locustfile's users come and go as its flags, its shape or the web UI say.
     users = [sum(rows["users"].min() for _, rows in window.workers.groups("worker")) for window in steady]
