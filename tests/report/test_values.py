@@ -10,6 +10,7 @@ from llmload.report.text_table import as_text
 
 STRANGER = """
     import numpy as np
+    from llmload.hooks import Value
 
     @hookimpl
     def declare():

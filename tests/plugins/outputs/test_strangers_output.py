@@ -12,6 +12,8 @@ MANUAL = Path(__file__).parents[3] / "docs" / "reports.md"
 
 def with_output(body):
     return f"""
+        from llmload.hooks import Output
+
         def render(report):
             {body}
 
