@@ -6,8 +6,9 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from installed import registry
+from llmload_plugins.analyses.server_metrics.names import Names
 from llmload_plugins.analyses.server_metrics.sampler import History
-from llmload_plugins.analyses.server_metrics.snapshot import parse, reduce
 
 
 def recorded(name, without=()):
@@ -32,7 +33,16 @@ def vllm(running=0, waiting=0, kv_use=0, output=0, prompt=0, preemptions=0, defe
     return "".join(lines) + f"process_start_time_seconds {started}\n"
 
 
-def watch(cell, scrapes, *, start_s=0, step_s=1, idle=True, phase="measure", round=None):
+def reading(scrape, t_s, servers=None):
+    """Of a text, or a list of replicas' texts. `servers` are the installed ones, unless given."""
+    names = Names(servers or list(registry().servers.values()))
+    texts = [scrape] if isinstance(scrape, str) else scrape
+    return names.reading(
+        [point for replica, text in enumerate(texts) for point in names.parse(str(replica), text)], t_s
+    )
+
+
+def watch(cell, scrapes, *, start_s=0, step_s=1, idle=True, phase="measure", round=None, servers=None):
     """A span whose first and last scrapes are its boundaries. A scrape is a text, a list of replicas' or None."""
     history = History()
     for index, scrape in enumerate(scrapes):
@@ -41,9 +51,7 @@ def watch(cell, scrapes, *, start_s=0, step_s=1, idle=True, phase="measure", rou
         if scrape is None:
             values = history.fail("/metrics: Connection refused")
         else:
-            texts = [scrape] if isinstance(scrape, str) else scrape
-            points = [point for replica, text in enumerate(texts) for point in parse(str(replica), text)]
-            values = history.add(reduce(points, t_s), boundary=edge is not None)
+            values = history.add(reading(scrape, t_s, servers), boundary=edge is not None)
         cell.sample("server_metrics", t_s, values, phase=phase, round=round, edge=edge)
     cell.phase(phase, start_s, t_s, idle=(idle, idle), round=round)
 

@@ -1,6 +1,55 @@
-from dataclasses import dataclass
+"""What a kind of server calls the quantities that llmload knows. docs/server-metrics.md defines each of them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from llmload.wording import did_you_mean
+
+
+@dataclass(frozen=True)
+class Selector:
+    """Some of the series of a metric."""
+
+    metric: str
+    where: Mapping[str, str | Sequence[str]] = field(default_factory=dict)  # by label; "" stands for none
+    value_label: str | None = None  # of an info metric, whose figures are in its labels
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(labels.get(label, "") in _listed(wanted) for label, wanted in self.where.items())
 
 
 @dataclass(frozen=True)
 class ServerMetrics:
-    name: str
+    name: str  # as messages show it
+    # By quantity. Of several names, the first that an engine has is used: alternatives are never added up.
+    quantities: Mapping[str, str | Selector | Sequence[str | Selector]]
+    engine_label: str = ""  # tells apart the engines at one address, each with a queue and a cache of its own
+
+    GAUGES: ClassVar = ("running", "waiting", "deferred", "kv_use", "kv_capacity", "kv_blocks", "kv_block_tokens")
+    COUNTERS: ClassVar = (
+        *("prompt_tokens", "output_tokens", "preemptions", "draft_tokens", "accepted_tokens"),
+        *("prefix_queries", "prefix_hits", "external_queries", "external_hits", "local_tokens", "external_tokens"),
+        *("host_hits", "disk_hits", "peer_hits", "unplaced_hits"),
+        *("load_bytes", "store_bytes", "load_s", "read_bytes", "read_s"),
+    )
+    HISTOGRAMS: ClassVar = ("queue_s", "prefill_s", "decode_s", "ttft_s", "tpot_s", "itl_s", "e2e_s")
+
+    def __post_init__(self) -> None:
+        known = (*self.GAUGES, *self.COUNTERS, *self.HISTOGRAMS)
+        for quantity in self.quantities:
+            if quantity not in known:
+                hint = did_you_mean(quantity, known, otherwise=f"use one of {', '.join(known)}")
+                raise ValueError(f"{quantity!r} is not a quantity of a server{hint}")
+            for selector in self.selectors(quantity):
+                if not re.fullmatch(r"[a-zA-Z_:][\w:]*", selector.metric, re.ASCII):
+                    raise ValueError(f"{selector.metric!r} is not a metric's name; give labels in a Selector")
+
+    def selectors(self, quantity: str) -> list[Selector]:
+        names = _listed(self.quantities.get(quantity, ()))
+        return [Selector(name) if isinstance(name, str) else name for name in names]
+
+
+def _listed(given: str | Selector | Sequence[str | Selector]) -> Sequence[str | Selector]:
+    return [given] if isinstance(given, str | Selector) else given

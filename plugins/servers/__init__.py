@@ -2,7 +2,10 @@
 
 from llmload.hooks import Declaration, hookimpl
 
+from .llama_cpp import LLAMA_CPP
+from .vllm import VLLM
+
 
 @hookimpl
 def declare() -> Declaration:
-    return Declaration()
+    return Declaration(servers=[VLLM, LLAMA_CPP])

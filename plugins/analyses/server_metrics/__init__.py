@@ -6,7 +6,7 @@ from llmload.hooks import CellData, Declaration, Doubt, Sampler, Section, Slice,
 
 from . import doubts, figures, section
 from .sampler import ServerSampler
-from .sources import ServerMetricsSettings
+from .settings import ServerMetricsSettings
 
 
 @hookimpl
@@ -26,7 +26,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
 
 @hookimpl
 def doubt(cell: CellData, settings: ServerMetricsSettings) -> Iterator[Doubt]:
-    return doubts.find(cell, settings.prometheus.interval if settings.prometheus else 0)
+    return doubts.find(cell, settings.scrape_interval_s)
 
 
 @hookimpl

@@ -6,7 +6,7 @@ import numpy as np
 
 from llmload.hooks import CellData, Columns, Doubt, Slice, quantity
 
-from .names import GAUGES
+from .reading import GAUGES
 
 _NOTICEABLE = 0.1  # of a slice's time
 _LATE_S = 2.5  # readings are due each second

@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.hooks import Columns, Metric, Slice
+from llmload.hooks import Columns, Metric, ServerMetrics, Slice
 
-from .names import COUNTERS, HISTOGRAMS
 from .sampler import AFRESH, BALANCER, RESET
 
 Floats = NDArray[np.float64]
@@ -16,6 +15,7 @@ Better = Literal["lower", "higher"] | None
 Figures = dict[str, float | None]
 
 STEP_S = 5.0  # counters move in jumps, so a rate over one second says little
+COUNTERS, HISTOGRAMS = ServerMetrics.COUNTERS, ServerMetrics.HISTOGRAMS
 _BOTH = ("mean", "max")
 _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 

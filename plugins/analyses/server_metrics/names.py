@@ -1,72 +1,120 @@
-"""What servers call each quantity. The first name that an engine has is used: alternatives are never added up."""
+"""Turns the series of any known server into a reading of llmload's own quantities."""
 
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from llmload.hooks import Selector, ServerMetrics
 
-class Name(NamedTuple):
-    """The series of a metric, or only those whose `label` has that `value`."""
+from .reading import Engine, Reading
 
-    metric: str
-    label: str = ""
-    value: str = ""
-
-
-GAUGES = {
-    "running": [Name("vllm:num_requests_running"), Name("llamacpp:requests_processing")],
-    "waiting": [Name("vllm:num_requests_waiting"), Name("llamacpp:requests_deferred")],
-    "deferred": [Name("vllm:num_requests_waiting_by_reason", "reason", "deferred")],
-    "kv_use": [
-        Name("vllm:kv_cache_usage_perc"),
-        Name("vllm:gpu_cache_usage_perc"),
-        Name("llamacpp:kv_cache_usage_ratio"),
-    ],
-}
-
-_BY_SOURCE = "vllm:prompt_tokens_by_source_total"
-_BY_TIER = "vllm:prompt_tokens_cached_by_source_total"
-_MOVED_BYTES = "vllm:kv_offload_total_bytes_total"
-
-COUNTERS = {
-    "prompt_tokens": [Name("vllm:prompt_tokens_total"), Name("llamacpp:prompt_tokens_total")],
-    "output_tokens": [Name("vllm:generation_tokens_total"), Name("llamacpp:tokens_predicted_total")],
-    "preemptions": [Name("vllm:num_preemptions_total")],
-    "draft_tokens": [Name("vllm:spec_decode_num_draft_tokens_total")],
-    "accepted_tokens": [Name("vllm:spec_decode_num_accepted_tokens_total")],
-    "prefix_queries": [Name("vllm:prefix_cache_queries_total"), Name("vllm:gpu_prefix_cache_queries_total")],
-    "prefix_hits": [Name("vllm:prefix_cache_hits_total"), Name("vllm:gpu_prefix_cache_hits_total")],
-    "external_queries": [Name("vllm:external_prefix_cache_queries_total")],
-    "external_hits": [Name("vllm:external_prefix_cache_hits_total")],
-    "local_tokens": [Name(_BY_SOURCE, "source", "local_cache_hit")],
-    "external_tokens": [Name(_BY_SOURCE, "source", "external_kv_transfer")],
-    "host_hits": [Name(_BY_TIER, "source", "host")],
-    "disk_hits": [Name(_BY_TIER, "source", "disk")],
-    "peer_hits": [Name(_BY_TIER, "source", "p2p")],
-    "unplaced_hits": [Name(_BY_TIER, "source", "external_unspecified")],
-    "load_bytes": [Name("vllm:kv_offload_load_bytes_total"), Name(_MOVED_BYTES, "transfer_type", "CPU_to_GPU")],
-    "store_bytes": [Name("vllm:kv_offload_store_bytes_total"), Name(_MOVED_BYTES, "transfer_type", "GPU_to_CPU")],
-    "load_s": [
-        Name("vllm:kv_offload_load_time_total"),
-        Name("vllm:kv_offload_total_time_total", "transfer_type", "CPU_to_GPU"),
-    ],
-    "read_bytes": [Name("vllm:kv_offload_tiering_read_bytes_total")],
-    "read_s": [Name("vllm:kv_offload_tiering_read_time_total")],
-}
-
-HISTOGRAMS = {
-    "queue_s": ["vllm:request_queue_time_seconds"],
-    "prefill_s": ["vllm:request_prefill_time_seconds"],
-    "decode_s": ["vllm:request_decode_time_seconds"],
-    "ttft_s": ["vllm:time_to_first_token_seconds"],
-    "tpot_s": ["vllm:request_time_per_output_token_seconds"],
-    "itl_s": ["vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"],
-    "e2e_s": ["vllm:e2e_request_latency_seconds"],
-}
-
-CACHE_CONFIG = "vllm:cache_config_info"
 PROCESS_START = "process_start_time_seconds"
+_NOT_ADDED = ("kv_use", "kv_block_tokens")  # of an engine's several series, the highest counts
 
-WANTED = frozenset(
-    [name.metric for names in (*GAUGES.values(), *COUNTERS.values()) for name in names]
-    + [name + part for names in HISTOGRAMS.values() for name in names for part in ("_sum", "_bucket")]
-    + [CACHE_CONFIG, PROCESS_START]
-)
+
+class Point(NamedTuple):
+    """The value of one series."""
+
+    origin: str  # the address, or Prometheus's instance
+    metric: str
+    labels: Mapping[str, str]
+    value: float
+
+
+ByMetric = Mapping[str, list[Point]]
+
+
+class Names:
+    def __init__(self, servers: Sequence[ServerMetrics]) -> None:
+        self.servers = [server.name for server in servers]
+        self._selectors: dict[str, list[Selector]] = defaultdict(list)  # by quantity
+        self._engine_labels: dict[str, str] = {}  # by metric
+        self.identifying: list[str] = []  # an address with none of these metrics is of no known server
+        for server in servers:
+            for quantity in server.quantities:
+                suffixes = ("_sum", "_bucket") if quantity in ServerMetrics.HISTOGRAMS else ("",)
+                for selector in server.selectors(quantity):
+                    self._selectors[quantity].append(selector)
+                    metrics = [selector.metric + suffix for suffix in suffixes]
+                    self._engine_labels = dict.fromkeys(metrics, server.engine_label) | self._engine_labels
+                    # A cache that is a server of its own runs no requests.
+                    if quantity == "running" or "running" not in server.quantities:
+                        self.identifying.append(metrics[0])
+        self.wanted = frozenset([*self._engine_labels, PROCESS_START])
+
+    def parse(self, origin: str, text: str) -> list[Point]:
+        from prometheus_client.parser import text_string_to_metric_families
+
+        # Parsing is slow, and most of a scrape is of no use here.
+        lines = [line for line in text.split("\n") if re.split("[{ ]", line, maxsplit=1)[0] in self.wanted]
+        families = text_string_to_metric_families("\n".join(lines))
+        return [Point(origin, one.name, one.labels, one.value) for family in families for one in family.samples]
+
+    def reading(self, points: Iterable[Point], at_s: float) -> Reading:
+        reading = Reading(at_s=at_s)
+        engines: dict[Engine, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+        for point in points:
+            if point.metric == PROCESS_START:
+                reading.started[point.origin] = point.value
+            elif math.isfinite(point.value):
+                engine = point.origin, point.labels.get(self._engine_labels[point.metric], "")
+                engines[engine][point.metric].append(point)
+        for engine, by_metric in engines.items():
+            counters = self._totals(by_metric, ServerMetrics.COUNTERS) | self._histograms(by_metric)
+            reading.counters |= {(engine, name): value for name, value in counters.items()}
+            if gauges := self._gauges(by_metric):
+                reading.engines[engine] = gauges
+        return reading
+
+    def _totals(self, by_metric: ByMetric, quantities: Sequence[str]) -> dict[str, float]:
+        totals = {}
+        for quantity in quantities:
+            for selector in self._selectors[quantity]:
+                if values := _values(by_metric, selector):
+                    totals[quantity] = max(values) if quantity in _NOT_ADDED else sum(values)
+                    break
+        return totals
+
+    def _gauges(self, by_metric: ByMetric) -> dict[str, float]:
+        gauges = self._totals(by_metric, ServerMetrics.GAUGES)
+        in_blocks = gauges.pop("kv_blocks", 0) * gauges.pop("kv_block_tokens", 0)
+        if capacity := gauges.pop("kv_capacity", 0) or in_blocks:
+            gauges["kv_capacity"] = capacity
+        return gauges
+
+    def _histograms(self, by_metric: ByMetric) -> dict[str, float]:
+        """Each becomes a counter for its sum, `ttft_s`, and one for each bucket alone, such as `ttft_s<=0.25`."""
+        counters = {}
+        for quantity in ServerMetrics.HISTOGRAMS:
+            for selector in self._selectors[quantity]:
+                if sums := _selected(by_metric, selector, "_sum"):
+                    counters[quantity] = sum(point.value for point in sums)
+                    counters |= _buckets(quantity, _selected(by_metric, selector, "_bucket"))
+                    break
+        return counters
+
+
+def _selected(by_metric: ByMetric, selector: Selector, suffix: str = "") -> list[Point]:
+    return [point for point in by_metric.get(selector.metric + suffix, ()) if selector.matches(point.labels)]
+
+
+def _values(by_metric: ByMetric, selector: Selector) -> Sequence[float]:
+    points = _selected(by_metric, selector)
+    if selector.value_label is None:
+        return [point.value for point in points]
+    # Each series of an info metric describes the whole engine, so one is enough.
+    texts = [point.labels.get(selector.value_label, "") for point in points]
+    return [int(text) for text in texts if text.isdecimal()][-1:]
+
+
+def _buckets(quantity: str, points: Sequence[Point]) -> dict[str, float]:
+    up_to: dict[float, float] = defaultdict(float)
+    for point in points:
+        up_to[float(point.labels.get("le", "inf"))] += point.value
+    counts, below = {}, 0.0
+    for bound, count in sorted(up_to.items()):
+        counts[f"{quantity}<={bound:g}"] = count - below
+        below = count
+    return counts

@@ -2,11 +2,11 @@
 
 from collections import deque
 
-from llmload.hooks import Moment, redact
+from llmload.hooks import Moment, ServerMetrics, redact
 
-from .names import COUNTERS
-from .snapshot import Snapshot
-from .sources import Direct, Prometheus, ServerMetricsSettings, Source
+from .reading import Reading
+from .settings import ServerMetricsSettings
+from .sources import Direct, Prometheus, Source
 
 # Stored in place of figures, under `lost`; any other text there is the cause of a failed reading.
 RESET = "reset"
@@ -25,21 +25,21 @@ class ServerSampler:
         self._settled = False
 
     def sample(self, moment: Moment) -> dict[str, float | str] | None:
-        prometheus, timeout_s = self._settings.prometheus, self._settings.timeout
         if moment.cell != self._cell or self._source is None:
             # Each cell may have a server of its own.
             self.close()
-            target = moment.target
-            self._source = Prometheus(prometheus, target, timeout_s) if prometheus else Direct(target, timeout_s)
+            common = moment.target, self._settings.timeout, moment.servers
+            prometheus = self._settings.prometheus
+            self._source = Prometheus(prometheus, *common) if prometheus else Direct(*common)
             self._cell, self._history, self._settled = moment.cell, History(), False
         # Before the first start, the last cell's or pre-flight's requests may have only just ended.
         settle = moment.idle and moment.edge is not None and (moment.edge == "end" or not self._settled)
         self._settled |= settle
         try:
-            snapshot = self._source.read_settled() if settle else self._source.read()
+            reading = self._source.read_settled() if settle else self._source.read()
         except OSError as error:
             return self._history.fail(redact(str(error))[:300])
-        return self._history.add(snapshot, boundary=moment.edge is not None)
+        return self._history.add(reading, boundary=moment.edge is not None)
 
     def close(self) -> None:
         if self._source:
@@ -48,7 +48,7 @@ class ServerSampler:
 
 class History:
     def __init__(self) -> None:
-        self._last: Snapshot | None = None
+        self._last: Reading | None = None
         self._count = 0
         self._failed = False
         self._jumps: deque[bool] = deque(maxlen=10)
@@ -58,7 +58,7 @@ class History:
         self._failed = True
         return {"lost": cause}
 
-    def add(self, now: Snapshot, *, boundary: bool) -> dict[str, float | str] | None:
+    def add(self, now: Reading, *, boundary: bool) -> dict[str, float | str] | None:
         before = self._last or now
         if now is not before and now.at_s == before.at_s and not boundary:
             return None
@@ -72,9 +72,12 @@ class History:
         if not continues:
             return {"lost": RESET}
         # A zero only says that the server has the counter, which need not be stored every second.
-        zeros = boundary or self._count % _ZEROS_EVERY == 0
+        store_zeros = boundary or self._count % _ZEROS_EVERY == 0
         self._count += 1
-        counted = {key: gain for key, gain in now.counted_since(before).items() if gain or (zeros and key in COUNTERS)}
-        values = {"span_s": now.at_s - before.at_s} | now.gauges() | counted
-        values |= {AFRESH: 1} if now is before else {}
+        values = {"span_s": now.at_s - before.at_s} | now.gauges()
+        for name, gain in now.counted_since(before).items():
+            if gain or (store_zeros and name in ServerMetrics.COUNTERS):
+                values[name] = gain
+        if now is before:
+            values[AFRESH] = 1
         return {key: round(value, 6) for key, value in values.items()}

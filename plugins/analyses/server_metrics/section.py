@@ -7,10 +7,9 @@ import numpy as np
 
 from llmload.hooks import CellData, Chart, Column, Columns, Finding, Metric, Section, Series, Slice, Table, quantity
 
-from .figures import LATENCIES, LEVELS, RATES, STEP_S, by_step, losses
-from .names import COUNTERS
+from .figures import COUNTERS, LATENCIES, LEVELS, RATES, STEP_S, by_step, losses
 from .sampler import AFRESH, BALANCER, RESET
-from .sources import PrometheusSettings
+from .settings import PrometheusSettings
 
 _TRAFFIC = ("foreign_traffic", "missing_traffic")
 FINDINGS = ("no_server_metrics", "metrics_gap", "server_reset", "metrics_balancer", *_TRAFFIC)

@@ -1,54 +1,35 @@
 """Where readings come from. A source raises OSError with the cause when it has no whole reading."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from llmload.hooks import Seconds, Settings, Target, expand, fetch, metrics_urls
+from llmload.hooks import ServerMetrics, Target, expand, fetch, metrics_urls
 
-from .names import GAUGES, WANTED
-from .snapshot import Point, Snapshot, parse, reduce
+from .names import PROCESS_START, Names, Point
+from .reading import Reading
+from .settings import PrometheusSettings
 
 _SETTLE_STEP_S = 0.02
 _SETTLE_LIMIT_S = 0.5
-_GRACE_S = 0.1
-
-
-class PrometheusSettings(Settings, frozen=True, kw_only=True):
-    url: str
-    selector: str = ""
-    interval: Seconds = 15.0
-    headers: dict[str, str] = {}
-
-    def __post_init__(self) -> None:
-        if not self.url.startswith(("http://", "https://", "${")):
-            raise ValueError("url must start with http:// or https://, as in http://prometheus:9090")
-        if not 0 < self.interval <= 60:
-            raise ValueError("interval is Prometheus's scrape interval, and must be above 0 and at most 1m")
-
-
-class ServerMetricsSettings(Settings, frozen=True):
-    prometheus: PrometheusSettings | None = None
-    timeout: Seconds = 2.0
-
-    def __post_init__(self) -> None:
-        if self.timeout <= 0:
-            raise ValueError("timeout must be above 0; write 2s")
+_GRACE_S = 0.1  # the wait for an address whose last reading failed
 
 
 class Source:
     """Reads in threads, so that replicas are read at one moment and one that hangs can be left behind."""
 
-    def __init__(self, addresses: list[str], timeout_s: float) -> None:
+    def __init__(self, addresses: list[str], timeout_s: float, servers: Sequence[ServerMetrics]) -> None:
+        self._names = Names(servers)
         self._addresses = addresses
         self._timeout_s = timeout_s
         self._pool = ThreadPoolExecutor(len(addresses))
         self._last: dict[str, Future[list[Point]]] = {}
 
-    def read(self) -> Snapshot:
+    def read(self) -> Reading:
         raise NotImplementedError
 
-    def read_settled(self) -> Snapshot:
+    def read_settled(self) -> Reading:
         """A reading that includes all of the requests that have just ended."""
         raise NotImplementedError
 
@@ -63,7 +44,8 @@ class Source:
             if not future.done():
                 raise OSError(f"{address}: no answer within {self._timeout_s:g} s")
         healthy = not any(future.exception() for future in self._last.values())
-        earlier, self._last = self._last, {one: self._pool.submit(self._ask, one) for one in self._addresses}
+        earlier = self._last
+        self._last = {address: self._pool.submit(self._ask, address) for address in self._addresses}
         wait(self._last.values(), self._timeout_s if healthy else _GRACE_S)
         points = []
         for address, future in self._last.items():
@@ -77,15 +59,15 @@ class Source:
 
 
 class Direct(Source):
-    def __init__(self, target: Target, timeout_s: float) -> None:
-        super().__init__(list(dict.fromkeys(metrics_urls(target))), timeout_s)
+    def __init__(self, target: Target, timeout_s: float, servers: Sequence[ServerMetrics]) -> None:
+        super().__init__(list(dict.fromkeys(metrics_urls(target))), timeout_s, servers)
         self._target = target
 
-    def read(self) -> Snapshot:
+    def read(self) -> Reading:
         at_s = time.monotonic()
-        return reduce(self._points(), at_s)
+        return self._names.reading(self._points(), at_s)
 
-    def read_settled(self) -> Snapshot:
+    def read_settled(self) -> Reading:
         deadline = time.monotonic() + _SETTLE_LIMIT_S
         before = self.read()
         while True:
@@ -101,60 +83,67 @@ class Direct(Source):
         response = fetch(self._target, address, timeout_s=self._timeout_s)
         if response.status != 200:
             raise OSError(f"HTTP {response.status}")
-        points = parse(address, response.body.decode(errors="replace"))
-        if not any(point.metric == name.metric for point in points for name in GAUGES["running"]):
-            raise OSError("none of vLLM's or llama.cpp's metrics")
+        points = self._names.parse(address, response.body.decode(errors="replace"))
+        if not any(point.metric in self._names.identifying for point in points):
+            owners = " or ".join(f"{server}'s" for server in self._names.servers)
+            raise OSError(f"none of {owners} metrics")
         return points
 
 
 class Prometheus(Source):
     """Sees a server only as of Prometheus's last scrape of it, which is a reading's `at_s`."""
 
-    def __init__(self, settings: PrometheusSettings, target: Target, timeout_s: float) -> None:
+    def __init__(
+        self, settings: PrometheusSettings, target: Target, timeout_s: float, servers: Sequence[ServerMetrics] = ()
+    ) -> None:
         from prometheus_api_client import PrometheusConnect
         from requests import Session
 
-        super().__init__([expand(settings.url).rstrip("/")], timeout_s)
+        super().__init__([expand(settings.url).rstrip("/")], timeout_s, servers)
         self._interval_s = settings.interval
         self._selector = expand(settings.selector).strip().removeprefix("{").removesuffix("}")
         session = Session()
-        ca = str(Path(expand(target.tls.ca)).expanduser()) if target.tls.ca else None
-        session.verify = target.tls.verify and (ca or True)
+        session.verify = target.tls.verify
+        if target.tls.verify and target.tls.ca:
+            session.verify = str(Path(expand(target.tls.ca)).expanduser())
         headers = {name: expand(value) for name, value in settings.headers.items()}
         self._client = PrometheusConnect(self._addresses[0], headers, retry=0, session=session, timeout=timeout_s)
 
-    def read(self) -> Snapshot:
+    def read(self) -> Reading:
         return self._read()[0]
 
-    def read_settled(self) -> Snapshot:
+    def read_settled(self) -> Reading:
         asked = time.monotonic()
         while True:
             waited_s = time.monotonic() - asked
-            snapshot, age_s = self._read()
+            reading, age_s = self._read()
             if age_s < waited_s - _SETTLE_STEP_S:
-                return snapshot
+                return reading
             if waited_s > 2 * self._interval_s + self._timeout_s:
                 raise OSError(f"Prometheus made no scrape in {waited_s:.0f} s; set prometheus.interval to its own")
             time.sleep(min(0.25, self._interval_s / 4))
 
-    def _read(self) -> tuple[Snapshot, float]:
+    def _read(self) -> tuple[Reading, float]:
+        """With its age."""
         points = self._points()
         clock = {point.metric: point.value for point in points if not point.origin}
-        return reduce((point for point in points if point.origin), clock["scraped"]), clock["now"] - clock["scraped"]
+        reading = self._names.reading([point for point in points if point.origin], clock["scraped"])
+        return reading, clock["now"] - clock["scraped"]
 
     def _ask(self, address: str) -> list[Point]:
-        running = " or ".join(f"timestamp({name.metric}{{{self._selector}}})" for name in GAUGES["running"])
-        oldest = self._client.custom_query(f"min({running})")
+        times = " or ".join(f"timestamp({metric}{{{self._selector}}})" for metric in self._names.identifying)
+        oldest = self._client.custom_query(f"min({times})")
         if not oldest:
-            raise OSError(f"no vLLM or llama.cpp server that is up matches {{{self._selector}}}")
+            raise OSError(f"no {' or '.join(self._names.servers)} server that is up matches {{{self._selector}}}")
         # Both times are Prometheus's own, so its clock may differ from ours.
         now, scraped = oldest[0]["value"]
-        rows = self._client.custom_query(f'{{__name__=~"{"|".join(sorted(WANTED))}",{self._selector}}}', {"time": now})
+        wanted = "|".join(sorted(self._names.wanted))
+        rows = self._client.custom_query(f'{{__name__=~"{wanted}",{self._selector}}}', {"time": now})
         series = [(row["metric"], float(row["value"][1])) for row in rows]
         # Every process that Prometheus watches has a start time; only the model servers' matter.
-        servers = {labels.get("instance") for labels, _ in series if ":" in labels["__name__"]}
+        instances = {labels.get("instance") for labels, _ in series if labels["__name__"] != PROCESS_START}
         return [Point("", "now", {}, float(now)), Point("", "scraped", {}, float(scraped))] + [
             Point(labels.get("instance", address), labels["__name__"], labels, value)
             for labels, value in series
-            if labels.get("instance") in servers
+            if labels.get("instance") in instances
         ]

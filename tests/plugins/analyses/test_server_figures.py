@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from llmload_plugins.analyses.server_metrics.sampler import History
-from llmload_plugins.analyses.server_metrics.snapshot import parse, reduce
 from runs import Run
-from scrapes import finding, kinds, recorded, vllm, watch
+from scrapes import finding, kinds, reading, recorded, vllm, watch
 
 IDLE, AFTER = recorded("offload_metrics_idle"), recorded("offload_metrics_after")
 
@@ -205,7 +204,7 @@ def test_a_long_cell_has_a_short_timeline(tmp_path):
 
 def test_a_quiet_second_is_stored_in_a_few_values():
     history = History()
-    samples = [history.add(reduce(parse("", AFTER), t_s), boundary=False) for t_s in range(2)]
+    samples = [history.add(reading(AFTER, t_s), boundary=False) for t_s in range(2)]
     assert samples[1].keys() == {"span_s", "running", "waiting", "deferred", "kv_use", "kv_capacity"}
 
 
@@ -214,7 +213,7 @@ def test_a_quiet_second_is_stored_in_a_few_values():
 def test_whatever_the_counters_do_no_gain_is_negative_or_invented(readings):
     history = History()
     for t_s, (count, started) in enumerate(readings):
-        sample = history.add(reduce(parse("", vllm(output=count, started=started)), t_s), boundary=True)
+        sample = history.add(reading(vllm(output=count, started=started), t_s), boundary=True)
         if t_s and "lost" not in sample:
             assert started == readings[t_s - 1][1]
             assert sample["output_tokens"] == count - readings[t_s - 1][0] >= 0

@@ -17,7 +17,7 @@ def sampling(target, **settings):
 
     def sample(edge=None, cell=0):
         when = {"t_s": 0, "cell": cell, "phase": "measure", "round": None, "edge": edge, "idle": edge is not None}
-        return sampler.sample(Moment(**when, target=target, folder=None))
+        return sampler.sample(Moment(**when, target=target, folder=None, servers=list(registry().servers.values())))
 
     with contextlib.closing(sampler):
         yield sample
