@@ -1,4 +1,4 @@
-"""A server's metric names: llmload run chat --host http://localhost:23333 --plugin examples/lmdeploy_metrics.py
+"""A server's metric names: llmload run quickstart --host URL --plugin examples/lmdeploy_metrics.py
 
 The names are those of LMDeploy's lmdeploy/metrics/loggers.py. If it has no /metrics, start it with --enable-metrics.
 """

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from llmload.hooks import (
     STATS,
     CellData,
+    CellSettings,
     Column,
     Columns,
     Declaration,
@@ -37,7 +38,7 @@ _METRICS = (
 _BUSY_SHARE, _EASY_SHARE = 0.85, 0.5  # of a core
 _SLOW_LOOP_S = 0.02  # on average
 _RARE = 0.01  # a smaller share can't move a p99
-_NO_FLUKE = 3  # late first reads, on a client that is not strained
+_NO_FLUKE = 3  # late first reads, on a client that is not busy
 _NOTICEABLE_S, _NOTICEABLE_SHARE = 0.005, 0.05
 
 
@@ -47,13 +48,13 @@ class _Fault(NamedTuple):
     bounds: Mapping[str, tuple[NDArray[np.float64], NDArray[np.float64]]] = {}
 
 
-class _Strain(NamedTuple):
+class _WorkerUse(NamedTuple):
     cpu_share: float
     mean_lag_s: float
     stall_s: float  # the worst lag of a typical second
 
     @property
-    def high(self) -> bool:
+    def is_busy(self) -> bool:
         return self.cpu_share >= _BUSY_SHARE or self.mean_lag_s >= _SLOW_LOOP_S
 
 
@@ -65,10 +66,10 @@ def declare() -> Declaration:
 
 @hookimpl
 def measure(data: Slice) -> Mapping[str, float | None]:
-    if data.scope.startswith(("workload.", "model.", "replica.")):
+    if data.scope.is_traffic_share:
         return {}
     return {
-        "client.cpu_share": max((strain.cpu_share for strain in _strains(data.workers).values()), default=None),
+        "client.cpu_share": max((use.cpu_share for use in _uses(data.workers).values()), default=None),
         "client.loop_lag_s": max(data.workers["loop_lag_s"], default=None),
         **distribution("client.send_lag_s", _own_lag_s(data.requests)),
         "client.merged_share": data.gaps.merged_share,
@@ -76,9 +77,9 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     }
 
 
-def _strains(workers: Columns) -> dict[int, _Strain]:
+def _uses(workers: Columns) -> dict[int, _WorkerUse]:
     return {
-        worker: _Strain(
+        worker: _WorkerUse(
             # A sliver of a second can hold any share of CPU.
             rows["cpu_s"].sum() / max(rows["span_s"].sum(), 1),
             rows["mean_loop_lag_s"] @ rows["span_s"] / max(rows["span_s"].sum(), 1),
@@ -105,15 +106,15 @@ def doubt(cell: CellData) -> Iterator[Doubt]:
     data = cell.measured
     if not len(data.requests) or not data.window_s:
         return
-    strains = _strains(data.workers)
-    strained = [strain for strain in strains.values() if strain.high]
-    stall_s = max((strain.stall_s for strain in strained), default=0.0)
-    late_sends = list(_late_sends(data, bool(strained)))
-    if not (faults := [*late_sends, *_late_reads(cell, stall_s), *_merges(data, bool(strained))]):
+    uses = _uses(data.workers)
+    busy = [use for use in uses.values() if use.is_busy]
+    stall_s = max((use.stall_s for use in busy), default=0.0)
+    late_sends = list(_late_sends(data, bool(busy)))
+    if not (faults := [*late_sends, *_late_reads(cell, stall_s), *_merges(data, bool(busy))]):
         return
     causes = "; ".join(fault.text for fault in faults)
-    if late_sends or strained:
-        kind, text = "client_bound", f"The client distorted this cell: {causes}. {_advice(strains)}"
+    if late_sends or busy:
+        kind, text = "client_bound", f"The client distorted this cell: {causes}. {_advice(uses)}"
     else:
         kind = "merged_reads"
         text = (
@@ -129,23 +130,23 @@ def analyse_cell(cell: CellData) -> Section | None:
     data = cell.measured
     if not len(data.requests) or not data.window_s:
         return None
-    return Section("Client", [_asked(data), _by_worker(cell, _strains(data.workers))])
+    return Section("Client", [_asked(data), _by_worker(cell, _uses(data.workers))])
 
 
-def _late_sends(data: Slice, strained: bool) -> Iterator[_Fault]:
+def _late_sends(data: Slice, busy: bool) -> Iterator[_Fault]:
     lag_s = _own_lag_s(data.requests)
     if not len(lag_s):
         return
     if data.closed_loop:
         lost = lag_s.sum() / (len(np.unique(data.overlapping["user"])) * data.window_s or math.inf)
         # The median, so that one hiccup in a short cell is not taken for the client's pace.
-        if lost > _NOTICEABLE_SHARE and (strained or np.median(lag_s) > _SLOW_LOOP_S):
+        if lost > _NOTICEABLE_SHARE and (busy or np.median(lag_s) > _SLOW_LOOP_S):
             share = quantity(min(lost, 1), "share")
             yield _Fault(f"users spent {share} of their time waiting for it to send, so the load fell short", ("load",))
     else:
-        late_s = float(np.percentile(lag_s, 90 if strained else 50))
+        late_s = float(np.percentile(lag_s, 90 if busy else 50))
         if late_s > max(0.05, (data.metrics["ttft_s.p50"] or 0) / 10):
-            text = f"{'a tenth' if strained else 'half'} of the requests left {quantity(late_s, 's')} or more late"
+            text = f"{'a tenth' if busy else 'half'} of the requests left {quantity(late_s, 's')} or more late"
             yield _Fault(f"{text}, so the server did not get the load that was asked for", ("load",))
 
 
@@ -154,14 +155,14 @@ def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
     data, requests = cell.measured, cell.requests
     share, gap_s = data.metrics["client.late_first_share"] or 0, data.metrics["itl_s.p50"] or 0
     about: tuple[str, ...] = ()
-    if cell.clock != "kernel" or data.settings.get("target", {}).get("client") == "openai":
+    if cell.clock != "kernel" or CellSettings.read(data.settings).target.client == "openai":
         text = f"it has no kernel timestamps, and read tokens up to {quantity(stall_s, 's')} late"
         first_s = last_s = np.full(len(requests), stall_s)
         about = ("gaps",) if stall_s > _NOTICEABLE_SHARE * gap_s else ()
     elif share > _RARE and (stall_s or data.requests["ttft_doubtful"].sum() >= _NO_FLUKE):
         stall_s = max(stall_s, data.metrics["itl_s.mean"] or 0)  # such a token has the stamp of a later one
         text = f"{quantity(share, 'share')} of first tokens were read late, by about {quantity(stall_s, 's')}"
-        first_s, last_s = requests["ttft_doubtful"] * stall_s, np.zeros(len(requests))
+        first_s, last_s = np.where(requests["ttft_doubtful"], stall_s, 0.0), np.zeros(len(requests))
     else:
         return
     if stall_s > _NOTICEABLE_S:
@@ -172,18 +173,18 @@ def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
         yield _Fault(text, about, bounds)
 
 
-def _merges(data: Slice, strained: bool) -> Iterator[_Fault]:
+def _merges(data: Slice, busy: bool) -> Iterator[_Fault]:
     share = data.metrics["itl_merged_share"] or 0
     mean_s, p50_s, p99_s = (data.metrics[f"itl_s.{stat}"] or 0 for stat in ("mean", "p50", "p99"))
     # A merge doubles a gap, so a few of them did no harm if the p99 shows no such gap.
     shows = share > 10 * _RARE or (share > _RARE and p99_s > 1.5 * p50_s)
     # Tokens that come faster than the reader looks always merge, and are then off by no more than its pace.
-    if shows and (strained or mean_s > _NOTICEABLE_S):
+    if shows and (busy or mean_s > _NOTICEABLE_S):
         yield _Fault(f"{quantity(share, 'share')} of the gaps between tokens merged while unread", ("gaps",))
 
 
-def _advice(strains: Mapping[int, _Strain]) -> str:
-    shares = [strain.cpu_share for strain in strains.values()] or [0.0]
+def _advice(uses: Mapping[int, _WorkerUse]) -> str:
+    shares = [use.cpu_share for use in uses.values()] or [0.0]
     processes = max(len(shares) + 1, math.ceil(sum(shares) / _EASY_SHARE))
     busiest = f"Its busiest process used {quantity(max(shares), 'share')} of a core"
     if max(shares) >= _BUSY_SHARE:
@@ -192,17 +193,16 @@ def _advice(strains: Mapping[int, _Strain]) -> str:
 
 
 def _asked(data: Slice) -> Table:
-    load, requests, rows = data.settings.get("load", {}), data.requests, []
-    if load.get("users"):
-        rows.append(["Users", load["users"], len(np.unique(data.overlapping["user"]))])
-    if isinstance(load.get("rate"), int | float):
+    load, requests = CellSettings.read(data.settings).load, data.requests
+    rows: list[list[float | str | None]] = []
+    if load.users:
+        rows.append(["Users", load.users, len(np.unique(data.overlapping["user"]))])
+    if load.rate and math.isfinite(load.rate):
         begun_s = requests["start_s"][(requests["turn"] == 1) & (requests["elapsed_s"] > 0)]
-        length_s = (
-            data.window_s if load.get("duration") or len(begun_s) < 2 else np.ptp(begun_s) / (1 - 1 / len(begun_s))
-        )
-        rows.append(["Conversations started a second", load["rate"], len(begun_s) / length_s])
-    if load.get("requests"):
-        rows.append(["Requests", load["requests"], len(requests)])
+        length_s = data.window_s if load.duration or len(begun_s) < 2 else np.ptp(begun_s) / (1 - 1 / len(begun_s))
+        rows.append(["Conversations started a second", load.rate, len(begun_s) / length_s])
+    if load.requests:
+        rows.append(["Requests", load.requests, len(requests)])
     rows.append(["Mean requests in flight", None, data.metrics["concurrency"]])
     note = ""
     if held := int(np.count_nonzero(requests["held_s"])):
@@ -211,16 +211,16 @@ def _asked(data: Slice) -> Table:
     return Table("Load", [Column("Load"), Column("Asked"), Column("Achieved")], rows, note, detail=not held)
 
 
-def _by_worker(cell: CellData, strains: Mapping[int, _Strain]) -> Table:
+def _by_worker(cell: CellData, uses: Mapping[int, _WorkerUse]) -> Table:
     columns = [Column("Worker"), Column("Users"), Column("Requests"), Column("CPU", "share")]
     columns += [Column("Mean loop lag", "s"), Column("Worst loop lag", "s"), Column("Send lag p99", "s")]
     columns += [Column("Merged gaps", "share"), Column("Late first reads", "share"), Column("Memory", "bytes")]
     data, rows = cell.measured, []
     for worker, health in data.workers.groups("worker"):
-        sent, strain = data.requests.where(data.requests["worker"] == worker), strains[worker]
+        sent, use = data.requests.where(data.requests["worker"] == worker), uses[worker]
         traffic = cell.traffic.where((cell.traffic["worker"] == worker) & (cell.traffic["phase"] == "measure"))
         merged = traffic["merged_gaps"].sum() / traffic["gaps"].sum()
-        load = [worker, health["users"].max(), len(sent), strain.cpu_share]
-        lags = [strain.mean_lag_s, health["loop_lag_s"].max(), distribution("", _own_lag_s(sent))[".p99"]]
+        load = [worker, health["users"].max(), len(sent), use.cpu_share]
+        lags = [use.mean_lag_s, health["loop_lag_s"].max(), distribution("lag_s", _own_lag_s(sent))["lag_s.p99"]]
         rows.append([*load, *lags, merged, _late_first_share(sent), health["memory_bytes"].max()])
     return Table("By worker", columns, rows, detail=True)

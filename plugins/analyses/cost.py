@@ -4,15 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import harmonic_mean
-from typing import NamedTuple
 
 from llmload.hooks import (
-    CellReport,
+    CellSettings,
     Column,
     Declaration,
     Finding,
     Metric,
     Number,
+    Repeats,
     RunData,
     Section,
     Settings,
@@ -21,6 +21,8 @@ from llmload.hooks import (
     hookimpl,
 )
 
+from .left_out import left_out_sentence, why_left_out
+
 # Each is the price of a second, over a rate, for so many units.
 _COSTS = {
     "cost_per_million_output": ("output_tok_s", 1e6, "1M output tokens"),
@@ -28,7 +30,6 @@ _COSTS = {
     "cost_per_thousand_requests": ("requests_per_s", 1e3, "1,000 requests"),
 }
 _MAIN = "cost_per_million_output"
-_MOST_NAMED = 6
 
 
 class CostSettings(Settings, frozen=True, kw_only=True):
@@ -47,7 +48,7 @@ def declare() -> Declaration:
 
 @hookimpl
 def measure(data: Slice, settings: CostSettings) -> Mapping[str, float | None]:
-    if data.scope.startswith(("workload.", "model.", "replica.")):
+    if data.scope.is_traffic_share:
         return {}  # the price pays for all of the traffic, and nothing says what a part of it used
     return {
         name: settings.per_hour / 3600 / rate * units if (rate := data.metrics.get(path)) else None
@@ -55,55 +56,40 @@ def measure(data: Slice, settings: CostSettings) -> Mapping[str, float | None]:
     }
 
 
-class _Load(NamedTuple):
+class _Load:
     """A cell's repeats, at their own price."""
 
-    name: str
-    price: CostSettings
-    repeats: list[CellReport]
-
-    @property
-    def whole(self) -> list[CellReport]:
-        return [cell for cell in self.repeats if not cell.flaw]
-
-    @property
-    def rate(self) -> float:
-        """Of arrivals; 0 for a closed loop."""
-        return float(self.repeats[0].settings.get("load", {}).get("rate") or 0)
-
-    @property
-    def overloaded(self) -> bool:
-        return any(cell.has("overloaded") for cell in self.whole)
+    def __init__(self, name: str, repeats: Repeats, run_price: CostSettings) -> None:
+        settings = CellSettings.read(repeats[0].settings)
+        own_price = settings.plugins.get("cost")
+        self.name, self.repeats, self.whole = name, repeats, repeats.whole
+        self.price = CostSettings(**own_price) if isinstance(own_price, dict) else run_price
+        self.rate = settings.load.rate or 0  # of arrivals; 0 for a closed loop
+        self.workload = repr(settings.workload)
+        self.server = settings.target, settings.server, settings.simulator
 
     def cost(self, path: str) -> float | None:
         """The harmonic mean, which is the cost at the repeats' mean rate."""
-        values = [cell.sound(path) or 0 for cell in self.whole]
+        values = self.whole.sound(path)
         return harmonic_mean(values) if values and all(values) else None
 
 
 @hookimpl
 def analyse_run(run: RunData, settings: CostSettings) -> Section:
-    by_name: dict[str, _Load] = {}
-    for cell in run.cells:
-        if _MAIN in cell.metrics and cell.outcome != "unfinished":
-            by_name.setdefault(cell.name, _Load(cell.name, _price(cell) or settings, [])).repeats.append(cell)
+    cells = [cell for cell in run.cells if _MAIN in cell.metrics and cell.outcome != "unfinished"]
     by_currency: dict[str, list[_Load]] = defaultdict(list)
     # Tokens of different shapes are not the same goods, and prices in different currencies can't be ranked.
     rivals: dict[tuple[str, str], list[_Load]] = defaultdict(list)
-    for load in by_name.values():
+    for name, repeats in Repeats.by_name(cells).items():
+        load = _Load(name, repeats, settings)
         by_currency[load.price.currency].append(load)
-        rivals[repr(load.repeats[0].settings.get("workload")), load.price.currency].append(load)
+        rivals[load.workload, load.price.currency].append(load)
     tables = [_table(loads) for loads in by_currency.values() if any(load.cost(_MAIN) for load in loads)]
     # Among several shapes, one with a single load had nothing to choose from, and the table has its cost.
     findings = [best for tried in rivals.values() if (len(tried) > 1 or len(rivals) == 1) and (best := _best(tried))]
-    judged = any(cell.sound("slo_met") is not None for load in by_name.values() for cell in load.whole)
+    judged = any(cell.sound("slo_met") is not None for cell in Repeats(cells).whole)
     unchecked = {} if judged else {"best_cost": "set an slo, and leave the diagnosis plugin on"}
     return Section("Cost", tables, findings=findings, unchecked=unchecked)
-
-
-def _price(cell: CellReport) -> CostSettings | None:
-    stored = cell.settings.get("plugins", {}).get("cost")
-    return CostSettings(**stored) if isinstance(stored, dict) else None
 
 
 def _table(loads: Sequence[_Load]) -> Table:
@@ -120,47 +106,33 @@ def _table(loads: Sequence[_Load]) -> Table:
 
 def _best(tried: Sequence[_Load]) -> Finding | None:
     reasons = {load.name: reason for load in tried if (reason := _why_left_out(load, tried))}
-    meeting = [
-        load for load in tried if load.name not in reasons and all(cell.sound("slo_met") == 1 for cell in load.whole)
-    ]
+    meeting = [load for load in tried if load.name not in reasons and load.whole.mean("slo_met") == 1]
     if not meeting:
         return None
     best = min(meeting, key=lambda load: load.cost(_MAIN) or 0)
     output, total, requests = (_money(best.cost(path), best.price.currency) for path in _COSTS)
-    where = "cheapest load that" if tried[1:] else "one load, which"
+    where = "cheapest load that" if len(tried) > 1 else "one load, which"
     text = (
         f"At the {where} meets the SLO ({best.name}), a million output tokens cost {output},"
         f" a million in and out {total}, and a thousand requests {requests}."
     )
     named = [f"{name} ({reason})" for name, reason in reasons.items()]
-    named += [
-        f"a repeat of {load.name} ({flaw})"
-        for load in tried
-        for cell in load.repeats
-        if load.name not in reasons and (flaw := cell.flaw)
-    ]
-    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
-    return Finding("best_cost", "info", f"{text} Left out: {', '.join(named[:_MOST_NAMED])}{more}." if named else text)
+    for load in tried:
+        if load.name not in reasons:
+            named += [f"a repeat of {load.name} ({flaw})" for flaw in load.repeats.flaws]
+    return Finding("best_cost", "info", f"{text} {left_out_sentence(named)}".rstrip())
 
 
 def _why_left_out(load: _Load, tried: Sequence[_Load]) -> str | None:
-    if not load.whole:
-        return load.repeats[0].flaw
-    if load.overloaded:
-        return "overloaded"
-    if math.isinf(load.rate) and len(tried) > 1:
+    if load.whole and math.isinf(load.rate) and len(tried) > 1:
         return "a batch"
-    if any(other.overloaded and 0 < other.rate < load.rate and _server(other) == _server(load) for other in tried):
-        return "above an overloaded rate"
-    if any("overloaded" in cell.unchecked for cell in load.whole):
-        return "too few requests to rule out overload"
-    if any(cell.is_void("slo_met") for cell in load.whole):
+    lower_rates = [other for other in tried if 0 < other.rate < load.rate and other.server == load.server]
+    above_overloaded = any(other.whole.has("overloaded") for other in lower_rates)
+    if reason := why_left_out(load.repeats, above_overloaded=above_overloaded):
+        return reason
+    if load.whole.is_void("slo_met"):
         return "no sound SLO attainment"
     return None if load.cost(_MAIN) else "no sound throughput"
-
-
-def _server(load: _Load) -> list[object]:
-    return [load.repeats[0].settings.get(key) for key in ("target", "server", "simulator")]
 
 
 def _money(amount: float | None, currency: str) -> str:

@@ -4,13 +4,13 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
 from llmload.hooks import (
     CellData,
-    CellReport,
+    CellSettings,
     Declaration,
     Doubt,
     Finding,
@@ -25,9 +25,6 @@ from llmload.hooks import (
 )
 
 _LOST = re.compile(rb"^llmload_simulator_lost_seconds_total (\S+)$", re.MULTILINE)
-# Each is a share of the measured time and a time, both of which must be lost: any machine has a brief stall.
-_WARNING = 0.1, 0.1
-_INVALID = 0.2, 1.0
 
 
 @hookimpl
@@ -65,7 +62,7 @@ def start_sampler() -> Sampler:
 
 @hookimpl
 def doubt(cell: CellData) -> list[Doubt]:
-    text = _behind(cell, *_INVALID)
+    text = _far_behind(cell)
     return [Doubt("simulator_behind", text, about=["load"])] if text else []
 
 
@@ -74,12 +71,17 @@ def analyse_cell(cell: CellData) -> Section | None:
     data = cell.measured
     if data.server and data.server.simulated and _lost_s(data) is None:
         return Section("Simulator", unchecked={"simulator_behind": "let the cell end, with /metrics within reach"})
-    if (text := _behind(cell, *_WARNING)) and not _behind(cell, *_INVALID):
+    if (text := _behind(cell, share=0.1, least_s=0.1)) and not _far_behind(cell):
         return Section("Simulator", findings=[Finding("simulator_behind", "warning", text)])
     return None
 
 
+def _far_behind(cell: CellData) -> str | None:
+    return _behind(cell, share=0.2, least_s=1.0)
+
+
 def _behind(cell: CellData, share: float, least_s: float) -> str | None:
+    """Both that share of the measured time and `least_s` must be lost: any machine has a brief stall."""
     data = cell.measured
     # A simulator that was suspended is an outage, which has its own finding. Its ends are known to within a second.
     lost_s = (_lost_s(data) or 0) - sum(end_s - start_s + 2 for start_s, end_s in cell.outages)
@@ -102,9 +104,11 @@ def _lost_s(data: Slice) -> float | None:
 def analyse_run(run: RunData) -> Section | None:
     by_simulator = defaultdict(list)
     for cell in run.cells:
-        if cell.command and cell.settings.get("target", {}).get("host") == "sim":
-            by_simulator[re.sub(r"--port \d+", "", " ".join(cell.command))].append(cell)
-    ignored = dict.fromkeys(key for cells in by_simulator.values() for key in _varying_server_keys(cells))
+        settings = CellSettings.read(cell.settings)
+        if cell.command and settings.target.host == "sim":
+            without_port = tuple(word for before, word in pairwise(["", *cell.command]) if before != "--port")
+            by_simulator[without_port].append(_server_settings(settings))
+    ignored = dict.fromkeys(key for servers in by_simulator.values() for key in _varying_keys(servers))
     if not ignored:
         return None
     text = (
@@ -114,15 +118,15 @@ def analyse_run(run: RunData) -> Section | None:
     return Section("Simulator", findings=[Finding("flag_ignored", "warning", text)])
 
 
-def _varying_server_keys(cells: Sequence[CellReport]) -> list[str]:
-    servers = [_server_settings(cell) for cell in cells]
+def _varying_keys(servers: Sequence[Mapping[str, object]]) -> list[str]:
     keys = dict.fromkeys(key for server in servers for key in server)
     return [key for key in keys if len({repr(server.get(key)) for server in servers}) > 1]
 
 
-def _server_settings(cell: CellReport) -> dict[str, Any]:
-    server = cell.settings.get("server") or {}
-    named = {
-        f"server.{part}.{name}": value for part in ("flags", "env") for name, value in server.get(part, {}).items()
-    }
-    return named | {f"server.{key}": server.get(key) or None for key in ("model", "command")}
+def _server_settings(settings: CellSettings) -> dict[str, object]:
+    """By dotted key."""
+    if not (server := settings.server):
+        return {}
+    flags = {f"server.flags.{name}": value for name, value in server.flags.items()}
+    env = {f"server.env.{name}": value for name, value in server.env.items()}
+    return {**flags, **env, "server.model": server.model, "server.command": server.command or None}

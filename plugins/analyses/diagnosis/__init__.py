@@ -1,8 +1,21 @@
 """What limited the server, in a cell and over a sweep. With too little evidence it says that it can't tell."""
 
+import math
 from collections.abc import Mapping
 
-from llmload.hooks import CellData, Count, Declaration, Metric, RunData, Section, Settings, Share, Slice, hookimpl
+from llmload.hooks import (
+    CellData,
+    CellSettings,
+    Count,
+    Declaration,
+    Metric,
+    RunData,
+    Section,
+    Settings,
+    Share,
+    Slice,
+    hookimpl,
+)
 
 from . import limits, overload, spill, sweep
 
@@ -26,14 +39,16 @@ def declare() -> Declaration:
 @hookimpl
 def measure(data: Slice, settings: DiagnosisSettings) -> Mapping[str, float | None]:
     attainment = data.metrics.get("slo_attainment")
-    return {} if data.scope or attainment is None else {"slo_met": float(attainment >= settings.attainment)}
+    if data.scope.kind != "cell" or attainment is None:
+        return {}
+    return {"slo_met": float(attainment >= settings.attainment)}
 
 
 @hookimpl
 def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section:
-    data = cell.measured
+    data, scenario = cell.measured, CellSettings.read(cell.measured.settings)
     metrics = {path: value for path, value in cell.metrics.items() if path not in cell.void}
-    cap = settings.max_num_seqs or limits.declared_cap(data.settings)
+    cap = settings.max_num_seqs or limits.declared_cap(scenario)
     found = [limits.sequence_cap(metrics, cap), limits.kv_full(metrics, cap)]
     unchecked = limits.unchecked(metrics, data.window_s)
 
@@ -45,7 +60,7 @@ def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section:
         found.append(spill.cache_spill(metrics, cell.requests, data.server))
 
     # Users who wait for each reply can't overload a server, and a batch has no rate to keep up with.
-    if not data.closed_loop and data.settings.get("load", {}).get("rate") != "inf":
+    if not data.closed_loop and scenario.load.rate != math.inf:
         if cell.outages or "requests_per_s" in cell.void:
             unchecked["overloaded"] = "measure the cell with no outage, and with its load as it was asked for"
         else:

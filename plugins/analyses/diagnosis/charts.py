@@ -37,7 +37,7 @@ def against(axis: str, curves: Curves) -> Iterator[Chart]:
     places = sorted({point.x for points in curves.values() for point in points})
     # All at once has no place on a scale, so with it the loads become names.
     names = {at: f"{at:g}" if at < math.inf else "all at once" for at in places} if math.inf in places else {}
-    log_x = not names and 0 < 8 * places[0] <= places[-1]
+    log_x = not names and places[0] > 0 and places[-1] >= 8 * places[0]
     marks = [Mark(label, places.index(at) if names else at) for at, label in _knees(curves).items() if axis in LOADS]
     repeated = any(len(point.repeats) > 1 for points in curves.values() for point in points)
     for path, y in (_AGAINST_LOAD if axis in LOADS else _AGAINST_OTHERS).items():
@@ -66,6 +66,6 @@ def trade_off(axis: str, curves: Curves) -> Iterator[Chart]:
 def _knees(curves: Curves) -> dict[float, str]:
     owners: dict[float, list[str]] = {}
     for label, points in curves.items():
-        if bend := Saturation(points).knee:
-            owners.setdefault(bend.x, []).append(label)
+        if knee := Saturation(points).knee:
+            owners.setdefault(knee.x, []).append(label)
     return {at: "knee" if len(own) == len(curves) else f"knee, {'; '.join(own)}" for at, own in owners.items()}

@@ -3,10 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
-from llmload.hooks import CellReport
+from llmload.hooks import CellReport, Repeats
 
 LOADS = ("load.users", "load.rate")
 
@@ -15,19 +14,13 @@ class Point(NamedTuple):
     """One load. Its figures and findings are those of the repeats that were measured whole."""
 
     x: float
-    repeats: list[CellReport]
-
-    @property
-    def whole(self) -> list[CellReport]:
-        return [cell for cell in self.repeats if not cell.flaw]
-
-    @property
-    def flaws(self) -> list[str]:
-        return [cell.flaw for cell in self.repeats if cell.flaw]
+    repeats: Repeats
 
     def mean(self, path: str) -> float | None:
-        values = [cell.sound(path) for cell in self.whole]
-        return None if not values or None in values else fmean(value or 0 for value in values)
+        return self.repeats.whole.mean(path)
+
+    def has(self, kind: str) -> bool:
+        return self.repeats.whole.has(kind)
 
     @property
     def output_tok_s(self) -> float:
@@ -36,12 +29,6 @@ class Point(NamedTuple):
     @property
     def attainment(self) -> float | None:
         return self.mean("slo_attainment")
-
-    def has(self, kind: str) -> bool:
-        return any(cell.has(kind) for cell in self.whole)
-
-    def is_unchecked(self, kind: str) -> bool:
-        return any(kind in cell.unchecked for cell in self.whole)
 
 
 Curves = dict[str, list[Point]]
@@ -67,12 +54,13 @@ def along(cells: Sequence[CellReport], axis: str) -> Curves:
     grouped: dict[str, dict[float, list[CellReport]]] = defaultdict(lambda: defaultdict(list))
     for x, cell in placed:
         grouped[" ".join(f"{key}={cell.axes.get(key)}" for key in splitting)][x].append(cell)
-    curves = {key: [Point(x, points[x]) for x in sorted(points)] for key, points in grouped.items() if len(points) > 1}
+    curves = {key: [Point(x, Repeats(by_x[x])) for x in sorted(by_x)] for key, by_x in grouped.items() if len(by_x) > 1}
     named = {_shared_words(points): points for points in curves.values()}
     return named if splitting and len(named) == len(curves) and all(named) else curves
 
 
 def _shared_words(points: Sequence[Point]) -> str:
+    """What the cells' names have in common, which is shorter than their settings' keys."""
     first, *others = (point.repeats[0].name.split() for point in points)
     return " ".join(word for word in first if all(word in other for other in others))
 

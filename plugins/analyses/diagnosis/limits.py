@@ -2,26 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
-from llmload.hooks import Finding, counted, quantity
+from llmload.hooks import CellSettings, Finding, counted, quantity
 
 Metrics = Mapping[str, float | None]
 
 _STEP_BUDGET_TOKENS = 2048  # the smallest default of --max-num-batched-tokens
 _FEWEST_READINGS = 3
-_FLAT_SHARE = 0.25  # of the readings with a queue; the others catch seats that are about to be filled again
+_FLAT_SHARE = 0.25  # of the readings with a queue; the others fall between one request's end and the next one's start
 
 
-def declared_cap(settings: Mapping[str, Any]) -> int | None:
+def declared_cap(settings: CellSettings) -> int | None:
     """/metrics does not expose the cap, but the scenario may have set it."""
-    managed = settings.get("server") or {}
-    words = list(managed.get("command", ()))
-    if settings.get("target", {}).get("host") == "sim":  # it takes on the flags, but runs no command
-        words = [f"--max-num-seqs={settings.get('simulator', {}).get('max_num_seqs')}"]
-    words += [f"{flag}={value}" for flag, value in managed.get("flags", {}).items()]
-    caps = re.findall(r"max[-_]num[-_]seqs[= ](\d+)(?!\S)", " ".join(words))
-    return int(caps[-1]) if caps else None
+    command, flags = (settings.server.command, settings.server.flags) if settings.server else ((), {})
+    caps = re.findall(r"max[-_]num[-_]seqs[= ](\S+)", " ".join(command))
+    if settings.target.host == "sim":  # it takes on the flags, but runs no command
+        caps = [settings.simulator.get("max_num_seqs")]
+    caps += [value for flag, value in flags.items() if flag.replace("_", "-").endswith("max-num-seqs")]
+    return next((int(cap) for cap in reversed(caps) if str(cap).isdecimal()), None)
 
 
 def sequence_cap(metrics: Metrics, cap: int | None) -> Finding | None:

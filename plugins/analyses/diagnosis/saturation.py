@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..left_out import why_left_out
 from .curves import Point
 
 _NEAR_PEAK = 0.9
@@ -31,7 +32,7 @@ class Saturation:
             if reason := self._reason(point):
                 found.append(LeftOut(point.x, reason))
             else:
-                found += [LeftOut(point.x, flaw, one_repeat=True) for flaw in point.flaws]
+                found += [LeftOut(point.x, flaw, one_repeat=True) for flaw in point.repeats.flaws]
         return found
 
     @property
@@ -57,8 +58,8 @@ class Saturation:
     @property
     def still_rising(self) -> bool:
         """Throughput was highest at the largest sound load, and the server met no limit there."""
-        top = self.peak
-        return top is not None and top is self.sound[-1] and not self.knee and not any(map(top.has, _LIMITS))
+        peak = self.peak
+        return peak is not None and peak is self.sound[-1] and not self.knee and not any(map(peak.has, _LIMITS))
 
     def _near_batch(self) -> Point | None:
         """A batch is no load that a server sustains, but it shows that higher rates would gain little."""
@@ -66,14 +67,9 @@ class Saturation:
         return None if found is self.batch else found
 
     def _reason(self, point: Point) -> str | None:
-        if not point.whole:
-            return point.flaws[0]
-        if point.has("overloaded"):
-            return "overloaded"
-        if self.overloaded and self.overloaded.x < point.x < math.inf:
-            return "above an overloaded rate"
-        if point.is_unchecked("overloaded"):
-            return "too few requests to rule out overload"
+        above = self.overloaded is not None and self.overloaded.x < point.x < math.inf
+        if reason := why_left_out(point.repeats, above_overloaded=above):
+            return reason
         return None if point.output_tok_s else "no sound throughput"
 
 

@@ -24,18 +24,21 @@ def cache_spill(metrics: Mapping[str, float | None], requests: Columns, server: 
     # Only rounds are sure to repeat their history; other workloads may rewrite theirs, so the cache must be short too.
     crowded = (live_share or 0) > 0.9
     lost = seen - cached if crowded or np.isfinite(requests["round"]).any() else 0
-    fates = []
+    effects = []
     if fetched >= _NOTICEABLE_SHARE:
         ram, disk = metrics.get("kv.ram_share"), metrics.get("kv.disk_share")
-        source = "RAM" if ram else "disk" if disk else "a lower tier"
         if ram and disk:
             source = f"RAM ({quantity(ram, 'share')}) and disk ({quantity(disk, 'share')})"
-        fates.append(f"{quantity(fetched, 'share')} had to be fetched from {source}")
+        elif ram or disk:
+            source = "RAM" if ram else "disk"
+        else:
+            source = "a lower tier"
+        effects.append(f"{quantity(fetched, 'share')} had to be fetched from {source}")
     if lost >= _NOTICEABLE_SHARE:
-        fates.append(f"at least {quantity(lost, 'share')} were history that had to be computed again")
-    if not fates:
+        effects.append(f"at least {quantity(lost, 'share')} were history that had to be computed again")
+    if not effects:
         return None
-    text = f"Of the prompt tokens, {' and '.join(fates)}"
+    text = f"Of the prompt tokens, {' and '.join(effects)}"
     if live_share is not None:
         live, capacity = metrics.get("kv.live_tokens"), metrics.get("server.kv_capacity_tokens")
         text += f"; live history was {quantity(live, 'tokens')} and the GPU cache holds {quantity(capacity)}"
@@ -60,6 +63,5 @@ def _seen_share(requests: Columns, block_tokens: int) -> float:
     goes_on = (user[1:] == user[:-1]) & (turn[1:] == turn[:-1] + 1) & (size[1:] >= size[:-1])
     before = size[:-1][goes_on & measured[1:]]
     total = np.nansum(size[measured])
-    return (
-        float(np.maximum(0, (before - _TEMPLATE_TOKENS) // block_tokens).sum() * block_tokens / total) if total else 0
-    )
+    blocks = np.maximum(0, (before - _TEMPLATE_TOKENS) // block_tokens).sum()
+    return float(blocks * block_tokens / total) if total else 0

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from llmload.hooks import CellReport, Chart, Column, Finding, Section, Table, counted, quantity
 
+from ..left_out import left_out_sentence
 from . import charts
 from .curves import LOADS, Curves, Point, along, swept
 from .saturation import Saturation
@@ -22,14 +23,21 @@ _BY_LOAD = {
     "server.waiting.mean": Column("Mean waiting"),
     "server.waiting.max": Column("Most waiting"),
 }
-_MOST_NAMED = 6
+_OUTPUT_THERE = Column("Output there", "tok/s")
+_SATURATION = (
+    *(Column("Knee"), _OUTPUT_THERE, Column("Best within the SLO"), _OUTPUT_THERE, Column("Peak"), _OUTPUT_THERE),
+    *(Column("Median TPOT there", "s"), Column("All at once", "tok/s")),
+)
 _NO_CURVE = "sweep load.users or load.rate over three loads or more, each measured whole"
 _NO_ATTAINMENT = "set an slo, and sweep load.users or load.rate over loads that are each measured whole"
 
 
 def build(cells: Sequence[CellReport]) -> Section:
     cells = [cell for cell in cells if cell.outcome != "unfinished"]  # the running cell of a live view
-    tables, drawn, findings, judged = list[Table](), list[Chart](), list[Finding](), list[Saturation]()
+    tables: list[Table] = []
+    drawn: list[Chart] = []
+    findings: list[Finding] = []
+    judged: list[Saturation] = []
     for axis in swept(cells):
         if not (curves := along(cells, axis)):
             continue
@@ -58,7 +66,7 @@ def _load(axis: str, x: float) -> str:
     return f"{x:g} arrivals/s" if math.isfinite(x) else "all at once"
 
 
-def _rate(point: Point) -> str:
+def _output(point: Point) -> str:
     return quantity(point.output_tok_s, "tok/s")
 
 
@@ -71,35 +79,34 @@ def _findings(axis: str, label: str, curve: Saturation) -> Iterator[Finding]:
 
 
 def _knee(axis: str, curve: Saturation) -> str | None:
-    bend, top = curve.knee, curve.peak
-    if not bend or not top:
+    knee, peak = curve.knee, curve.peak
+    if not knee or not peak:
         return None
-    text = f"the knee is at {_load(axis, bend.x)}"
+    text = f"the knee is at {_load(axis, knee.x)}"
     if curve.knee_is_last_kept_up:
-        text += f", the highest rate that the server kept up with, and gives {_rate(bend)}."
+        text += f", the highest rate that the server kept up with, and gives {_output(knee)}."
     else:
-        text += " or below" if bend is curve.sound[0] else ""
-        if bend is top:
-            text += f", where throughput peaks at {_rate(top)}."
+        text += " or below" if knee is curve.sound[0] else ""
+        if knee is peak:
+            text += f", where throughput peaks at {_output(peak)}."
         else:
-            text += f", with {_rate(bend)}; throughput peaks at {_rate(top)} at {_load(axis, top.x)}."
-    before, after = bend.mean("ttft_s.p50"), curve.sound[-1].mean("ttft_s.p50")
+            text += f", with {_output(knee)}; throughput peaks at {_output(peak)} at {_load(axis, peak.x)}."
+    before, after = knee.mean("ttft_s.p50"), curve.sound[-1].mean("ttft_s.p50")
     if before and after and after > 1.2 * before:
         text += (
             f" More load mostly adds waiting: median TTFT goes from {quantity(before, 's')} to"
             f" {quantity(after, 's')} at {_load(axis, curve.sound[-1].x)}."
         )
-    return f"{text} A batch, sent all at once, gave {_rate(curve.batch)}." if curve.batch else text
+    return f"{text} A batch, sent all at once, gave {_output(curve.batch)}." if curve.batch else text
 
 
 def _peak(axis: str, curve: Saturation) -> str | None:
-    top = curve.peak
-    if not top or not curve.still_rising or len(curve.sound) < 3:
+    peak = curve.peak
+    if not peak or not curve.still_rising or len(curve.sound) < 3:
         return None
-    largest = "largest load" if top is curve.points[-1] else "largest load that counts"
-    return (
-        f"throughput was highest at the {largest}, {_rate(top)} at {_load(axis, top.x)}, so the peak may lie beyond it."
-    )
+    largest = "largest load" if peak is curve.points[-1] else "largest load that counts"
+    there = f"{_output(peak)} at {_load(axis, peak.x)}"
+    return f"throughput was highest at the {largest}, {there}, so the peak may lie beyond it."
 
 
 def _best_load(axis: str, curve: Saturation) -> str | None:
@@ -108,7 +115,7 @@ def _best_load(axis: str, curve: Saturation) -> str | None:
         return None
     within = f"{quantity(shown.attainment, 'share')} of requests within it"
     if best:
-        return f"the best load that meets the SLO is {_load(axis, best.x)}: {_rate(best)}, with {within}."
+        return f"the best load that meets the SLO is {_load(axis, best.x)}: {_output(best)}, with {within}."
     unsettled = " but a queue that never settled" if shown.has("overloaded") else ""
     return f"no load meets the SLO; the nearest is {_load(axis, shown.x)}, with {within}{unsettled}."
 
@@ -124,34 +131,26 @@ def _left_out(axis: str, curve: Saturation) -> str:
     named = [
         f"{'a repeat of ' if each.one_repeat else ''}{_load(axis, each.x)} ({each.reason})" for each in curve.left_out
     ]
-    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
-    return f"Left out: {', '.join(named[:_MOST_NAMED])}{more}." if named else ""
+    return left_out_sentence(named)
+
+
+def _saturation_row(axis: str, curve: Saturation) -> list[float | str | None]:
+    """A value for each of `_SATURATION`."""
+
+    def at(point: Point | None, suffix: str = "") -> list[float | str | None]:
+        return [_load(axis, point.x) + suffix, point.output_tok_s] if point else [None, None]
+
+    peak, batch = curve.peak, curve.batch
+    loads = [*at(curve.knee), *at(curve.best_load), *at(peak, " or more" if curve.still_rising else "")]
+    return [*loads, peak.mean("tpot_s.p50") if peak else None, batch.output_tok_s if batch else None]
 
 
 def _saturation(axis: str, by_label: Mapping[str, Saturation]) -> Table:
     curves = list(by_label.values())
-    peaks = [curve.peak for curve in curves]
-
-    def at(title: str, points: Sequence[Point | None]) -> list[tuple[Column, Sequence[float | str | None]]]:
-        names = [_load(axis, point.x) if point else None for point in points]
-        if title == "Peak":
-            names = [
-                f"{name} or more" if curve.still_rising else name for name, curve in zip(names, curves, strict=True)
-            ]
-        rates = [point.output_tok_s if point else None for point in points]
-        return [(Column(title), names), (Column("Output there", "tok/s"), rates)]
-
-    figures = [
-        *at("Knee", [curve.knee for curve in curves]),
-        *at("Best within the SLO", [curve.best_load for curve in curves]),
-        *at("Peak", peaks),
-        (Column("Median TPOT there", "s"), [top.mean("tpot_s.p50") if top else None for top in peaks]),
-        (Column("All at once", "tok/s"), [curve.batch.output_tok_s if curve.batch else None for curve in curves]),
-    ]
-    figures = [(column, values) for column, values in figures if any(values)] or [
-        (Column("Peak"), ["none"] * len(curves))
-    ]
-    rows = [[label or None, *(values[n] for _, values in figures)] for n, label in enumerate(by_label)]
+    by_curve = {label: _saturation_row(axis, curve) for label, curve in by_label.items()}
+    shown = [n for n in range(len(_SATURATION)) if any(row[n] for row in by_curve.values())]
+    columns = [_SATURATION[n] for n in shown] or [Column("Peak")]
+    rows = [[label or None, *([row[n] for n in shown] or ["none"])] for label, row in by_curve.items()]
     notes = []
     if any(curve.knee and not curve.knee_is_last_kept_up for curve in curves):
         notes.append("A knee is the smallest load with 90% of the peak throughput.")
@@ -162,8 +161,8 @@ def _saturation(axis: str, by_label: Mapping[str, Saturation]) -> Table:
         for label, curve in by_label.items()
         if (left_out := _left_out(axis, curve))
     ]
-    slight = all(len(curve.points) < 3 and not curve.best_load for curve in curves)
-    return Table("Saturation", [Column("Sweep"), *(column for column, _ in figures)], rows, " ".join(notes), slight)
+    detail = all(len(curve.points) < 3 and not curve.best_load for curve in curves)
+    return Table("Saturation", [Column("Sweep"), *columns], rows, " ".join(notes), detail)
 
 
 def _by_load(axis: str, curves: Curves) -> Table:

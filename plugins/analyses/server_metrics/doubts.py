@@ -13,32 +13,30 @@ _LATE_S = 2.5  # readings are due each second
 _SAME_SIZE = 0.03  # a restart profiles the memory anew
 
 
-def find(cell: CellData, interval_s: float) -> Iterator[Doubt]:
-    """`interval_s` is Prometheus's, or 0."""
+def find(cell: CellData, scrape_interval_s: float) -> Iterator[Doubt]:
     if not np.isfinite(cell.samples["span_s"]).any():
         return
-    parts = {"": cell.measured, **cell.parts}
-    unread_s = {scope: _unread_s(part, interval_s) for scope, part in parts.items()}
+    parts = cell.slices
+    unread_s = {scope: _unread_s(part, scrape_interval_s) for scope, part in parts.items()}
     if scopes := [scope for scope, part in parts.items() if unread_s[scope] > _NOTICEABLE * part.window_s]:
-        missed = quantity(unread_s[""] or max(unread_s.values()), "s")
+        missed = quantity(unread_s[cell.measured.scope] or max(unread_s.values()), "s")
         text = f"The server's metrics were not read for {missed} of the cell, so its figures cover only the rest."
         yield Doubt("metrics_gap", text, ["samples"], scopes=scopes, transient=True)
     for gauge in GAUGES:
-        if not np.isnan(cell.samples[gauge]).all() and (
-            scopes := [scope for scope, part in parts.items() if _lacks(part, gauge)]
-        ):
+        scopes = [scope for scope, part in parts.items() if _lacks(part, gauge)]
+        if scopes and not np.isnan(cell.samples[gauge]).all():
             text = f"The server's metrics had no value for {gauge} in part of the cell."
             yield Doubt("metrics_gap", text, [f"server.{gauge}", "server.queued"], scopes=scopes, transient=True)
-    if change := resized(cell.samples):
+    if change := _resized(cell.samples):
         text = (
             f"The server's KV cache changed from {quantity(change[0])} to {quantity(change[1], 'tokens')} during the"
             " cell, so the figures are of two different servers."
         )
-        scopes = [scope for scope, part in parts.items() if not scope or any(map(resized, part.samples))]
+        scopes = [scope for scope, part in parts.items() if scope.kind == "cell" or any(map(_resized, part.samples))]
         yield Doubt("server_changed", text, ["load", "server.kv_capacity_tokens"], scopes=scopes)
 
 
-def resized(samples: Columns) -> tuple[float, float] | None:
+def _resized(samples: Columns) -> tuple[float, float] | None:
     """The first size of the KV cache, and the one that differs most from it."""
     sizes = samples["kv_capacity"][np.isfinite(samples["kv_capacity"])]
     if not len(sizes) or np.ptp(sizes) <= _SAME_SIZE * sizes.max():

@@ -1,68 +1,21 @@
 """Stored samples -> the `server.*` metrics of a slice, and the same figures over time."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.hooks import Columns, Metric, ServerMetrics, Slice
+from llmload.hooks import Columns, ServerMetrics, Slice
 
+from .metrics import QUANTILES
+from .reading import GAUGES
 from .sampler import AFRESH, BALANCER, RESET
 
 Floats = NDArray[np.float64]
-Better = Literal["lower", "higher"] | None
 Figures = dict[str, float | None]
 
 STEP_S = 5.0  # counters move in jumps, so a rate over one second says little
 COUNTERS, HISTOGRAMS = ServerMetrics.COUNTERS, ServerMetrics.HISTOGRAMS
-_BOTH = ("mean", "max")
-_QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
-
-_SAMPLED = ("load", "samples")
-
-
-def _sampled(name: str, unit: str, better: Better, label: str, stats: tuple[str, ...] = ()) -> Metric:
-    """One that holds only if its time was sampled throughout."""
-    return Metric(f"server.{name}", unit, better, label, stats, sources=_SAMPLED)
-
-
-LEVELS = (
-    _sampled("running", "", None, "Requests running", _BOTH),
-    _sampled("waiting", "", "lower", "Requests waiting", _BOTH),
-    _sampled("deferred", "", "lower", "Of those, deferred", _BOTH),
-    _sampled("kv_use", "share", None, "KV cache in use", _BOTH),
-)
-RATES = (
-    _sampled("prompt_tok_s", "tok/s", "higher", "Prompt throughput", _BOTH),
-    _sampled("output_tok_s", "tok/s", "higher", "Output throughput", _BOTH),
-    _sampled("total_tok_s", "tok/s", "higher", "Total throughput", _BOTH),
-    _sampled("preemptions_per_s", "/s", "lower", "Preemptions", _BOTH),
-    _sampled("prefix_hit_rate", "share", "higher", "GPU prefix hit rate", _BOTH),
-    _sampled("spec_acceptance", "share", "higher", "Speculative acceptance", _BOTH),
-)
-LATENCIES = tuple(
-    _sampled(name, "s", "lower", f"Server's {label}", ("mean", "peak", *_QUANTILES))
-    for name, label in zip(
-        HISTOGRAMS, ("queue time", "prefill", "decode", "TTFT", "TPOT", "token gap", "E2E"), strict=True
-    )
-)
-METRICS = (
-    *LEVELS,
-    *RATES,
-    *LATENCIES,
-    Metric("server.preemptions", "", "lower", "Preemptions", sources=("server.counted",)),
-    Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size", sources=("samples",)),
-    _sampled("queued.samples", "", None, "Samples with a queue"),
-    _sampled("queued.share", "share", "lower", "Time with a queue"),
-    _sampled("queued.waiting", "", "lower", "Waiting, when any are"),
-    _sampled("queued.running", "", None, "Running, while others wait"),
-    _sampled("queued.kv_use", "share", None, "KV cache in use, while requests wait"),
-    _sampled("queued.flat_share", "share", None, "Queue time with running at its highest"),
-    _sampled("queued.no_room_share", "share", "lower", "Queue time with no KV room"),
-    # Totals are given only where the counters ran on from edge to edge, so a hole between the edges does no harm.
-    Metric("server.counted", "", None, "Server's counters", tuple(COUNTERS), sources=("load",)),
-)
 
 # Each is what some counters gained, over what another did.
 _RATIOS = {
@@ -86,8 +39,8 @@ def measure(data: Slice) -> Figures:
     gains = samples.where(np.flatnonzero(good)[1:][np.diff(span[good]) == 0])
     # A failed reading in mid-span loses nothing, since the next one counts from the last good one.
     ends = lengths.cumsum()
-    whole = lengths.min() > 1 and good[ends - lengths].all() and good[ends - 1].all() and RESET not in losses(samples)
-    whole = whole and np.isnan(gains[AFRESH]).all()
+    edges_read = lengths.min() > 1 and good[ends - lengths].all() and good[ends - 1].all()
+    whole = edges_read and RESET not in losses(samples) and np.isnan(gains[AFRESH]).all()
     start_s, end_s = np.array(data.spans)[span].T
     during = good & (samples["t_s"] >= start_s) & (samples["t_s"] <= end_s)
     if data.idle_edges:
@@ -121,13 +74,17 @@ def _rates(gains: Columns, known: set[str], window_s: float | None) -> Figures:
     steps = np.clip((ends_s - gains["span_s"]) // STEP_S, 0, last_step).astype(np.intp)
     figures: Figures = {}
     for name in (*_RATIOS, *HISTOGRAMS):
-        counters, per = _RATIOS.get(name, ([name], "count"))
+        counters, per = _RATIOS.get(name, ([name], None))
         above, below = (part.sum() for part in _fraction(gains, name))
-        below = window_s if window_s and per == "span_s" else below
+        if window_s and per == "span_s":
+            below = window_s
         if below and known.issuperset(counters):
             mean = figures[f"{name}.mean"] = float(above / below)
             highest = max(mean, _highest(by_step(gains, name, steps)) or 0)
-            figures |= {f"{name}.max": highest} if name in _RATIOS else {f"{name}.peak": highest} | _bounds(gains, name)
+            if name in _RATIOS:
+                figures[f"{name}.max"] = highest
+            else:
+                figures |= {f"{name}.peak": highest, **_bounds(gains, name)}
     return figures
 
 
@@ -142,6 +99,7 @@ def by_step(samples: Columns, name: str, steps: NDArray[np.intp]) -> Floats:
 
 
 def _fraction(samples: Columns, name: str) -> tuple[Floats, Floats]:
+    """What each sample adds to a figure's numerator and denominator."""
     if name in _RATIOS:
         above, below = _RATIOS[name]
         return _added(samples, above), _added(samples, [below])
@@ -162,13 +120,13 @@ def _bounds(gains: Columns, name: str) -> Figures:
     """Each quantile's bucket, by its upper bound. To interpolate would turn a queue time of 1 ms into 150."""
     buckets = _buckets(gains, name)
     up_to = np.cumsum([np.nansum(gains[key]) for key in buckets.values()])
-    bounds = {stat: list(buckets)[np.searchsorted(up_to, share * up_to[-1])] for stat, share in _QUANTILES.items()}
+    bounds = {stat: list(buckets)[np.searchsorted(up_to, share * up_to[-1])] for stat, share in QUANTILES.items()}
     return {f"{name}.{stat}": bound if np.isfinite(bound) else None for stat, bound in bounds.items()}
 
 
 def _levels(samples: Columns) -> Figures:
     figures: Figures = {}
-    for name in (metric.name.removeprefix("server.") for metric in LEVELS):
+    for name in GAUGES:
         if (highest := _highest(samples[name])) is not None:
             figures |= {f"{name}.mean": float(np.nanmean(samples[name])), f"{name}.max": highest}
     return figures
@@ -185,8 +143,8 @@ def _queue(samples: Columns) -> Figures:
             np.where(np.isnan(samples[f"busiest_{name}"]), samples[name], samples[f"busiest_{name}"])
             for name in ("running", "kv_use")
         )
-        most, running, kv_use = running.max(), running[queued], kv_use[queued]
-        flat = running >= 0.95 * most
+        flat = running[queued] >= 0.95 * running.max()
+        running, kv_use = running[queued], kv_use[queued]
         figures |= {
             "waiting": float(np.quantile(samples["waiting"][queued], 0.5, method="lower")),
             # The gauge is read after a step, when the requests that have just ended are gone and not yet replaced. So

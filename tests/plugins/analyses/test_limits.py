@@ -5,7 +5,7 @@ from llmload_plugins.analyses.diagnosis.limits import declared_cap
 from runs import SERVER, Run
 from scrapes import finding, kinds, recorded, vllm, watch
 
-from llmload.hooks import ServerInfo
+from llmload.hooks import CellSettings, ServerInfo
 
 CAUSES = {"sequence_cap", "kv_full", "cache_spill", "overloaded", "plugin_failed"}
 
@@ -107,7 +107,7 @@ def test_the_finding_has_the_numbers_and_the_flag(tmp_path):
     ],
 )
 def test_where_a_cap_is_declared(settings, cap):
-    assert declared_cap(settings) == cap
+    assert declared_cap(CellSettings.read(settings)) == cap
 
 
 def followed_up(folder, cached_tokens, server=SERVER, rounds=True):

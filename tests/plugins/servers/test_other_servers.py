@@ -147,7 +147,7 @@ def test_prometheus_is_asked_for_a_plugins_names():
                 for name, instance in series
                 if name in request.target
             ]
-        yield from whole(200, {"data": {"result": rows}})
+        yield whole(200, {"data": {"result": rows}})
 
     with ScriptedServer(routes={"/api/v1/query": query}) as server:
         source = Prometheus(PrometheusSettings(url=server.url), Target(), 60, [VLLM, TGI])
