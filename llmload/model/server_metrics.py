@@ -16,6 +16,12 @@ class Selector:
     where: Mapping[str, str | Sequence[str]] = field(default_factory=dict)  # by label; "" stands for none
     value_label: str | None = None  # of an info metric, whose figures are in its labels
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-zA-Z_:][\w:]*", self.metric, re.ASCII):
+            raise ValueError(f"{self.metric!r} is not a metric's name; give labels in a Selector's `where`")
+        if any(isinstance(wanted, int) for wanted in self.where.values()):
+            raise ValueError(f"the labels of {self.metric} are text; put numbers in quotes")
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(labels.get(label, "") in _listed(wanted) for label, wanted in self.where.items())
 
@@ -42,9 +48,7 @@ class ServerMetrics:
             if quantity not in known:
                 hint = did_you_mean(quantity, known, otherwise=f"use one of {', '.join(known)}")
                 raise ValueError(f"{quantity!r} is not a quantity of a server{hint}")
-            for selector in self.selectors(quantity):
-                if not re.fullmatch(r"[a-zA-Z_:][\w:]*", selector.metric, re.ASCII):
-                    raise ValueError(f"{selector.metric!r} is not a metric's name; give labels in a Selector")
+            self.selectors(quantity)  # checks the names
 
     def selectors(self, quantity: str) -> list[Selector]:
         names = _listed(self.quantities.get(quantity, ()))

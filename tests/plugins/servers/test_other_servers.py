@@ -169,6 +169,11 @@ def test_a_mistake_in_the_names_is_refused(quantities, complaint):
         ServerMetrics("mine", quantities)
 
 
+def test_a_label_given_as_a_number_is_refused():
+    with pytest.raises(ValueError, match="put numbers in quotes"):
+        Selector("a", {"tp_rank": 0})
+
+
 def test_the_example_gives_lmdeploys_figures_and_they_outlive_it(product):
     def scrape():
         """Two engines. The second one never ends a request, and has a queue."""
