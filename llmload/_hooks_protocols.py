@@ -1,3 +1,5 @@
 """Part of llmload.hooks."""
 
-__all__: list[str] = []
+from llmload.model.protocol import Chunk, Protocol, TokenCount, ToolCallPart
+
+__all__ = ["Chunk", "Protocol", "TokenCount", "ToolCallPart"]

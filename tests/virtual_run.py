@@ -11,10 +11,11 @@ import msgspec
 from installed import judge_cell
 from llmload_plugins.analyses.server_metrics.sampler import History
 from llmload_plugins.analyses.server_metrics.snapshot import parse, reduce
+from llmload_plugins.protocols import CHAT
 from truthful_server import TEMPLATE_TOKENS, Answer
 
 from llmload.client.parser import EventParser
-from llmload.client.transcript import ReplyBuilder
+from llmload.client.reply_builder import ReplyBuilder
 from llmload.model import rows
 from llmload.model.author import Author, Scene
 from llmload.model.gaps import GapTally
@@ -116,22 +117,22 @@ class _Attempt:
         return self._start_s + self._end_s
 
     def _record(self, sent):
-        transcript = ReplyBuilder(sent.turn.cap, expects_reason=True)
-        events, counted = EventParser(transcript), 0
+        builder = ReplyBuilder(sent.turn.cap, expects_reason=True)
+        events, counted = EventParser(builder, CHAT), 0
         tokens_by_second = Counter()
         for events.time, payload in sent.answer.events:
             if events.time > self._end_s:
                 break
             events.feed(b"data: %s\n\n" % (payload.encode() if payload == "[DONE]" else msgspec.json.encode(payload)))
-            tokens_by_second[math.floor(events.time) + 1] += transcript.tokens - counted
-            counted = transcript.tokens
+            tokens_by_second[math.floor(events.time) + 1] += builder.tokens - counted
+            counted = builder.tokens
         ended_s, cut = min(end_of(sent.answer), self._end_s), end_of(sent.answer) > self._end_s
         if not cut and sent.answer.failure:
-            transcript.fail(sent.answer.failure[1], "the server broke off")
+            builder.fail(sent.answer.failure[1], "the server broke off")
         elif not cut:
             events.close()
-        reply = transcript.reply(sent.turn, cut)
-        timing = transcript.timing(sent.turn, reply, sent.t_s, ended_s)
+        reply = builder.reply(sent.turn, cut)
+        timing = builder.timing(sent.turn, reply, sent.t_s, ended_s)
         last = math.floor(ended_s) + 1
         tokens_by_second[last] += reply.output_tokens - counted
         for t_s in range(math.floor(sent.t_s) + 1, last + 1):

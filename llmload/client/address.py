@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from llmload import __version__, secrets
 from llmload.errors import UsageError
+from llmload.model.protocol import Protocol, bearer
 from llmload.model.settings import Target, Tls
 
 if TYPE_CHECKING:
@@ -42,16 +43,12 @@ class Url(Struct, frozen=True):
         return "Basic " + base64.b64encode(unquote_to_bytes(self.credentials)).decode() if self.credentials else None
 
     @property
-    def with_credentials(self) -> str:
-        return f"{self.scheme}://{self.credentials}@{self.authority}" if self.credentials else self.origin
-
-    @property
-    def endpoint(self) -> str:
+    def host_and_port(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
     def authority(self) -> str:
-        return self.endpoint.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
+        return self.host_and_port.removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
 
     @property
     def origin(self) -> str:
@@ -73,7 +70,7 @@ def parse_url(text: str) -> Url:
     expanded = secrets.expand(text).strip()
     try:
         whole = expanded if "://" in expanded else f"http://{expanded}"
-        parts = urlsplit(_encode_password(whole))
+        parts = urlsplit(_RAW_PASSWORD.sub(lambda found: f"{found[1]}{quote(found[2], '%')}@", whole))
         port = parts.port or _DEFAULT_PORTS[parts.scheme]
         host = (parts.hostname or "").encode("idna").decode()
         if parts.scheme not in _DEFAULT_PORTS or not re.fullmatch(r"[\w.:%-]+", host):
@@ -93,12 +90,8 @@ def parse_url(text: str) -> Url:
     return url
 
 
-def _encode_password(url: str) -> str:
-    return _RAW_PASSWORD.sub(lambda found: f"{found[1]}{quote(found[2], '%')}@", url)
-
-
 def api_url(target: Target) -> Url:
-    """The base of the OpenAI routes. It ends in /v1, unless the host spells out a whole route that does not."""
+    """The base of the API's routes. It ends in /v1, unless the host spells out a whole route that does not."""
     if not target.host:
         raise UsageError("No host is set. Give --host, or set target.host.")
     url = parse_url(target.host)
@@ -111,15 +104,16 @@ def root_url(target: Target) -> Url:
     return replace(url, path=url.path.removesuffix("/v1"))
 
 
-def completions_url(target: Target) -> Url:
-    return api_url(target).below("chat/completions" if target.endpoint == "chat" else "completions")
+def endpoint_url(target: Target, protocol: Protocol) -> Url:
+    return (root_url(target) if protocol.path.startswith("/") else api_url(target)).below(protocol.path)
 
 
-def target_headers(target: Target) -> dict[str, str]:
+def target_headers(target: Target, protocol: Protocol | None = None) -> dict[str, str]:
     """For the target's own origin only. Names are in lower case, and placeholders are still to be filled."""
-    headers = {"user-agent": f"llmload/{__version__}"}
-    if authorization := api_url(target).basic or (secrets.api_key() and f"Bearer {secrets.api_key()}"):
-        headers["authorization"] = authorization
+    own = (protocol.headers if protocol else bearer)(secrets.api_key())
+    headers = {"user-agent": f"llmload/{__version__}"} | {name.lower(): value for name, value in own.items()}
+    if basic := api_url(target).basic:
+        headers["authorization"] = basic
     headers |= {name.lower(): secrets.expand_sent(value).strip() for name, value in target.headers.items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[a-z0-9!#$%&'*+.^_`|~-]+", name) or not (value.isascii() and value.isprintable()):
@@ -165,7 +159,7 @@ def _covers(entry: str, url: Url) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
     domain = "." + entry.lstrip("*.")
-    return entry == "*" or f".{url.host}".endswith(domain) or f".{url.endpoint}".endswith(domain)
+    return entry == "*" or f".{url.host}".endswith(domain) or f".{url.host_and_port}".endswith(domain)
 
 
 @functools.cache

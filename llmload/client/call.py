@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from gevent.event import Event
 
-from llmload.client.transcript import ReplyBuilder
+from llmload.client.reply_builder import ReplyBuilder
+from llmload.client.route import Route
 from llmload.model.server import Preflight
 from llmload.model.settings import Timeouts
 from llmload.model.turn import Reply, Timing, Turn
@@ -28,13 +29,13 @@ class Call(ABC):
         self._reader = reader
         self._turn = turn
         self._timeouts = timeouts
-        self._transcript = ReplyBuilder(turn.cap, expects_reason=preflight.gives_reasons)
+        self._builder = ReplyBuilder(turn.cap, expects_reason=preflight.gives_reasons)
         self._end_event = Event()
 
     @property
     def tokens(self) -> int:
         """Received so far."""
-        return self.reply.output_tokens if self.ended else self._transcript.tokens
+        return self.reply.output_tokens if self.ended else self._builder.tokens
 
     def send(self, at: float | None = None) -> None:
         """Now, or at that monotonic time. Returns at once."""
@@ -77,11 +78,18 @@ class Call(ABC):
         """Take in what has arrived but is still unread."""
 
     def _abort(self, kind: str, cause: str, evidence: str = "") -> None:
-        self._transcript.fail(kind, cause, evidence)
+        self._builder.fail(kind, cause, evidence)
         self._end()
 
+    def _fail_to_connect(self, route: Route, error: BaseException) -> None:
+        cause = f"can't connect to {route}"
+        if isinstance(error, TimeoutError):
+            self._abort("connect_timeout", f"{cause} within {self._timeouts.connect:g} s (target.timeouts.connect)")
+        else:
+            self._abort("connect_failed", cause, str(error))
+
     def _next_timeout(self) -> tuple[float, str]:
-        limits, times = self._timeouts, self._transcript.times
+        limits, times = self._timeouts, self._builder.times
         sent = math.inf if self.sent is None else self.sent
         total = sent + (limits.total or math.inf), "total"
         if times:
@@ -92,9 +100,9 @@ class Call(ABC):
         if self.ended:
             return
         self.ended = True
-        transcript, ended = self._transcript, time or monotonic()
-        self.reply = transcript.reply(self._turn, cut)
-        self.timing = transcript.timing(self._turn, self.reply, ended if self.sent is None else self.sent, ended)
+        builder, ended = self._builder, time or monotonic()
+        self.reply = builder.reply(self._turn, cut)
+        self.timing = builder.timing(self._turn, self.reply, ended if self.sent is None else self.sent, ended)
         self._release(self.timing)
         self._reader.forget(self)
         self._end_event.set()

@@ -67,14 +67,14 @@ class Client:
         gc.unfreeze()
 
 
-def open_client(target: Target, preflight: Preflight, *, protocol: Protocol | None = None) -> Client:
+def open_client(target: Target, preflight: Preflight, *, protocol: Protocol) -> Client:
     reader = EpollReader() if clock_name(target) == "kernel" else Reader()
     if target.client == "openai":
         # openai takes seconds to import, and a worker that is silent for so long is taken for lost.
         sdk = gevent.get_hub().threadpool.apply(importlib.import_module, ["llmload.client.sdk"])
         platform.platform()  # the SDK asks for it; the first time that runs a command, which would be part of a TTFT
-        return Client(reader, functools.partial(sdk.SdkSession, target, preflight, reader))
-    return Client(reader, functools.partial(NativeSession, Endpoint(target, preflight, reader)))
+        return Client(reader, functools.partial(sdk.SdkSession, target, protocol, preflight, reader))
+    return Client(reader, functools.partial(NativeSession, Endpoint(target, protocol, preflight, reader)))
 
 
 def clock_name(target: Target | None = None) -> str:

@@ -9,8 +9,7 @@ from typing import Any
 import gevent
 import msgspec
 
-from llmload.client.address import api_url
-from llmload.client.fetch import fetch, fetch_json, metrics_urls
+from llmload.client.server_info import describe_again
 from llmload.model.server import ServerInfo
 from llmload.model.settings import Target
 from llmload.secrets import redact, redact_echo
@@ -24,14 +23,6 @@ class ServerChanged(Exception):
     """The message names what it was and what it is."""
 
 
-class _Model(msgspec.Struct):
-    id: str
-
-
-class _Models(msgspec.Struct):
-    data: list[_Model]
-
-
 def server_key(settings: dict[str, Any]) -> bytes:
     """Of a cell's stored settings. Cells with the same key are meant to have the same server."""
     target = settings.get("target", {})
@@ -42,7 +33,10 @@ def server_key(settings: dict[str, Any]) -> bytes:
 def verify(target: Target, known: ServerInfo) -> bool:
     """False if the server is down. Raises ServerChanged."""
     for _ in range(_READINGS):
-        if (now := _read(target, known)) is None:
+        now = None
+        with gevent.Timeout(_PATIENCE_S, False), suppress(OSError):
+            now = describe_again(target, known)
+        if now is None:
             return False
         if not (changes := list(differences(known, now))):
             return True
@@ -75,32 +69,3 @@ def _sizes(labels: dict[str, str]) -> dict[tuple[str, str], float]:
     # vLLM writes None for a tier that it does not have.
     told = {("RAM cache", "GiB")} if labels.get("kv_offloading_size") == "None" else set()
     return {key: size for key, size in sizes.items() if size or key in told}
-
-
-def _read(target: Target, known: ServerInfo) -> ServerInfo | None:
-    """Asks only for what the server told before."""
-    with gevent.Timeout(_PATIENCE_S, False), suppress(OSError):
-        status, body = fetch(target, api_url(target).below("models"))
-        if status >= 500:
-            return None
-        models: tuple[str, ...] = ()
-        with suppress(ValueError, RecursionError):
-            models = tuple(redact_echo(model.id) for model in msgspec.json.decode(body, type=_Models).data)
-        version = _version(target) if known.version else None
-        return ServerInfo(
-            model=known.model, models=models, version=version, cache=_cache(target) if known.cache else {}
-        )
-    return None
-
-
-def _version(target: Target) -> str | None:
-    version = fetch_json(target, "/version").get("version") or fetch_json(target, "/props").get("build_info")
-    return redact_echo(str(version)) if version else None
-
-
-def _cache(target: Target) -> dict[str, str]:
-    with suppress(OSError):
-        metrics = fetch(target, metrics_urls(target)[0]).body.decode(errors="replace")
-        if labels := re.search(r"^vllm:cache_config_info\{(.*)\}", metrics, re.MULTILINE):
-            return dict(re.findall(r'(\w+)="([^"]*)"', labels[1]))
-    return {}

@@ -11,7 +11,7 @@ import gevent
 import gevent.socket
 import msgspec
 
-from llmload.client.address import completions_url, fill_headers, header_safe, target_headers, tls_context
+from llmload.client.address import endpoint_url, fill_headers, header_safe, target_headers, tls_context
 from llmload.client.body import request_body
 from llmload.client.call import Call
 from llmload.client.connection import Connection
@@ -19,6 +19,7 @@ from llmload.client.cookies import Cookies
 from llmload.client.parser import ReplyParser
 from llmload.client.reader import TICK_S, WRITABLE, Reader
 from llmload.client.route import Route, http_head
+from llmload.model.protocol import Protocol
 from llmload.model.server import Preflight
 from llmload.model.settings import Target
 from llmload.model.turn import Timing, Turn
@@ -45,12 +46,13 @@ def watch_sample() -> Iterator[bool]:
 class Endpoint:
     """What all sessions of a process share."""
 
-    def __init__(self, target: Target, preflight: Preflight, reader: Reader) -> None:
+    def __init__(self, target: Target, protocol: Protocol, preflight: Preflight, reader: Reader) -> None:
         self.target = target
+        self.protocol = protocol
         self.preflight = preflight
         self.reader = reader
-        self.route = Route(completions_url(target), gevent.socket)
-        self.headers = self.route.headers | {"content-type": "application/json"} | target_headers(target)
+        self.route = Route(endpoint_url(target, protocol), gevent.socket)
+        self.headers = self.route.headers | {"content-type": "application/json"} | target_headers(target, protocol)
         self.watch_sample = watch_sample()
         self._context = tls_context(target.tls) if self.route.url.scheme == "https" else None
 
@@ -70,7 +72,8 @@ class NativeSession:
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
         endpoint, preflight = self.endpoint, self.endpoint.preflight
-        body = msgspec.json.encode(request_body(endpoint.target, turn, model, preflight.accepts, preflight.template))
+        fields = request_body(endpoint.target, endpoint.protocol, turn, model, preflight.accepts, preflight.template)
+        body = msgspec.json.encode(fields)
         headers = fill_headers(endpoint.headers, conversation, user)
         headers |= {"x-request-id": header_safe(request_id), "content-length": str(len(body))}
         self.cookies.add_to(headers)
@@ -134,7 +137,7 @@ class NativeCall(Call):
         self._session = session
         self._request = request
         self._refusal = refusal
-        self._parser = ReplyParser(self._transcript)
+        self._parser = ReplyParser(self._builder, endpoint.protocol)
         self._watched = next(endpoint.watch_sample)
         self._keeps_place = False
         self._writer: Any = None
@@ -151,7 +154,7 @@ class NativeCall(Call):
 
     def launch(self) -> None:
         if self._refusal:
-            self._fail_to_connect(self._refusal)
+            self._fail_to_connect(self._session.endpoint.route, self._refusal)
         elif connection := self._session.take():
             self._write(connection)
         else:
@@ -171,15 +174,8 @@ class NativeCall(Call):
         try:
             connection = self._session.endpoint.connect()
         except OSError as error:
-            return self._fail_to_connect(error)
+            return self._fail_to_connect(self._session.endpoint.route, error)
         return self._session.give_back(connection) if self.ended else self._write(connection)
-
-    def _fail_to_connect(self, error: OSError) -> None:
-        cause = f"can't connect to {self._session.endpoint.route}"
-        if isinstance(error, TimeoutError):
-            self._abort("connect_timeout", f"{cause} within {self._timeouts.connect:g} s (target.timeouts.connect)")
-        else:
-            self._abort("connect_failed", cause, str(error))
 
     def _write(self, connection: Connection) -> None:
         self._connection, self._segments = connection, connection.segments()
@@ -205,7 +201,7 @@ class NativeCall(Call):
 
     def _read(self) -> None:
         """Runs once a token, so it is kept flat."""
-        connection, parser, times = self._connection, self._parser, self._transcript.times
+        connection, parser, times = self._connection, self._parser, self._builder.times
         try:
             data, stamp = connection.receive()
         except OSError as error:
@@ -275,12 +271,8 @@ class NativeCall(Call):
         self._reader.unwatch(connection.fd)
         if self._writer:
             self._writer.close()
-        if (
-            parser.reusable
-            and session.endpoint.preflight.keeps_connections
-            and not self._writer
-            and not connection.at_eof
-        ):
+        stays_open = session.endpoint.preflight.keeps_connections and not connection.at_eof
+        if parser.reusable and stays_open and not self._writer:
             connection.idle_since = timing.ended
             session.give_back(connection)
         else:

@@ -1,25 +1,32 @@
-"""Bytes to a transcript: HTTP, then server-sent events. Pure, and the same however the bytes are split."""
+"""Bytes to a reply: HTTP, then server-sent events. Pure, and the same however the bytes are split."""
+
+import functools
+import re
 
 import httptools
 import msgspec
 
-from llmload.client.transcript import Event, ReplyBuilder, error_message
+from llmload.client.reply_builder import ReplyBuilder, error_message, excerpt
+from llmload.model.protocol import Protocol
 
 MAX_HEAD_BYTES = 256 << 10
 MAX_EVENT_BYTES = 16 << 20
 MAX_REPLY_BYTES = 1 << 30
 _EVIDENCE_BYTES = 16 << 10
+_CR = ord("\r")  # a number is found in bytes several times faster than bytes are
 
-_decode = msgspec.json.Decoder(Event).decode
+_ONE_EVENT = re.compile(rb"(?:event: (?!error\n|ping\n)([\w.]+)\n)?data: ?+(.+)\n\n")
+_json_decoder = functools.cache(msgspec.json.Decoder)
 
 
 class EventParser:
     """The body of a reply with status 200. Set `time` before each piece."""
 
-    def __init__(self, transcript: ReplyBuilder) -> None:
-        self.transcript = transcript
+    def __init__(self, builder: ReplyBuilder, protocol: Protocol) -> None:
+        self.builder = builder
         self.time = 0.0
-        self.done = False
+        self._parse, self._decode = _json_decoder(protocol.event_type).decode, protocol.decoder()
+        self._end_marker = protocol.end_marker
         self._between_events = False  # and past the first, so that a BOM and evidence need no thought
         self._started = False
         self._after_cr = False
@@ -29,25 +36,22 @@ class EventParser:
         self._evidence = b""
 
     def feed(self, piece: bytes) -> None:
-        # Nearly always a piece is exactly one event of one line.
-        if (
-            self._between_events
-            and piece[:6] == b"data: "
-            and piece.find(10) == len(piece) - 2 < MAX_EVENT_BYTES
-            and piece[-1] == 10
-            and 13 not in piece
-        ):
-            self._dispatch(piece[6:-2])
-        elif piece:
-            self._feed_lines(piece)
+        # Nearly always a piece is exactly one event with one line of data. The pattern is slower, so it comes second.
+        if self._between_events and _CR not in piece and len(piece) < MAX_EVENT_BYTES:
+            line, _, rest = piece.partition(b"\n")
+            if rest == b"\n" and (data := line.removeprefix(b"data: ")) != line:
+                return self._dispatch(data, "")
+            if event := _ONE_EVENT.fullmatch(piece):
+                return self._dispatch(event[2], (event[1] or b"").decode())
+        return self._feed_lines(piece) if piece else None
 
     def close(self) -> None:
         if self._started:
-            self.transcript.close(self.done)
+            self.builder.close(self._end_marker)
         elif self._evidence.strip():
-            self.transcript.fail("not_a_stream", "the reply is not an event stream", self._evidence)
+            self.builder.fail("not_a_stream", "the reply is not an event stream", self._evidence)
         else:
-            self.transcript.fail("empty_reply", "the reply has an empty body")
+            self.builder.fail("empty_reply", "the reply has an empty body")
 
     def _feed_lines(self, piece: bytes) -> None:
         if not self._started:
@@ -58,7 +62,7 @@ class EventParser:
         for part in piece.splitlines(keepends=True):
             self._line += part.rstrip(b"\r\n")
             if len(self._line) + len(self._data) > MAX_EVENT_BYTES:
-                self.transcript.fail("too_large", f"an event is larger than {MAX_EVENT_BYTES >> 20} MiB")
+                self.builder.fail("too_large", f"an event is larger than {MAX_EVENT_BYTES >> 20} MiB")
                 self._line.clear()
             elif part[-1] in b"\r\n":
                 self._take_line(bytes(self._line))
@@ -78,32 +82,35 @@ class EventParser:
         elif not line:
             data, name = bytes(self._data[:-1]), self._name
             self._data, self._name = bytearray(), b""
-            if name == b"error" and not self.done:
-                self.transcript.fail("stream_error", "the server sent an error", error_message(data))
+            if name == b"error" and not self.builder.done:
+                self.builder.fail("stream_error", "the server sent an error", error_message(data))
             elif data and name != b"ping":
                 self._started = True
-                self._dispatch(data)
+                self._dispatch(data, name.decode(errors="replace"))
 
-    def _dispatch(self, data: bytes) -> None:
-        if self.done or self.transcript.failure:
+    def _dispatch(self, data: bytes, name: str) -> None:
+        builder = self.builder
+        if builder.done or builder.failure:
             return
         try:
-            self.transcript.add(_decode(data), self.time)
+            builder.add(self._decode(self._parse(data), name), self.time)
         except RecursionError:
-            self.transcript.fail("bad_event", "an event is nested too deeply", data)
+            builder.fail("bad_event", "an event is nested too deeply", data)
         except ValueError as error:
-            if data.strip() == b"[DONE]":
-                self.done = True
+            if data.strip() == self._end_marker.encode():
+                builder.done = True
             elif data.strip():
-                self.transcript.fail("bad_event", f"an event is malformed ({error})", data)
+                builder.fail("bad_event", f"an event is malformed ({error})", data)
+        except Exception as error:  # of a plugin's decoder; httptools would report it as bad HTTP
+            builder.fail("bad_event", f"an event could not be decoded ({excerpt(repr(error))})", data)
 
 
 class ReplyParser:
     """A whole HTTP reply. httptools calls the `on_` methods."""
 
-    def __init__(self, transcript: ReplyBuilder) -> None:
-        self.transcript = transcript
-        self.events = EventParser(transcript)
+    def __init__(self, builder: ReplyBuilder, protocol: Protocol) -> None:
+        self.builder = builder
+        self.events = EventParser(builder, protocol)
         self.headers: list[tuple[bytes, bytes]] = []
         self.ended = False
         self.reusable = False  # the connection can carry another request
@@ -129,7 +136,7 @@ class ReplyParser:
                 self.close("too_large", f"the reply's headers are larger than {MAX_HEAD_BYTES >> 10} KiB")
             elif self._received > MAX_REPLY_BYTES:
                 self.close("too_large", f"the reply is larger than {MAX_REPLY_BYTES >> 30} GiB")
-        if self.ended or self.transcript.failure:
+        if self.ended or self.builder.failure:
             self.release()
 
     def feed_eof(self) -> None:
@@ -144,7 +151,7 @@ class ReplyParser:
     def close(self, kind: str, cause: str, evidence: str | bytes = "") -> None:
         """No more will come. That is a failure of this kind, unless the reply has already told its outcome."""
         if not (self.ended or self.concluding):
-            self.transcript.fail(kind, cause, evidence)
+            self.builder.fail(kind, cause, evidence)
         self._conclude()
 
     def release(self) -> None:
@@ -154,7 +161,7 @@ class ReplyParser:
     @property
     def concluding(self) -> bool:
         """The outcome is known, and only the end of the HTTP message is still to come."""
-        return self.events.done or self._status > 200
+        return self.builder.done or self._status > 200
 
     def header(self, name: str) -> list[str]:
         wanted = name.lower().encode()
@@ -185,6 +192,6 @@ class ReplyParser:
             return
         self.ended = True
         if self._status > 200:
-            self.transcript.fail(f"http_{self._status}", f"HTTP {self._status}", error_message(self._error_body))
+            self.builder.fail(f"http_{self._status}", f"HTTP {self._status}", error_message(self._error_body))
         else:
             self.events.close()

@@ -1,26 +1,25 @@
 """Short trial requests, which show whether the server answers, what it accepts and how it counts."""
 
 import contextlib
+import functools
 import re
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from llmload.client.address import api_url, completions_url
+from llmload.client.address import api_url, endpoint_url
 from llmload.client.body import request_body
-from llmload.client.fetch import Line
+from llmload.client.fetch import BlockingConnection
 from llmload.client.parser import EventParser
+from llmload.client.reply_builder import ReplyBuilder, error_message, excerpt
 from llmload.client.retry import status_may_pass, with_retries
-from llmload.client.transcript import ReplyBuilder, error_message, excerpt
 from llmload.model.protocol import Protocol
 from llmload.model.server import Template, ToolMode
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
 
-VLLM_FIELDS = frozenset({"include_usage", "continuous_usage_stats", "ignore_eos"})
-_LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens", "n")
 _PATIENCE_S = 30.0
 _REUSE_PATIENCE_S = 5.0
 _MODEL_NAME = re.compile(rb'"model":\s*"([^"\\]+)"')
@@ -68,14 +67,18 @@ class Answer(NamedTuple):
         return self.problem is not None and (self.status is None or self.status == 200 or status_may_pass(self.status))
 
 
+def usual_options(protocol: Protocol) -> frozenset[str]:
+    return frozenset([*protocol.options, *protocol.length_options[:1]])
+
+
 class Prober:
-    def __init__(self, target: Target, model: str, *, protocol: Protocol | None = None) -> None:
-        extra_body = {name: value for name, value in target.extra_body.items() if name not in _LENGTH_FIELDS}
+    def __init__(self, target: Target, model: str, *, protocol: Protocol) -> None:
+        extra_body = {name: value for name, value in target.extra_body.items() if name not in protocol.length_fields}
         self._target = replace(target, extra_body=extra_body)
-        self._model = model
+        self._model, self._protocol = model, protocol
         limits = target.timeouts
         self._timeout_s = min(_PATIENCE_S, limits.total or _PATIENCE_S, limits.first_token or _PATIENCE_S)
-        self.accepts = VLLM_FIELDS  # what is sent, which includes fields that the server ignores
+        self.accepts = usual_options(protocol)  # what is sent, which includes options that the server ignores
         self.unanswered: dict[str, str] = {}  # what the trials that kept failing were to show, and how they failed
         self._counts = False  # a reply has come with usage
 
@@ -86,14 +89,15 @@ class Prober:
             return answer
         self.accepts = frozenset()
         answer = self._ask(HELLO, self.accepts, reuse=True)
-        if answer.refused and (newer := self._ask(HELLO, {"max_completion_tokens"}, reuse=True)).status == 200:
-            self.accepts, answer = frozenset({"max_completion_tokens"}), newer
+        for option in self._protocol.fallback_options:
+            if answer.refused and (tried := self._ask(HELLO, self.accepts | {option}, reuse=True)).status == 200:
+                self.accepts, answer = self.accepts | {option}, tried
         if answer.status != 200:
             return answer
-        for field in ("include_usage", "continuous_usage_stats", "ignore_eos", "min_tokens"):
-            tried = self._ask(HELLO, self.accepts | {field}, about=f"whether it takes {field}", reuse=True)
+        for option in [*self._protocol.options, *self._protocol.length_options]:
+            tried = self._ask(HELLO, self.accepts | {option}, about=f"whether it takes {option}", reuse=True)
             if tried.status == 200:
-                self.accepts, answer = self.accepts | {field}, tried
+                self.accepts, answer = self.accepts | {option}, tried
         return answer
 
     def hangs_up(self) -> bool:
@@ -101,24 +105,26 @@ class Prober:
         return self._ask(HELLO, self.accepts, reuse=True).hung_up
 
     def force_length(self) -> Answer:
-        """A lenient server ignores a field that it does not know, so only the length of a reply shows that it works."""
+        """A lenient server ignores an option that it does not know, so only a reply's length shows that it works."""
         about = "whether lengths can be forced"
         answer = self._ask(_STOPS_EARLY, self.accepts, about=about)
         if answer.refused:
             self.unanswered[about] = str(answer.problem)
-        if answer.problem is None and not answer.full_length and "ignore_eos" in self.accepts:
-            instead = self.accepts - {"ignore_eos"} | {"min_tokens"}
-            if (tried := self._ask(_STOPS_EARLY, instead, about="whether min_tokens works")).full_length:
-                self.accepts, answer = instead, tried
+        options = self._protocol.length_options
+        for other in options[1:]:
+            if answer.problem is None and not answer.full_length and options[0] in self.accepts:
+                instead = self.accepts - {options[0]} | {other}
+                if (tried := self._ask(_STOPS_EARLY, instead, about=f"whether {other} works")).full_length:
+                    self.accepts, answer = instead, tried
         return answer
 
     def ask_model(self, model: str) -> Answer:
         return self._ask(HELLO, self.accepts, model=model)
 
     def tool_mode(self) -> ToolMode:
-        """Without a tool parser, vLLM refuses `tools` unless tool_choice is "none"."""
+        """Without a tool parser, vLLM refuses `tools` unless calls to them are forbidden."""
         modes: tuple[ToolMode, ...] = ("parsed", "unparsed")
-        if self._target.endpoint == "completions":
+        if not self._protocol.takes_messages:
             return "text"
         for mode in modes:
             if self._ask(_TOOL_TURN, self.accepts, about="whether it takes tools", tool_mode=mode).status == 200:
@@ -137,7 +143,7 @@ class Prober:
 
         def ask(index: int) -> None:
             with contextlib.suppress(OSError):
-                answers[index] = self._ask_once(turns[index], self._body(turns[index], self.accepts))
+                answers[index] = self._ask_once(turns[index], self.accepts, Template(), self._model, reuse=False)
 
         threads = [threading.Thread(target=ask, args=(index,), daemon=True) for index in range(len(turns))]
         for thread in threads:
@@ -153,40 +159,38 @@ class Prober:
     def _ask(
         self,
         turn: Turn,
-        accepts: Collection[str],
+        accepts: frozenset[str],
         *,
         about: str | None = None,
         tool_mode: ToolMode = "parsed",
         model: str | None = None,
         reuse: bool = False,
     ) -> Answer:
-        body = self._body(turn, accepts, tool_mode, model)
+        attempt = functools.partial(
+            self._ask_once, turn, accepts, Template(tools=tool_mode), model or self._model, reuse
+        )
         try:
-            answer = with_retries(lambda: self._ask_once(turn, body, reuse), lambda answer: answer.may_pass)
+            answer = with_retries(attempt, lambda answer: answer.may_pass)
         except OSError as error:
             answer = Answer(None, excerpt(str(error)))
         if about and answer.may_pass and answer.status != 500:  # a 500 every time is how some servers refuse
             self.unanswered[about] = str(answer.problem)
         return answer
 
-    def _body(
-        self, turn: Turn, accepts: Collection[str], tool_mode: ToolMode = "parsed", model: str | None = None
-    ) -> object:
-        return request_body(self._target, turn, model or self._model, accepts, Template(tools=tool_mode))
-
-    def _ask_once(self, turn: Turn, body: object, reuse: bool = False) -> Answer:
+    def _ask_once(self, turn: Turn, accepts: frozenset[str], template: Template, model: str, reuse: bool) -> Answer:
         """Raises OSError."""
-        url = completions_url(self._target)
+        body = request_body(self._target, self._protocol, turn, model, accepts, template)
+        url = endpoint_url(self._target, self._protocol)
         timeout_s = _PATIENCE_S if turn is _STOPS_EARLY else self._timeout_s
-        with contextlib.closing(Line(self._target, url, timeout_s)) as line:
-            status, stream = line.exchange(url, body)
-            hung_up = status == 200 and reuse and not self._takes_another(line)
+        with contextlib.closing(BlockingConnection(self._target, url, timeout_s, self._protocol)) as connection:
+            status, stream = connection.exchange(url, body)
+            hung_up = status == 200 and reuse and not self._takes_another(connection)
         if status != 200:
             return Answer(status, f"HTTP {status}: {excerpt(error_message(stream))}")
-        events = EventParser(ReplyBuilder())
+        events = EventParser(ReplyBuilder(), self._protocol)
         events.feed(stream)
         events.close()
-        reply = events.transcript.reply(turn)
+        reply = events.builder.reply(turn)
         counted = reply.ok and not reply.tokens_estimated
         self._counts |= counted
         named = _MODEL_NAME.search(stream)
@@ -197,14 +201,16 @@ class Prober:
             model=named[1].decode(errors="replace") if named else None,
             full_length=reply.ok
             and (reply.output_tokens >= (turn.output_tokens or 0) or (not counted and reply.finish_reason == "length")),
-            running_count=bool(events.transcript.running_totals),
+            running_count=bool(events.builder.running_totals),
             gave_reason=bool(reply.finish_reason),
             hung_up=hung_up,
         )
 
-    def _takes_another(self, line: Line) -> bool:
+    def _takes_another(self, connection: BlockingConnection) -> bool:
         try:
-            line.exchange(api_url(self._target).below("models"), timeout_s=min(self._timeout_s, _REUSE_PATIENCE_S))
+            connection.exchange(
+                api_url(self._target).below("models"), timeout_s=min(self._timeout_s, _REUSE_PATIENCE_S)
+            )
         except OSError:
             return False
         return True

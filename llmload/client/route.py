@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from llmload.client.address import Url, proxy_for
-from llmload.client.deadline import Deadline
+from llmload.client.deadline import Deadline, read_response
 
 _DNS_LIFETIME_S = 60
 
@@ -22,9 +22,8 @@ class Route:
         self._proxy_headers = {"proxy-authorization": self.proxy.basic} if self.proxy and self.proxy.basic else {}
         forwarded = self.proxy is not None and url.scheme == "http"
         self.request_target = url.origin + url.resource if forwarded else url.resource
-        self.headers = {"host": url.authority, "accept-encoding": "identity"} | (
-            self._proxy_headers if forwarded else {}
-        )
+        self.headers = {"host": url.authority, "accept-encoding": "identity"}
+        self.headers |= self._proxy_headers if forwarded else {}
 
     def __str__(self) -> str:
         return f"{self.url} through the proxy {self.proxy}" if self.proxy else str(self.url)
@@ -53,17 +52,12 @@ class Route:
         return sock
 
     def _tunnel(self, sock: socket.socket, deadline: Deadline) -> None:
-        sock.sendall(http_head("CONNECT", self.url.endpoint, {"host": self.url.endpoint} | self._proxy_headers))
-        answer = b""
-        while b"\r\n\r\n" not in answer and len(answer) < 65536:
-            with deadline.limiting(sock):
-                data = sock.recv(4096)
-            if not data:
-                break
-            answer += data
-        status = answer.partition(b"\r\n")[0].partition(b" ")[2].decode("latin-1")
-        if not status.startswith("2"):
-            raise ConnectionError(f"the proxy refused the tunnel: {status[:100] or 'no answer'}")
+        sock.sendall(
+            http_head("CONNECT", self.url.host_and_port, {"host": self.url.host_and_port} | self._proxy_headers)
+        )
+        reply, _ = read_response(sock, deadline, "HEAD")  # as with HEAD, no body follows
+        if not 200 <= reply.status < 300:
+            raise ConnectionError(f"the proxy refused the tunnel: {reply.status} {reply.reason[:100]}")
 
 
 def http_head(method: str, request_target: str, headers: dict[str, str]) -> bytes:

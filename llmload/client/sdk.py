@@ -1,5 +1,6 @@
 """`target.client: openai`: the same requests through the official SDK, timed as an application sees them."""
 
+import inspect
 from time import monotonic
 from typing import Any
 from urllib.parse import parse_qsl
@@ -7,38 +8,36 @@ from urllib.parse import parse_qsl
 import gevent
 import msgspec
 import openai
-from openai.types import Completion
-from openai.types.chat import ChatCompletionChunk
 
 from llmload.client.address import api_url, fill_headers, header_safe, target_headers, tls_context
 from llmload.client.body import request_body
 from llmload.client.call import Call
 from llmload.client.reader import Reader
+from llmload.client.reply_builder import error_message
 from llmload.client.route import Route
-from llmload.client.transcript import Event, error_message
+from llmload.model.protocol import Protocol
 from llmload.model.server import Preflight
 from llmload.model.settings import Target
 from llmload.model.turn import Timing, Turn
-
-# The SDK builds its models on first use, which would otherwise be part of the first request's TTFT.
-_SAMPLE: dict[str, Any] = {"choices": [{"delta": {"content": ""}, "text": ""}], "usage": {"prompt_tokens": 0}}
-ChatCompletionChunk.construct(**_SAMPLE)
-Completion.construct(**_SAMPLE)
 
 
 class SdkSession:
     """An SDK client of its own gives each user its own connection and cookies."""
 
-    def __init__(self, target: Target, preflight: Preflight, reader: Reader) -> None:
+    def __init__(self, target: Target, protocol: Protocol, preflight: Preflight, reader: Reader) -> None:
+        assert protocol.sdk_method, "pre-flight refuses a protocol that has none"
         self.target = target
+        self.protocol = protocol
         self.reader = reader
         self.route = Route(api_url(target))
         self.preflight = preflight
-        self._headers = target_headers(target) | ({} if preflight.keeps_connections else {"connection": "close"})
+        self._headers = target_headers(target, protocol) | (
+            {} if preflight.keeps_connections else {"connection": "close"}
+        )
         url, proxy = self.route.url, self.route.proxy
         self._http = openai.DefaultHttpxClient(
             verify=tls_context(target.tls),
-            proxy=proxy.with_credentials if proxy else None,
+            proxy=f"http://{proxy.credentials}@{proxy.authority}" if proxy else None,
             trust_env=False,
             follow_redirects=False,
         )
@@ -50,11 +49,13 @@ class SdkSession:
             timeout=openai.Timeout(None, connect=target.timeouts.connect),
             http_client=self._http,
         )
-        self.create: Any = (self._sdk.chat.completions if target.endpoint == "chat" else self._sdk.completions).create
+        self.create = protocol.sdk_method(self._sdk)
+        parameters = inspect.signature(self.create).parameters.values()
+        self._arguments = [one.name for one in parameters if one.default is one.empty or one.name == "stream"]
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
-        body = request_body(self.target, turn, model, self.preflight.accepts, self.preflight.template)
-        arguments = {name: body.pop(name) for name in ("model", "messages", "prompt", "stream") if name in body}
+        body = request_body(self.target, self.protocol, turn, model, self.preflight.accepts, self.preflight.template)
+        arguments = {name: body.pop(name) for name in self._arguments if name in body}
         headers = fill_headers(self._headers, conversation, user) | {"x-request-id": header_safe(request_id)}
         # The SDK's own headers are replaced only by names that are spelt the same.
         extra_headers = {"Authorization": openai.Omit()} | {name.title(): value for name, value in headers.items()}
@@ -90,38 +91,39 @@ class SdkCall(Call):
             self._note_replica(error.response)
             self._abort(f"http_{error.status_code}", f"HTTP {error.status_code}", error_message(error.response.content))
         except Exception as error:  # the SDK lets those of its HTTP and JSON libraries through
-            self._abort(*self._explain(error))
+            self._fail_with(error)
         self._end()
 
     def _stream(self) -> None:
-        transcript, started = self._transcript, False
+        builder, protocol, started = self._builder, self._session.protocol, False
+        decode = protocol.decoder()
         with self._session.create(**self._arguments) as stream:
             self._note_replica(stream.response)
-            for chunk in stream:
-                if self.ended or transcript.failure:
+            for event in stream:
+                if self.ended or builder.failure:
                     return
                 time, started = monotonic(), True
-                transcript.add(msgspec.convert(chunk, Event, from_attributes=True), time)
+                builder.add(decode(msgspec.convert(event, protocol.event_type, from_attributes=True), ""), time)
             content_type = stream.response.headers.get("content-type", "")
         if started:
-            transcript.close(done=False)  # the SDK keeps [DONE] to itself
+            builder.close(protocol.end_marker)  # the SDK keeps that marker to itself, so it never counts
         elif "event-stream" in content_type:
-            transcript.fail("empty_reply", "the reply has an empty body")
+            builder.fail("empty_reply", "the reply has an empty body")
         else:
-            transcript.fail("not_a_stream", "the reply is not an event stream", content_type)
+            builder.fail("not_a_stream", "the reply is not an event stream", content_type)
 
-    def _explain(self, error: Exception) -> tuple[str, str, str]:
+    def _fail_with(self, error: Exception) -> None:
         cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
-        unreachable = f"can't connect to {self._session.route}"
         if isinstance(error, openai.APITimeoutError):
-            return "connect_timeout", f"{unreachable} within {self._timeouts.connect:g} s (target.timeouts.connect)", ""
-        if type(cause).__name__ in ("ConnectError", "ProxyError"):  # its HTTP library differs between versions
-            return "connect_failed", unreachable, str(cause)
-        if isinstance(cause, openai.APIError):
-            return "stream_error", "the server sent an error", cause.message
-        if isinstance(cause, ValueError | RecursionError):
-            return "bad_event", "an event is malformed", str(cause)
-        return "disconnected", "the connection broke", str(cause) or type(cause).__name__
+            self._fail_to_connect(self._session.route, TimeoutError())
+        elif type(cause).__name__ in ("ConnectError", "ProxyError"):  # its HTTP library differs between versions
+            self._fail_to_connect(self._session.route, cause)
+        elif isinstance(cause, openai.APIError):
+            self._abort("stream_error", "the server sent an error", cause.message)
+        elif isinstance(cause, ValueError | RecursionError):
+            self._abort("bad_event", "an event is malformed", str(cause))
+        else:
+            self._abort("disconnected", "the connection broke", str(cause) or type(cause).__name__)
 
     def _note_replica(self, response: Any) -> None:
         if name := self._session.target.replica_header:

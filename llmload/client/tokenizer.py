@@ -6,9 +6,10 @@ from typing import Any
 
 from llmload import secrets
 from llmload.client.address import parse_url, root_url
-from llmload.client.body import flatten, prompt_fields
+from llmload.client.body import fit_to_template
 from llmload.client.fetch import fetch_json
 from llmload.errors import UsageError
+from llmload.model.protocol import Protocol
 from llmload.model.server import Template, TokenizerKind
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
@@ -17,33 +18,32 @@ _TEMPLATE_FIELDS = ("chat_template", "chat_template_kwargs", "add_generation_pro
 
 
 class Tokenizer:
-    def __init__(self, target: Target, model: str, kind: TokenizerKind) -> None:
+    def __init__(self, target: Target, protocol: Protocol, model: str, kind: TokenizerKind) -> None:
         self.kind = kind
-        self._target = target
-        self._model = model
+        self._target, self._protocol, self._model = target, protocol, model
         url = parse_url(target.tokenize_url) if target.tokenize_url else root_url(target)
         self._url = url if url.path.strip("/") and target.tokenize_url else url.below("tokenize")
 
     def ids(self, text: str) -> list[int] | None:
-        """As a prompt for the completions endpoint, so perhaps after a begin-of-text token."""
+        """As a prompt with no template, so perhaps after a begin-of-text token."""
         if self.kind == "local":
             return list(_load(self._target.tokenizer).encode(text).ids)
         return self._ask({"prompt": text} if self.kind == "vllm" else {"content": text, "add_special": True})
 
     def count(self, turn: Turn, template: Template) -> int | None:
         """With the chat template, which only the server knows."""
-        fields = prompt_fields(self._target, turn, template)
-        extra = self._target.extra_body | turn.extra_body
-        fields |= {name: extra[name] for name in _TEMPLATE_FIELDS if name in extra}
         ids = None
-        if self._target.endpoint == "completions":
-            ids = self.ids(flatten(turn))
-        elif self.kind == "vllm":
-            ids = self._ask(fields)
-        elif self.kind == "llama.cpp" and (
-            text := fetch_json(self._target, "/apply-template", json=fields).get("prompt")
-        ):
-            ids = self.ids(text)
+        if not self._protocol.takes_messages:
+            ids = self.ids(turn.as_text())
+        elif tokenize_body := self._protocol.tokenize_body:
+            fields = tokenize_body(fit_to_template(turn, template), template.options)
+            extra = self._target.extra_body | turn.extra_body
+            fields |= {name: extra[name] for name in _TEMPLATE_FIELDS if name in extra}
+            if self.kind == "vllm":
+                ids = self._ask(fields)
+            elif self.kind == "llama.cpp":
+                text = fetch_json(self._target, "/apply-template", json=fields).get("prompt")
+                ids = self.ids(text) if text else None
         return len(ids) if ids else None
 
     def _ask(self, fields: dict[str, Any]) -> list[int] | None:
@@ -55,9 +55,9 @@ class Tokenizer:
         return [0] * count if isinstance(count, int) and 0 < count < 1 << 24 else None
 
 
-def find_tokenizer(target: Target, model: str) -> Tokenizer | None:
+def find_tokenizer(target: Target, protocol: Protocol, model: str) -> Tokenizer | None:
     kinds: list[TokenizerKind] = ["vllm", "llama.cpp", "local"] if target.tokenizer else ["vllm", "llama.cpp"]
-    return next((found for kind in kinds if (found := Tokenizer(target, model, kind)).ids("The end")), None)
+    return next((found for kind in kinds if (found := Tokenizer(target, protocol, model, kind)).ids("The end")), None)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-# How a turn's tools are sent: as they are, with tool_choice "none", or written into the messages.
+# How a turn's tools are sent: as they are, with calls to them forbidden, or written into the messages.
 ToolMode = Literal["parsed", "unparsed", "text"]
 TokenizerKind = Literal["vllm", "llama.cpp", "local"]
 
@@ -38,11 +38,16 @@ class Template(Struct, frozen=True, kw_only=True):
     tools: ToolMode = "parsed"
     system_role: bool = True  # if not, a system message goes to the start of the first user message
 
+    @property
+    def options(self) -> set[str]:
+        """What a protocol's body is told of it."""
+        return {"no_tool_calls"} if self.tools == "unparsed" else set()
+
 
 class Preflight(Struct, frozen=True, kw_only=True):
     server: ServerInfo
     vocabulary: Vocabulary
-    accepts: frozenset[str] = frozenset()  # optional request fields, such as ignore_eos; "tools" if it parses calls
+    accepts: frozenset[str] = frozenset()  # the protocol's options that it takes; "tools" if it parses calls
     gaps: tuple[str, ...] = ()  # a sentence for each thing that the server lacks, and what that costs
     template: Template = Template()
     keeps_connections: bool = True  # open after a stream

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 Message = dict[str, Any]
 Status = Literal["ok", "error", "cut"]
@@ -29,6 +29,22 @@ class Turn(Struct, frozen=True, kw_only=True):
         """The most tokens that the server is asked for."""
         own = self.extra_body.get("max_completion_tokens") or self.extra_body.get("max_tokens")
         return own if isinstance(own, int) else self.output_tokens or self.max_output_tokens
+
+    def as_text(self) -> str:
+        """One space between messages adds no token, and each prompt of a conversation starts with the one before."""
+        texts = [text for text in [json_of(self.tools), *map(text_of, self.messages)] if text]
+        return "".join(text if index == 0 or text[0].isspace() else f" {text}" for index, text in enumerate(texts))
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    parts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    calls = [json_of(call.get("function")) for call in message.get("tool_calls") or ()]
+    return " ".join(filter(None, parts + calls))
+
+
+def json_of(value: Any) -> str:
+    return json.encode(value).decode() if value else ""
 
 
 class Reply(Struct, kw_only=True):

@@ -1,9 +1,10 @@
 """The APIs that llmload speaks."""
 
 from llmload.hooks import Declaration, hookimpl
-from llmload.model.protocol import Protocol
+
+from .openai_requests import CHAT, COMPLETIONS
 
 
 @hookimpl
 def declare() -> Declaration:
-    return Declaration(protocols=[Protocol("chat"), Protocol("completions")])
+    return Declaration(protocols=[CHAT, COMPLETIONS])

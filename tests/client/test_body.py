@@ -1,6 +1,7 @@
 import pytest
+from llmload_plugins.protocols import CHAT
 
-from llmload.client.body import flatten, request_body
+from llmload.client.body import request_body
 from llmload.model.server import Template
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
@@ -19,7 +20,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
     ],
 )
 def test_optional_fields(lengths, accepts, fields):
-    body = request_body(Target(), Turn(messages=HELLO, **lengths), "m", accepts, Template())
+    body = request_body(Target(), CHAT, Turn(messages=HELLO, **lengths), "m", accepts, Template())
     assert body == {"model": "m", "messages": HELLO, "stream": True} | fields
 
 
@@ -27,7 +28,7 @@ def test_extra_body_overrides_and_null_removes(monkeypatch):
     monkeypatch.setenv("TEAM", "blue")
     target = Target(extra_body={"temperature": 1, "ignore_eos": None, "metadata": {"teams": ["${TEAM}"]}})
     turn = Turn(messages=HELLO, output_tokens=8, extra_body={"temperature": 0})
-    body = request_body(target, turn, "m", {"ignore_eos"}, Template())
+    body = request_body(target, CHAT, turn, "m", {"ignore_eos"}, Template())
     assert (body["temperature"], body["metadata"], "ignore_eos" in body) == (0, {"teams": ["blue"]}, False)
 
 
@@ -39,7 +40,7 @@ def test_a_flat_prompt_only_ever_grows():
         {"role": "tool", "content": "a.txt"},
         {"role": "assistant", "content": " One file"},
     ]
-    prompts = [flatten(Turn(messages=messages[:count], tools=[{"name": "ls"}])) for count in range(1, 6)]
+    prompts = [Turn(messages=messages[:count], tools=[{"name": "ls"}]).as_text() for count in range(1, 6)]
     assert prompts[-1] == '[{"name":"ls"}] Be brief List {"name":"ls"} a.txt One file'
     assert all(prompts[-1].startswith(prompt) for prompt in prompts)
 
@@ -53,7 +54,7 @@ def test_rewriting_for_a_plain_template_alternates_roles_and_leaves_the_history_
         {"role": "tool", "content": "b"},
     ]
     turn, before = Turn(messages=messages, tools=[{"name": "ls"}]), repr(messages)
-    assert request_body(Target(), turn, "m", (), Template(tools="text", system_role=False))["messages"] == [
+    assert request_body(Target(), CHAT, turn, "m", set(), Template(tools="text", system_role=False))["messages"] == [
         {"role": "user", "content": '[{"name":"ls"}] Be brief Hello'},
         {"role": "assistant", "content": '{"name":"ls"}'},
         {"role": "user", "content": "a b"},

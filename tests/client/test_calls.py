@@ -10,6 +10,7 @@ import time
 import gevent
 import gevent.socket
 import pytest
+from installed import registry
 from scripted_server import (
     CLOSE,
     DONE,
@@ -28,11 +29,11 @@ from scripted_server import (
 
 from llmload.client import clock, native
 from llmload.client.client import clock_name, open_client
-from llmload.client.probe import VLLM_FIELDS
 from llmload.model.server import Preflight, ServerInfo, Vocabulary
 from llmload.model.settings import Target, Timeouts, Tls
 from llmload.model.turn import Turn
 
+VLLM_FIELDS = frozenset({"include_usage", "continuous_usage_stats", "ignore_eos"})
 VOCABULARY = Vocabulary(opener="The", words=("a",), exact=True, user_overhead=0, system_overhead=0, exchange_overhead=0)
 PREFLIGHT = Preflight(server=ServerInfo(model=MODEL), vocabulary=VOCABULARY, accepts=VLLM_FIELDS)
 TURN = Turn(messages=[{"role": "user", "content": "two words"}], output_tokens=3)
@@ -56,9 +57,8 @@ def connect(kind, monkeypatch):
     monkeypatch.setattr(socket, "create_connection", gevent.socket.create_connection)  # the SDK expects gevent's patch
 
     def connect(host, **settings):
-        client = open_client(
-            Target(host=host, client="openai" if kind == "openai" else "native", **settings), PREFLIGHT
-        )
+        target = Target(host=host, client="openai" if kind == "openai" else "native", **settings)
+        client = open_client(target, PREFLIGHT, protocol=registry().protocols[target.endpoint])
         stack.callback(client.close)
         return lambda: stack.enter_context(contextlib.closing(client.session()))
 

@@ -1,11 +1,12 @@
 """What a reply's stream says about its tokens, where the truth is a token each 10 ms."""
 
 import pytest
+from llmload_plugins.protocols import CHAT
 from pytest import approx
 from scripted_server import DONE, END, delta, event, head, usage
 
 from llmload.client.parser import ReplyParser
-from llmload.client.transcript import ReplyBuilder
+from llmload.client.reply_builder import ReplyBuilder
 from llmload.model.turn import Turn
 from llmload.store.records import record_of
 
@@ -16,15 +17,15 @@ WHOSE = {"cell": 0, "phase": "measure", "worker": 0, "user": 0, "conversation": 
 
 def record(*steps, turn=TURN):
     """A number is a wait."""
-    transcript, now_s = ReplyBuilder(turn.cap, expects_reason=True), 0
-    parser = ReplyParser(transcript)
+    builder, now_s = ReplyBuilder(turn.cap, expects_reason=True), 0
+    parser = ReplyParser(builder, CHAT)
     for step in [head(), 0.05, *steps, DONE, END]:
         if isinstance(step, bytes):
             parser.feed(step, now_s)
         else:
             now_s += step
-    reply = transcript.reply(turn)
-    timing = transcript.timing(turn, reply, 0, now_s)
+    reply = builder.reply(turn)
+    timing = builder.timing(turn, reply, 0, now_s)
     return record_of(turn, reply, timing, origin=0, due=0, window=None, workload="", model="", request_id="", **WHOSE)
 
 

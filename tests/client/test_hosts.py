@@ -3,9 +3,10 @@ import subprocess
 import sys
 
 import pytest
+from llmload_plugins.protocols import CHAT
 from scripted_server import CLOSE, head, steps, whole
 
-from llmload.client.address import completions_url, parse_url, proxy_for, root_url
+from llmload.client.address import endpoint_url, parse_url, proxy_for, root_url
 from llmload.client.fetch import fetch, metrics_urls
 from llmload.client.preflight import preflight
 from llmload.errors import UsageError
@@ -27,7 +28,7 @@ from llmload.model.settings import Target
     ],
 )
 def test_ways_to_write_a_host(host, completions, root):
-    url = completions_url(Target(host=host))
+    url = endpoint_url(Target(host=host), CHAT)
     assert (url.origin + url.resource, root_url(Target(host=host)).path) == (completions, root)
 
 
@@ -39,7 +40,7 @@ def test_what_is_not_a_host(host):
 
 def test_a_gateway_with_a_prefix_and_a_password(serve):
     server = serve(prefix="/team")
-    assert preflight(Target(host=server.url.replace("//", "//me:p%40ss@") + "/v1/")).tokenizer == "vllm"
+    assert preflight(Target(host=server.url.replace("//", "//me:p%40ss@") + "/v1/"), protocol=CHAT).tokenizer == "vllm"
     assert {request.headers["authorization"] for request in server.requests} == {"Basic bWU6cEBzcw=="}
 
 
@@ -111,5 +112,6 @@ def test_a_silent_server_times_out():
 
 
 def test_what_may_be_imported_before_gevents_patch_leaves_ssl_alone():
-    program = "import sys, llmload.client.preflight; print({'ssl', 'gevent', 'openai'} & set(sys.modules))"
+    modules = "llmload.client.preflight, llmload_plugins.protocols"
+    program = f"import sys, {modules}; print({{'ssl', 'gevent', 'openai'}} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"

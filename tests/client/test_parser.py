@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from llmload_plugins.protocols import CHAT
 from scripted_server import DONE, END, chunk, delta, event, head, usage, whole
 
 from llmload.client.parser import MAX_EVENT_BYTES, MAX_HEAD_BYTES, ReplyParser
-from llmload.client.transcript import ReplyBuilder
+from llmload.client.reply_builder import ReplyBuilder
 from llmload.model.turn import Turn
 
 RECORDINGS = {path.stem: path.read_bytes() for path in sorted((Path(__file__).parent / "recordings").glob("*.raw"))}
@@ -17,17 +18,17 @@ TURN = Turn(messages=[{"role": "user", "content": "Say hi."}], input_tokens=33)
 
 def parse(*pieces, eof=True):
     """Piece n arrives at time n."""
-    parser = ReplyParser(ReplyBuilder())
+    parser = ReplyParser(ReplyBuilder(), CHAT)
     for time, piece in enumerate(pieces):
         parser.feed(piece, time)
     if eof:
         parser.feed_eof()
-    return parser.transcript.reply(TURN), parser.transcript
+    return parser.builder.reply(TURN), parser.builder
 
 
 def outcome(*pieces):
-    reply, transcript = parse(*pieces)
-    return reply, len(transcript.times), transcript.running_totals, transcript.queue_s
+    reply, builder = parse(*pieces)
+    return reply, len(builder.times), builder.running_totals, builder.queue_s
 
 
 def split(data, cuts):
@@ -79,13 +80,13 @@ FAILURES = {
 
 @pytest.mark.parametrize("name", STREAMS)
 def test_recorded_stream(name):
-    reply, transcript = parse(RECORDINGS[name], eof=False)
-    first = next(iter(transcript.running_totals), None)
-    found = reply.text, reply.input_tokens, reply.output_tokens, len(transcript.times), first, reply.finish_reason
+    reply, builder = parse(RECORDINGS[name], eof=False)
+    first = next(iter(builder.running_totals), None)
+    found = reply.text, reply.input_tokens, reply.output_tokens, len(builder.times), first, reply.finish_reason
     assert found == STREAMS[name]
     assert reply.ok
     assert reply.tokens_estimated == (name == "chat_stream_nousage")
-    assert (transcript.answer_time is None) == (name == "chat_stream_reasoning")
+    assert (builder.answer_time is None) == (name == "chat_stream_reasoning")
 
 
 @pytest.mark.parametrize("name", [name for name in RECORDINGS if name not in STREAMS | FAILURES])
@@ -148,17 +149,17 @@ def test_every_framing_that_sse_allows(texts, newline, bom, space, noise, indent
     for data in [*(json.dumps(value, ensure_ascii=False, indent=indent) for value in values), "[DONE]"]:
         lines += [*(f"data:{space}{line}" for line in data.split("\n")), *noise, ""]
     body = (bom + "".join(line + newline for line in lines)).encode()
-    reply, transcript = parse(head(), *(chunk(piece) for piece in split(body, cuts) if piece), END, eof=False)
+    reply, builder = parse(head(), *(chunk(piece) for piece in split(body, cuts) if piece), END, eof=False)
     assert (reply.status, reply.text, reply.output_tokens) == ("ok", "".join(texts), 99)
-    assert len(transcript.times) == len(texts)
+    assert len(builder.times) == len(texts)
 
 
 @given(st.sampled_from(sorted(STREAMS)), st.integers(0, 20_000), st.integers(0, 30), st.binary(max_size=8))
 def test_damage_never_raises_and_always_ends(name, at, dropped, inserted):
     data = RECORDINGS[name]
     at %= len(data)
-    reply, transcript = parse(data[:at] + inserted + data[at + dropped :])
-    assert (reply.error and reply.error_kind) if reply.status == "error" else (reply.ok and transcript.times)
+    reply, builder = parse(data[:at] + inserted + data[at + dropped :])
+    assert (reply.error and reply.error_kind) if reply.status == "error" else (reply.ok and builder.times)
 
 
 @given(st.sampled_from(sorted(STREAMS)), st.integers(0, 20_000))
@@ -186,9 +187,9 @@ def test_a_truncated_stream_is_never_ok(name, length):
     ],
 )
 def test_which_chunks_carry_a_token(pieces, times, answer_time):
-    reply, transcript = parse(head(), *pieces, DONE, END)
+    reply, builder = parse(head(), *pieces, DONE, END)
     assert reply.ok
-    assert (list(transcript.times), transcript.answer_time) == (times, answer_time)
+    assert (list(builder.times), builder.answer_time) == (times, answer_time)
 
 
 @pytest.mark.parametrize(

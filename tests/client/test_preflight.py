@@ -7,6 +7,7 @@ import zlib
 
 import pytest
 import tokenizers
+from installed import registry
 from scripted_server import (
     CLOSE,
     CONTEXT_TOKENS,
@@ -24,16 +25,28 @@ from scripted_server import (
     whole,
 )
 
-from llmload.client.client import open_client
-from llmload.client.preflight import count_tokens, preflight, reset_cache
-from llmload.client.probe import VLLM_FIELDS
+from llmload.client import client as client_module
+from llmload.client import preflight as preflight_module
+from llmload.client.preflight import reset_cache
 from llmload.errors import UsageError
 from llmload.model.settings import Target, Timeouts, Tls
 from llmload.model.turn import Turn
 
+VLLM_FIELDS = frozenset({"include_usage", "continuous_usage_stats", "ignore_eos"})
 METRICS = b'# TYPE x gauge\nvllm:cache_config_info{block_size="16",skip="[]",num_gpu_blocks="91"} 1.0\n'
 VLLM = {"/version": steps(whole(200, {"version": "0.32.0"})), "/metrics": steps(whole(200, METRICS))}
 REFUSAL = whole(400, {"error": {"message": "not here"}})
+
+
+def with_protocol(function):
+    return lambda target, *rest, **options: function(
+        target, *rest, **options, protocol=registry().protocols[target.endpoint]
+    )
+
+
+preflight = with_protocol(preflight_module.preflight)
+count_tokens = with_protocol(preflight_module.count_tokens)
+open_client = with_protocol(client_module.open_client)
 
 
 def listing(*models):

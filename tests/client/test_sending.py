@@ -6,6 +6,7 @@ from time import monotonic
 
 import gevent
 import pytest
+from llmload_plugins.protocols import CHAT
 from scripted_server import MODEL
 
 from llmload.client import native, reader
@@ -22,7 +23,7 @@ TURN = Turn(messages=[{"role": "user", "content": "Hello"}], output_tokens=1)
 def release(serve):
     """Gives a function that releases three calls, of which the first has lost its connection."""
     target = Target(host=serve().url)
-    client = open_client(target, preflight(target))
+    client = open_client(target, preflight(target, protocol=CHAT), protocol=CHAT)
     sessions = [client.session() for _ in range(3)]
 
     def release(before_connecting):

@@ -1,36 +1,20 @@
 """Which model to test, and whether the server really serves it."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
-from msgspec import Struct
 
 from llmload.client.address import api_url
 from llmload.client.fetch import fetch_patiently
 from llmload.client.probe import Answer
+from llmload.client.reply_builder import excerpt
 from llmload.client.retry import with_retries
 from llmload.client.route import Route
-from llmload.client.transcript import excerpt
+from llmload.client.server_info import Model, parse_models
 from llmload.errors import UsageError
 from llmload.model.settings import Target
 from llmload.secrets import redact_echo
 
 KEY_ADVICE = "Set OPENAI_API_KEY to a key that it accepts, or send one with target.headers."
-NO_SUCH_MODEL = "llmload-no-such-model"
 _NAMES_SHOWN = 20
-
-
-class Model(Struct):
-    id: str
-    owned_by: Any = None
-    root: str | None = None
-    parent: str | None = None  # set for a LoRA adapter
-    max_model_len: int | None = None
-
-
-class _Listing(Struct):
-    data: list[Model]
 
 
 def list_models(target: Target) -> tuple[dict[str, Model], str]:
@@ -58,10 +42,9 @@ def list_models(target: Target) -> tuple[dict[str, Model], str]:
         return {}, f"{url} failed: {excerpt(str(error))}. Check the host, and whether it needs https://."
     if status in (401, 403):
         return {}, f"{url} answered HTTP {status}. {KEY_ADVICE}"
-    try:
-        return {model.id: model for model in msgspec.json.decode(body, type=_Listing).data}, f"{url} lists none."
-    except (ValueError, RecursionError):
+    if (listed := parse_models(body)) is None:
         return {}, f"{url} gave no list (HTTP {status}). Check the host's path."
+    return listed, f"{url} lists none."
 
 
 def choose_model(target: Target, wanted: Sequence[str], listed: dict[str, Model], unlisted_because: str) -> str:
@@ -87,7 +70,7 @@ def refuse_if_not_served(name: str, answer: Answer, listed: dict[str, Model]) ->
         )
 
 
-def stand_in(name: str, answer: Answer, listed: dict[str, Model]) -> str | None:
+def answered_by_other(name: str, answer: Answer, listed: dict[str, Model]) -> str | None:
     """The other listed model that answered in its place. An alias is no other model."""
     asked, answered = listed.get(name), listed.get(answer.model or name)
     if answered is None or answered is asked or (asked and asked.root and asked.root == answered.root):

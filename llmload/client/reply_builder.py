@@ -1,87 +1,22 @@
-"""What a stream of completion events adds up to. Pure: the caller brings each event's time."""
+"""What a reply's chunks add up to, whichever API they came by. Pure: the caller brings each chunk's time."""
 
 import math
 import re
 from array import array
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from llmload import secrets
-from llmload.client.body import flatten
 from llmload.client.counts import Stream, reconcile_output, reconcile_prompt
+from llmload.model.protocol import Chunk, ToolCallPart
 from llmload.model.turn import Reply, Timing, Turn
 
 _EXCERPT_CHARS = 300
 _SPARE_CHUNKS = 256  # beyond twice the cap, before a stream is taken for endless
 _GAVE_UP = re.compile(r"(?i)abort|error|cancel|time_?out|fail|insufficient")
 _FILTERED = re.compile(r"(?i)filter|safety|recitation|sensitive|block|prohibited|guardrail")
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=50_000_000)]
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: str | None = None
-
-
-class _ToolCall(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-
-
-class _Part(Struct, gc=False):
-    text: str | None = None
-    summary: Any = None
-    thinking: "str | list[_Part] | None" = None
-
-
-class _Delta(Struct, gc=False):
-    role: str | None = None
-    content: str | list[_Part] | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-    reasoning_text: str | None = None
-    thinking: str | None = None
-    reasoning_details: list[_Part] | None = None
-    refusal: str | None = None
-    tool_calls: list[_ToolCall] | None = None
-
-
-class _Choice(Struct, gc=False):
-    delta: _Delta | None = None
-    text: str | None = None
-    finish_reason: str | None = None
-
-
-class _PromptDetails(Struct, gc=False):
-    cached_tokens: _Count | None = None
-
-
-class _OutputDetails(Struct, gc=False):
-    reasoning_tokens: _Count | None = None
-
-
-class _Usage(Struct, gc=False):
-    prompt_tokens: _Count | None = None
-    completion_tokens: _Count | None = None
-    reasoning_tokens: _Count | None = None  # SGLang's place for it
-    prompt_tokens_details: _PromptDetails | None = None
-    completion_tokens_details: _OutputDetails | None = None
-
-
-class Event(Struct, gc=False):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
-    metrics: Any = None
-    object: str | None = None  # "error" in older vLLMs, with `message` beside it
-    message: Any = None
-
-
-_NO_DELTA = _Delta()
 
 
 class ReplyBuilder:
@@ -90,6 +25,7 @@ class ReplyBuilder:
         self.times = array("d")  # of each chunk that carried a token
         self.totals: list[int] = []  # the running count, for as long as each of those chunks has brought one
         self.finish_reason: str | None = None
+        self.done = False  # the server has said that the reply is whole
         self.failure: tuple[str, str] | None = None
         self.queue_s: float | None = None
         self._cap, self._expects_reason = cap, expects_reason
@@ -100,70 +36,66 @@ class ReplyBuilder:
         self._calls: dict[int, dict[str, Any]] = {}
         self._answered: float | None = None
         self._finished = 0.0
-        self._usage = _Usage()
-        self._counted_chunks = 0  # how many of the chunks `_usage` covers
+        self._counts = Chunk()  # the last that had any
+        self._counted_chunks = 0  # how many of the chunks `_counts` covers
         self._cached_tokens: int | None = None
 
-    def add(self, event: Event, time: float) -> None:
+    def add(self, chunk: Chunk, time: float) -> None:
         """Runs once a token, so it is kept flat."""
-        usage = event.usage
-        if event.choices:
-            choice = event.choices[0]
-            delta = choice.delta or _NO_DELTA
-            carries = False
-            if text := delta.content or choice.text or delta.refusal:
-                if isinstance(text, list):
-                    text = _text_of(text)
-                self._text += text.encode()
-                carries = bool(text)
-            if delta.tool_calls:
-                self._add_calls(delta.tool_calls)
-                carries = True
-            if carries and self._answered is None:
-                self._answered = time
-            if not carries or delta.reasoning or delta.reasoning_content:
-                carries = self._add_reasoning(delta) or carries
-            if usage and (total := usage.completion_tokens) and len(self.totals) == len(self.times):
-                before = self.totals[-1] if self.totals else 0
-                # Part of a character, a held-back stop string and the end-of-text token have no text, but are counted.
-                carries = carries or (total > before and not delta.role)
-                if carries and total >= before:
-                    self.totals.append(total)
-            if carries:
-                self.times.append(time)
-                if not 1 < len(self.times) <= self._most_chunks:
-                    self._note_first_or_excess()
-            if choice.finish_reason:
-                self.finish_reason, self._finished = choice.finish_reason, time
-        if usage and usage.completion_tokens is not None:
-            self._usage, self._counted_chunks = usage, len(self.times)
-            if usage.prompt_tokens_details:
-                self._cached_tokens = usage.prompt_tokens_details.cached_tokens
-        if event.error or event.object == "error":
-            self.fail("stream_error", "the server sent an error", _message_of(event.error or event.message))
-        elif isinstance(event.metrics, dict) and isinstance(
-            queue_ms := event.metrics.get("queue_time_ms"), int | float
-        ):
-            self.queue_s = queue_ms / 1000
+        times, total, carries = self.times, chunk.output_tokens, False
+        if chunk.text:
+            self._text += chunk.text.encode()
+            carries = True
+        if chunk.tool_calls:
+            self._add_calls(chunk.tool_calls)
+            carries = True
+        if carries and self._answered is None:
+            self._answered = time
+        if chunk.reasoning:
+            self._reasoning += chunk.reasoning.encode()
+            carries = True
+        if total and len(totals := self.totals) == len(times):
+            before = totals[-1] if totals else 0
+            # Part of a character, a held-back stop string and the end-of-text token have no text, but are counted.
+            carries = carries or (total > before and not chunk.bookkeeping)
+            if carries and total >= before:
+                totals.append(total)
+        if carries:
+            times.append(time)
+            if not 1 < len(times) <= self._most_chunks:
+                self._note_first_or_excess()
+        if total is not None:
+            self._counts, self._counted_chunks = chunk, len(times)
+            if chunk.cached_tokens is not None:
+                self._cached_tokens = chunk.cached_tokens
+        if chunk.finish_reason:
+            self.finish_reason, self._finished = chunk.finish_reason, time
+        if chunk.error:
+            self.fail("stream_error", "the server sent an error", _message_of(chunk.error))
+        elif chunk.queue_s is not None:
+            self.queue_s = chunk.queue_s
+        if chunk.last:
+            self.done = True
 
     def fail(self, kind: str, cause: str, evidence: str | bytes = "") -> None:
         """The first failure stands."""
         if self.failure is None:
             self.failure = kind, f"{cause}: {excerpt(evidence)}" if evidence else cause
 
-    def close(self, done: bool) -> None:
-        """The stream has ended; `done` if the server said so."""
-        if self.finish_reason and not self.times and self._usage.completion_tokens:
+    def close(self, end_marker: str) -> None:
+        """The stream has ended."""
+        reason = self.finish_reason or ""
+        if reason and not self.times and self._counts.output_tokens:
             self.times.append(self._finished)  # its only tokens had no text
-        if _GAVE_UP.search(self.finish_reason or ""):
-            self.fail("stream_error", f"the server gave up, with finish_reason {excerpt(self.finish_reason or '')}")
-        elif _FILTERED.search(self.finish_reason or ""):
-            self.fail("filtered", f"a filter stopped the reply, with finish_reason {excerpt(self.finish_reason or '')}")
-        elif not done and not self.finish_reason:
-            self.fail("unfinished", "the stream stopped with no finish_reason and no [DONE]")
+        if _GAVE_UP.search(reason):
+            self.fail("stream_error", f"the server gave up, with finish_reason {excerpt(reason)}")
+        elif _FILTERED.search(reason):
+            self.fail("filtered", f"a filter stopped the reply, with finish_reason {excerpt(reason)}")
+        elif not self.done and not reason:
+            self.fail("unfinished", f"the stream stopped with no finish_reason and no {end_marker}")
         elif not self.times:
             self.fail("empty_reply", "the stream ended without a token")
-        elif self._expects_reason and not self.finish_reason and len(self.times) < (self._cap or math.inf):
+        elif self._expects_reason and not reason and len(self.times) < (self._cap or math.inf):
             self.fail("unfinished", "the stream ended with no finish_reason, which this server gives otherwise")
 
     @property
@@ -173,19 +105,19 @@ class ReplyBuilder:
     @property
     def tokens(self) -> int:
         """So far. A chunk that no count covers yet is taken for one token."""
-        return max(self._usage.completion_tokens or 0, self._counted_chunks) + len(self.times) - self._counted_chunks
+        return max(self._counts.output_tokens or 0, self._counted_chunks) + len(self.times) - self._counted_chunks
 
     @property
     def answer_time(self) -> float | None:
         return self._answered if self._reasoning or not self.times else self.times[0]
 
     def reply(self, turn: Turn, cut: bool = False) -> Reply:
-        input_tokens, output_tokens = self._usage.prompt_tokens, self._usage.completion_tokens or 0
+        input_tokens, output_tokens = self._counts.input_tokens, self._counts.output_tokens or 0
         estimated = False
         if self.times and self._output_uncounted:
             output_tokens, estimated = _estimate(self._shown(), self.tokens), True
         if self.times and not input_tokens:
-            input_tokens, estimated = turn.input_tokens or _estimate(flatten(turn).encode(), 1), True
+            input_tokens, estimated = turn.input_tokens or _estimate(turn.as_text().encode(), 1), True
         kind, error = self.failure or (None, None)
         return Reply(
             status="error" if error else "cut" if cut else "ok",
@@ -221,17 +153,15 @@ class ReplyBuilder:
         if ends_at_finish:
             timing.chunk_times = self.times + array("d", [self._finished])
             timing.chunk_totals = [*totals, reply.output_tokens] if totals else []
-        estimated = not self._usage.prompt_tokens
+        estimated = not self._counts.input_tokens
         timing.bounds |= reconcile_prompt(turn, reply.input_tokens or 0, reply.cached_tokens, estimated)
         return timing
 
     @property
     def _output_uncounted(self) -> bool:
-        return not self._usage.completion_tokens or self._counted_chunks < len(self.times)
+        return not self._counts.output_tokens or self._counted_chunks < len(self.times)
 
     def _stream(self, reply: Reply) -> Stream:
-        details = self._usage.completion_tokens_details
-        reasoning_tokens = details.reasoning_tokens if details else self._usage.reasoning_tokens
         return Stream(
             times=self.times,
             totals=self.running_totals,
@@ -239,7 +169,7 @@ class ReplyBuilder:
             first_bytes=self._first_bytes,
             tokens=reply.output_tokens,
             estimated=self._output_uncounted,
-            hidden_tokens=0 if self._reasoning else reasoning_tokens or 0,
+            hidden_tokens=0 if self._reasoning else self._counts.reasoning_tokens or 0,
             finish_reason=self.finish_reason,
             finished=self._finished,
             is_call=bool(self._calls) or self.finish_reason == "tool_calls",
@@ -255,30 +185,15 @@ class ReplyBuilder:
         else:
             self.fail("endless_reply", f"the reply went on for {len(self.times):,} chunks, past its cap of {self._cap}")
 
-    def _add_reasoning(self, delta: _Delta) -> bool:
-        """Under any of the names that servers have for it. Some give the same text under two."""
-        text = delta.reasoning or delta.reasoning_content or delta.reasoning_text or delta.thinking
-        if not text and delta.reasoning_details:
-            text = "".join(part.text or str(part.summary or "") for part in delta.reasoning_details)
-        if not text and isinstance(delta.content, list):
-            text = "".join(_text_of(part.thinking) for part in delta.content)
-        self._reasoning += (text or "").encode()
-        return bool(text)
-
-    def _add_calls(self, parts: list[_ToolCall]) -> None:
+    def _add_calls(self, parts: Sequence[ToolCallPart]) -> None:
         for part in parts:
             index = part.index
             if index is None:  # then only an id tells that a new call begins
                 index = len(self._calls) if part.id else max(len(self._calls) - 1, 0)
             blank = {"id": part.id or f"call_{index}", "type": "function", "function": {"name": "", "arguments": ""}}
             function = self._calls.setdefault(index, blank)["function"]
-            if part.function:
-                function["name"] = function["name"] or part.function.name or ""
-                function["arguments"] += part.function.arguments or ""
-
-
-def _text_of(content: str | list[_Part] | None) -> str:
-    return "".join(part.text or "" for part in content) if isinstance(content, list) else content or ""
+            function["name"] = function["name"] or part.name or ""
+            function["arguments"] += part.arguments or ""
 
 
 def _estimate(text: bytes | bytearray, at_least: int) -> int:
