@@ -395,6 +395,14 @@ def test_a_plain_request_through_a_proxy(serve, connect, monkeypatch):
 
 
 @all_clients
+def test_a_proxy_with_no_password(serve, connect, monkeypatch):
+    proxy = serve()
+    monkeypatch.setenv("http_proxy", proxy.url)
+    assert ask(connect("llm.test:8000")()).reply.ok
+    assert "proxy-authorization" not in proxy.completions[0].headers
+
+
+@all_clients
 def test_https_through_a_tunnel(serve, connect, private_ca, monkeypatch):
     server, asked = serve(tls=private_ca[0]), []
 
