@@ -28,9 +28,9 @@ class _Analysis:
 
     def __init__(self, info: RunInfo, slicer: Slicer, uninstalled: UninstalledPlugins, registry: Registry) -> None:
         log, requests = slicer.log, slicer.requests
-        self.runner = PluginRunner(log.rules.plugins, registry)
-        self.metric_index = MetricIndex([*self.runner.declared, *uninstalled.declared])
-        self.measurer = Measurer(self.runner, slicer)
+        self.plugins = PluginRunner(log.rules.plugins, registry)
+        self.metric_index = MetricIndex([*self.plugins.declared, *uninstalled.declared])
+        self.measurer = Measurer(self.plugins, slicer)
         self.last = uninstalled.of_cell(log.started)
         self.sections = dict(self.last.sections)
         self.unchecked = reconcile_replies.unchecked(requests)
@@ -47,7 +47,7 @@ class _Analysis:
             traffic=slicer.traffic,
             workers=slicer.workers,
             samples=NO_ROWS,
-            metrics=Figures(_by_path(slices, self.runner.declared) | self.last.metrics),
+            metrics=Figures(_by_path(slices, self.plugins.declared) | self.last.metrics),
             findings=(),
             outages=found_outages,
         )
@@ -59,23 +59,23 @@ class _Analysis:
     def raise_doubts(self) -> None:
         data, slicer = self.data, self._slicer
         own = [*reconcile_cell.doubts(data, slicer.log, slicer.row_counts), *reconcile_replies.doubts(data)]
-        for plugin in self.runner.working("doubt"):
-            self._raised[plugin.name] = self.runner.doubts(plugin, self._view(plugin.name))
+        for plugin in self.plugins.working("doubt"):
+            self._raised[plugin.name] = self.plugins.doubts(plugin, self._view(plugin.name))
         self.doubts.add((plugin, doubt) for plugin, each in {"": own, **self._raised}.items() for doubt in each)
         self.doubts.add_findings(self.findings, "")
         self._update_voids()
         self.findings += self.voids.findings(own)
 
     def write_sections(self) -> None:
-        for plugin in self.runner.enabled:
-            section = self._section(plugin) if plugin in self.runner.working("analyse_cell") else None
+        for plugin in self.plugins.enabled:
+            section = self._section(plugin) if plugin in self.plugins.working("analyse_cell") else None
             if doubted := self.voids.findings(self._raised.get(plugin.name, ())):
                 section = section or Section(plugin.name)
                 section = structs.replace(section, findings=[*doubted, *section.findings])
             if section:
                 self.sections[plugin.name] = section
-        self.findings += self.runner.failures.values()
-        self.unchecked |= self.runner.unchecked(self.sections)
+        self.findings += self.plugins.failures.values()
+        self.unchecked |= self.plugins.unchecked(self.sections)
 
     def all_findings(self) -> list[Finding]:
         return [*self.findings, *(finding for section in self.sections.values() for finding in section.findings)]
@@ -83,7 +83,7 @@ class _Analysis:
     def shown_sections(self) -> dict[str, Section]:
         requests, slices = self.data.requests, self.measurer.slices
         shown = {core.SECTION: overview.section(requests, slices, self.metric_index, self.findings, self.voids.paths)}
-        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.runner.enabled}
+        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.plugins.enabled}
         for name, section in self.sections.items():
             if not section.is_empty:
                 tables = [_marked(table, labels.get(name, {})) for table in section.tables]
@@ -93,7 +93,7 @@ class _Analysis:
     def _section(self, plugin: EnabledPlugin) -> Section | None:
         read: set[str] = set()
         cell = replace(_tracked(self._view(plugin.name), read), findings=self.all_findings(), void=self.voids.paths)
-        section = self.runner.section(plugin, "analyse_cell", cell=cell)
+        section = self.plugins.section(plugin, "analyse_cell", cell=cell)
         if void := sorted(read & self.voids.paths):
             self.unchecked |= dict.fromkeys(plugin.declaration.findings, f"its plugin reads {void[0]}, which is void")
         if section and self.doubts.add_findings(section.findings, plugin.name):

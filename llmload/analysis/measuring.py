@@ -17,15 +17,15 @@ _SOURCE_OF_FIELD = {"gaps": GAPS, "watched_gaps": GAPS, "samples": SAMPLES}
 
 
 class Measurer:
-    def __init__(self, runner: PluginRunner, slicer: Slicer) -> None:
+    def __init__(self, plugins: PluginRunner, slicer: Slicer) -> None:
         self.slices = {part.scope: part for part in slicer.slices()}
         self.sources = Sources()
-        self._runner, self._slicer = runner, slicer
-        self._samplers = {plugin.name: slicer.sampler(plugin.name) for plugin in runner.enabled}
+        self._plugins, self._slicer = plugins, slicer
+        self._samplers = {plugin.name: slicer.sampler(plugin.name) for plugin in plugins.enabled}
         self._given: dict[str, set[str]] = {}  # the paths that each plugin has returned
         for metric in core.METRICS:
             self.sources.declare(metric)
-        for plugin in runner.enabled:
+        for plugin in plugins.enabled:
             for metric in plugin.declaration.metrics:
                 self.sources.declare(metric, plugin.name)
             if plugin.has("measure"):
@@ -45,19 +45,19 @@ class Measurer:
         )
         altered = self._slicer.measure_again(altered)
         figures = Figures({**part.metrics, **altered.metrics})
-        for plugin in self._runner.enabled:
+        for plugin in self._plugins.enabled:
             if not (given := self._given.get(plugin.name, set())).isdisjoint(wanted):
                 figures |= dict.fromkeys(given)
-                figures |= self._runner.try_measure(plugin, self.view(replace(altered, metrics=figures), plugin.name))
+                figures |= self._plugins.try_measure(plugin, self.view(replace(altered, metrics=figures), plugin.name))
         return figures
 
     def _measure(self, plugin: EnabledPlugin) -> None:
         declaration, read = plugin.declaration, set(plugin.declaration.reads)
         declared = [metric.name for metric in declaration.metrics if metric.sources is not None]
         measured = [
-            self._runner.measure(plugin, _tracked(self.view(part, plugin.name), read)) for part in self.slices.values()
+            self._plugins.measure(plugin, _tracked(self.view(part, plugin.name), read)) for part in self.slices.values()
         ]
-        if plugin.name in self._runner.failures:
+        if plugin.name in self._plugins.failures:
             return
         for part, figures in zip(list(self.slices.values()), measured, strict=True):
             self.slices[part.scope] = replace(part, metrics=Figures({**part.metrics, **figures}))

@@ -71,21 +71,21 @@ class _Run:
         cells = sorted(cells, key=lambda cell: cell.index)
         run_log, searching = self.run_log, info.is_search
         rules = [log.rules for log in run_log.cells.values()]
-        runner = PluginRunner(rules[0].plugins if rules else {}, self._registry)
+        plugins = PluginRunner(rules[0].plugins if rules else {}, self._registry)
         later = [metric for each in rules[1:] for metric in PluginRunner(each.plugins, self._registry).declared]
-        declared = {metric.name: metric for metric in [*runner.declared, *later, *self._uninstalled.declared]}
+        declared = {metric.name: metric for metric in [*plugins.declared, *later, *self._uninstalled.declared]}
         sections, run = self._uninstalled.sections, RunData(info=info, cells=cells)
-        for plugin in runner.enabled:
-            if section := runner.section(plugin, "analyse_run", run=run):
+        for plugin in plugins.enabled:
+            if section := plugins.section(plugin, "analyse_run", run=run):
                 sections[plugin.name] = section
 
-        unchecked = runner.unchecked(sections)
+        unchecked = plugins.unchecked(sections)
         sentences = [section.verdict for section in sections.values() if section.verdict]
         sections = {name: section for name, section in sections.items() if not section.is_empty}
         own = list(dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in run_log.notes))
         own += [_repeated(log, setback) for log in run_log.cells.values() for setback in log.started.setbacks]
         own += [Finding("plugin_failed", "warning", f"The {cause}") for cause in self._registry.broken.values()]
-        own += [*runner.failures.values(), *self._uninstalled.findings]
+        own += [*plugins.failures.values(), *self._uninstalled.findings]
         tables, found = [], []
         if searching:
             try:

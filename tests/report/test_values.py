@@ -61,3 +61,21 @@ def test_a_strangers_values_scopes_and_sentences_reach_the_files(install, tmp_pa
     assert stored.cells[0].sections["stranger"].tables[0].rows == [["round.1", Value(0.25, "s", void=True), 2]]
     assert list(csv.reader((run.folder / "mine.csv").read_text().splitlines()))[1][-3:] == ["round.1", "0.25", "2"]
     assert "<mark>250 ms (void)</mark>" in (run.folder / "report.html").read_text()
+
+
+def test_a_report_of_release_1_still_gives_the_tables_of_a_plugin_that_is_gone(tmp_path):
+    run = Run(tmp_path, plugins=["gone"])
+    run.cell().round(1, 1, [{}])
+    stored = msgspec.to_builtins(run.analyse())
+    table = {
+        "title": "Old",
+        "columns": [{"title": "a", "unit": ""}, {"title": "b", "unit": "s"}],
+        "rows": [["1 ms", 2]],
+    }
+    stored["declared"] = [{"name": "old", "unit": "", "better": None, "label": "Old", "sources": None}]
+    stored["cells"][0] |= {
+        "sections": {"gone": {"title": "Old", "tables": [table], "charts": [], "findings": [], "unchecked": {}}},
+        "checks": [{"rule": "old > 1", "outcome": "pass", "text": "old was 2"}],
+    }
+    (tmp_path / "report.json").write_bytes(msgspec.json.encode(stored))
+    assert as_text(run.analyse().cells[0].sections["gone"].tables[0], 99).rows == [["1 ms", "2 s"]]
