@@ -25,8 +25,10 @@ _BY_LOAD = {
 }
 _OUTPUT_THERE = Column("Output there", "tok/s")
 _SATURATION = (
-    *(Column("Knee"), _OUTPUT_THERE, Column("Best within the SLO"), _OUTPUT_THERE, Column("Peak"), _OUTPUT_THERE),
-    *(Column("Median TPOT there", "s"), Column("All at once", "tok/s")),
+    *(Column("Knee", numeric=True), _OUTPUT_THERE),
+    *(Column("Best within the SLO", numeric=True), _OUTPUT_THERE),
+    *(Column("Peak", numeric=True), _OUTPUT_THERE, Column("Median TPOT there", "s")),
+    Column("All at once", "tok/s"),
 )
 _NO_CURVE = "sweep load.users or load.rate over three loads or more, each measured whole"
 _NO_ATTAINMENT = "set an slo, and sweep load.users or load.rate over loads that are each measured whole"
@@ -169,4 +171,5 @@ def _by_load(axis: str, curves: Curves) -> Table:
     placed = [(label, point) for label, points in curves.items() for point in points]
     paths = [path for path in _BY_LOAD if any(point.mean(path) is not None for _, point in placed)]
     rows = [[label or None, _load(axis, point.x), *map(point.mean, paths)] for label, point in placed]
-    return Table("Figures by load", [Column("Sweep"), Column("Load"), *(_BY_LOAD[x] for x in paths)], rows, detail=True)
+    columns = [Column("Sweep"), Column("Load", numeric=True), *(_BY_LOAD[path] for path in paths)]
+    return Table("Figures by load", columns, rows, detail=True)
