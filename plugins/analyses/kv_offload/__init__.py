@@ -50,5 +50,5 @@ def analyse_run(run: RunData) -> Section | None:
     if len(cells) < 2 or not at_stake:
         return None
     rows = {f"{cell.name} (repeat {cell.repeat})" if cell.repeat > 1 else cell.name: cell.metrics for cell in cells}
-    table = replace(tables.by_cell(rows), detail=len(cells) == 2 or bool(run.info.scenario.get("search")))
+    table = replace(tables.by_cell(rows), detail=len(cells) == 2 or run.info.is_search)
     return Section(_TITLE, [table], [tables.chart(rows, "Cell")])
