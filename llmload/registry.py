@@ -70,9 +70,6 @@ class EnabledPlugin(Plugin):
         return self.hooks[hook].function(*(offered[name] for name in self.hooks[hook].argnames))
 
 
-Active = EnabledPlugin
-
-
 class Registry:
     def __init__(self, sources: Sequence[str] = ()) -> None:
         self.sources = tuple(sources)  # the files and modules, so that another process can load them too
