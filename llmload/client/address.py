@@ -104,6 +104,10 @@ def root_url(target: Target) -> Url:
     return replace(url, path=url.path.removesuffix("/v1"))
 
 
+def models_url(target: Target) -> Url:
+    return api_url(target).below("models")
+
+
 def endpoint_url(target: Target, protocol: Protocol) -> Url:
     return (root_url(target) if protocol.path.startswith("/") else api_url(target)).below(protocol.path)
 

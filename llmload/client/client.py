@@ -69,12 +69,13 @@ class Client:
 
 def open_client(target: Target, preflight: Preflight, *, protocol: Protocol) -> Client:
     reader = EpollReader() if clock_name(target) == "kernel" else Reader()
+    endpoint = Endpoint(target, protocol, preflight, reader)
     if target.client == "openai":
         # openai takes seconds to import, and a worker that is silent for so long is taken for lost.
         sdk = gevent.get_hub().threadpool.apply(importlib.import_module, ["llmload.client.sdk"])
         platform.platform()  # the SDK asks for it; the first time that runs a command, which would be part of a TTFT
-        return Client(reader, functools.partial(sdk.SdkSession, target, protocol, preflight, reader))
-    return Client(reader, functools.partial(NativeSession, Endpoint(target, protocol, preflight, reader)))
+        return Client(reader, functools.partial(sdk.SdkSession, endpoint))
+    return Client(reader, functools.partial(NativeSession, endpoint))
 
 
 def clock_name(target: Target | None = None) -> str:

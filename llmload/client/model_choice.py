@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from llmload.client.address import api_url
+from llmload.client.address import api_url, models_url
 from llmload.client.fetch import fetch_patiently
 from llmload.client.probe import Answer
 from llmload.client.reply_builder import excerpt
@@ -21,7 +21,7 @@ def list_models(target: Target) -> tuple[dict[str, Model], str]:
     """Also says why, if there are none. It is the first contact, and so where an unreachable server shows."""
     import ssl  # see address.py
 
-    url = api_url(target).below("models")
+    url = models_url(target)
     route = Route(api_url(target))
     try:
         with_retries(lambda: route.dial(target.timeouts.connect).close())

@@ -44,7 +44,7 @@ def watch_sample() -> Iterator[bool]:
 
 
 class Endpoint:
-    """What all sessions of a process share."""
+    """What all sessions of a process share, with either client."""
 
     def __init__(self, target: Target, protocol: Protocol, preflight: Preflight, reader: Reader) -> None:
         self.target = target
@@ -52,9 +52,15 @@ class Endpoint:
         self.preflight = preflight
         self.reader = reader
         self.route = Route(endpoint_url(target, protocol), gevent.socket)
-        self.headers = self.route.headers | {"content-type": "application/json"} | target_headers(target, protocol)
+        self._headers = target_headers(target, protocol)
         self.watch_sample = watch_sample()
         self._context = tls_context(target.tls) if self.route.url.scheme == "https" else None
+
+    def body(self, turn: Turn, model: str) -> dict[str, Any]:
+        return request_body(self.target, self.protocol, turn, model, self.preflight.accepts, self.preflight.template)
+
+    def headers(self, request_id: str, conversation: str, user: int) -> dict[str, str]:
+        return fill_headers(self._headers, conversation, user) | {"x-request-id": header_safe(request_id)}
 
     def connect(self) -> Connection:
         return Connection(self.route, self._context, self.target.timeouts.connect, self.reader.clock is not None)
@@ -71,11 +77,10 @@ class NativeSession:
         self._closed = False
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
-        endpoint, preflight = self.endpoint, self.endpoint.preflight
-        fields = request_body(endpoint.target, endpoint.protocol, turn, model, preflight.accepts, preflight.template)
-        body = msgspec.json.encode(fields)
-        headers = fill_headers(endpoint.headers, conversation, user)
-        headers |= {"x-request-id": header_safe(request_id), "content-length": str(len(body))}
+        endpoint = self.endpoint
+        body = msgspec.json.encode(endpoint.body(turn, model))
+        headers = endpoint.route.headers | {"content-type": "application/json"}
+        headers |= endpoint.headers(request_id, conversation, user) | {"content-length": str(len(body))}
         self.cookies.add_to(headers)
         request = http_head("POST", endpoint.route.request_target, headers) + body
         endpoint.reader.attend()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from llmload.client.address import api_url, endpoint_url
+from llmload.client.address import endpoint_url, models_url
 from llmload.client.body import request_body
 from llmload.client.fetch import BlockingConnection
 from llmload.client.parser import EventParser
@@ -25,10 +25,9 @@ _REUSE_PATIENCE_S = 5.0
 _MODEL_NAME = re.compile(rb'"model":\s*"([^"\\]+)"')
 
 HELLO = Turn(messages=[{"role": "user", "content": "Hello"}], output_tokens=1)
-_FORCED_TOKENS = 24
 _STOPS_EARLY = Turn(
     messages=[{"role": "user", "content": "Answer in one word: what is the capital of France?"}],
-    output_tokens=_FORCED_TOKENS,
+    output_tokens=24,
 )
 _CALL = {"id": "call00001", "type": "function", "function": {"name": "now", "arguments": "{}"}}
 _TOOL_TURN = Turn(
@@ -80,7 +79,7 @@ class Prober:
         self._timeout_s = min(_PATIENCE_S, limits.total or _PATIENCE_S, limits.first_token or _PATIENCE_S)
         self.accepts = usual_options(protocol)  # what is sent, which includes options that the server ignores
         self.unanswered: dict[str, str] = {}  # what the trials that kept failing were to show, and how they failed
-        self._counts = False  # a reply has come with usage
+        self._has_usage = False  # a reply has come with usage
 
     def negotiate(self) -> Answer:
         """Narrows `accepts` to what the server takes. A lenient server costs one request."""
@@ -137,13 +136,13 @@ class Prober:
 
     def count(self, turns: Sequence[Turn]) -> list[int | None]:
         """All at once, since each waits for a first token. Those that fail so are asked again, one at a time."""
-        if not self._counts:
+        if not self._has_usage:
             return [None] * len(turns)
         answers: dict[int, Answer] = {}
 
         def ask(index: int) -> None:
             with contextlib.suppress(OSError):
-                answers[index] = self._ask_once(turns[index], self.accepts, Template(), self._model, reuse=False)
+                answers[index] = self._ask_once(turns[index], self.accepts, "parsed", self._model, reuse=False)
 
         threads = [threading.Thread(target=ask, args=(index,), daemon=True) for index in range(len(turns))]
         for thread in threads:
@@ -166,9 +165,7 @@ class Prober:
         model: str | None = None,
         reuse: bool = False,
     ) -> Answer:
-        attempt = functools.partial(
-            self._ask_once, turn, accepts, Template(tools=tool_mode), model or self._model, reuse
-        )
+        attempt = functools.partial(self._ask_once, turn, accepts, tool_mode, model or self._model, reuse)
         try:
             answer = with_retries(attempt, lambda answer: answer.may_pass)
         except OSError as error:
@@ -177,9 +174,9 @@ class Prober:
             self.unanswered[about] = str(answer.problem)
         return answer
 
-    def _ask_once(self, turn: Turn, accepts: frozenset[str], template: Template, model: str, reuse: bool) -> Answer:
+    def _ask_once(self, turn: Turn, accepts: frozenset[str], tool_mode: ToolMode, model: str, reuse: bool) -> Answer:
         """Raises OSError."""
-        body = request_body(self._target, self._protocol, turn, model, accepts, template)
+        body = request_body(self._target, self._protocol, turn, model, accepts, Template(tools=tool_mode))
         url = endpoint_url(self._target, self._protocol)
         timeout_s = _PATIENCE_S if turn is _STOPS_EARLY else self._timeout_s
         with contextlib.closing(BlockingConnection(self._target, url, timeout_s, self._protocol)) as connection:
@@ -192,15 +189,15 @@ class Prober:
         events.close()
         reply = events.builder.reply(turn)
         counted = reply.ok and not reply.tokens_estimated
-        self._counts |= counted
+        self._has_usage |= counted
         named = _MODEL_NAME.search(stream)
+        reached_cap = not counted and reply.finish_reason == "length"
         return Answer(
             status,
             reply.error,
             input_tokens=reply.input_tokens if counted else None,
             model=named[1].decode(errors="replace") if named else None,
-            full_length=reply.ok
-            and (reply.output_tokens >= (turn.output_tokens or 0) or (not counted and reply.finish_reason == "length")),
+            full_length=reply.ok and (reply.output_tokens >= (turn.output_tokens or 0) or reached_cap),
             running_count=bool(events.builder.running_totals),
             gave_reason=bool(reply.finish_reason),
             hung_up=hung_up,
@@ -208,9 +205,7 @@ class Prober:
 
     def _takes_another(self, connection: BlockingConnection) -> bool:
         try:
-            connection.exchange(
-                api_url(self._target).below("models"), timeout_s=min(self._timeout_s, _REUSE_PATIENCE_S)
-            )
+            connection.exchange(models_url(self._target), timeout_s=min(self._timeout_s, _REUSE_PATIENCE_S))
         except OSError:
             return False
         return True

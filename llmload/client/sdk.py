@@ -9,32 +9,21 @@ import gevent
 import msgspec
 import openai
 
-from llmload.client.address import api_url, fill_headers, header_safe, target_headers, tls_context
-from llmload.client.body import request_body
+from llmload.client.address import api_url, tls_context
 from llmload.client.call import Call
-from llmload.client.reader import Reader
+from llmload.client.native import Endpoint
 from llmload.client.reply_builder import error_message
-from llmload.client.route import Route
-from llmload.model.protocol import Protocol
-from llmload.model.server import Preflight
-from llmload.model.settings import Target
 from llmload.model.turn import Timing, Turn
 
 
 class SdkSession:
     """An SDK client of its own gives each user its own connection and cookies."""
 
-    def __init__(self, target: Target, protocol: Protocol, preflight: Preflight, reader: Reader) -> None:
-        assert protocol.sdk_method, "pre-flight refuses a protocol that has none"
-        self.target = target
-        self.protocol = protocol
-        self.reader = reader
-        self.route = Route(api_url(target))
-        self.preflight = preflight
-        self._headers = target_headers(target, protocol) | (
-            {} if preflight.keeps_connections else {"connection": "close"}
-        )
-        url, proxy = self.route.url, self.route.proxy
+    def __init__(self, endpoint: Endpoint) -> None:
+        assert endpoint.protocol.sdk_method, "pre-flight refuses a protocol that has none"
+        self.endpoint = endpoint
+        target, proxy = endpoint.target, endpoint.route.proxy
+        url = api_url(target)
         self._http = openai.DefaultHttpxClient(
             verify=tls_context(target.tls),
             proxy=f"http://{proxy.credentials}@{proxy.authority}" if proxy else None,
@@ -49,14 +38,15 @@ class SdkSession:
             timeout=openai.Timeout(None, connect=target.timeouts.connect),
             http_client=self._http,
         )
-        self.create = protocol.sdk_method(self._sdk)
+        self.create = endpoint.protocol.sdk_method(self._sdk)
         parameters = inspect.signature(self.create).parameters.values()
         self._arguments = [one.name for one in parameters if one.default is one.empty or one.name == "stream"]
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
-        body = request_body(self.target, self.protocol, turn, model, self.preflight.accepts, self.preflight.template)
+        body, headers = self.endpoint.body(turn, model), self.endpoint.headers(request_id, conversation, user)
         arguments = {name: body.pop(name) for name in self._arguments if name in body}
-        headers = fill_headers(self._headers, conversation, user) | {"x-request-id": header_safe(request_id)}
+        if not self.endpoint.preflight.keeps_connections:
+            headers["connection"] = "close"
         # The SDK's own headers are replaced only by names that are spelt the same.
         extra_headers = {"Authorization": openai.Omit()} | {name.title(): value for name, value in headers.items()}
         return SdkCall(self, turn, arguments | {"extra_body": body, "extra_headers": extra_headers})
@@ -70,8 +60,9 @@ class SdkSession:
 
 class SdkCall(Call):
     def __init__(self, session: SdkSession, turn: Turn, arguments: dict[str, Any]) -> None:
-        super().__init__(session.reader, turn, session.target.timeouts, session.preflight)
-        self._session = session
+        self._endpoint = endpoint = session.endpoint
+        super().__init__(endpoint.reader, turn, endpoint.target.timeouts, endpoint.preflight)
+        self._create = session.create
         self._arguments = arguments
         self._greenlet: Any = None
         self._replica: str | None = None
@@ -95,9 +86,9 @@ class SdkCall(Call):
         self._end()
 
     def _stream(self) -> None:
-        builder, protocol, started = self._builder, self._session.protocol, False
+        builder, protocol, started = self._builder, self._endpoint.protocol, False
         decode = protocol.decoder()
-        with self._session.create(**self._arguments) as stream:
+        with self._create(**self._arguments) as stream:
             self._note_replica(stream.response)
             for event in stream:
                 if self.ended or builder.failure:
@@ -115,9 +106,9 @@ class SdkCall(Call):
     def _fail_with(self, error: Exception) -> None:
         cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
         if isinstance(error, openai.APITimeoutError):
-            self._fail_to_connect(self._session.route, TimeoutError())
+            self._fail_to_connect(self._endpoint.route, TimeoutError())
         elif type(cause).__name__ in ("ConnectError", "ProxyError"):  # its HTTP library differs between versions
-            self._fail_to_connect(self._session.route, cause)
+            self._fail_to_connect(self._endpoint.route, cause)
         elif isinstance(cause, openai.APIError):
             self._abort("stream_error", "the server sent an error", cause.message)
         elif isinstance(cause, ValueError | RecursionError):
@@ -126,7 +117,7 @@ class SdkCall(Call):
             self._abort("disconnected", "the connection broke", str(cause) or type(cause).__name__)
 
     def _note_replica(self, response: Any) -> None:
-        if name := self._session.target.replica_header:
+        if name := self._endpoint.target.replica_header:
             self._replica = response.headers.get(name)
 
     def _release(self, timing: Timing) -> None:

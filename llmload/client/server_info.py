@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from llmload.client.address import api_url
+from llmload.client.address import models_url
 from llmload.client.fetch import fetch, fetch_json, fetch_patiently, metrics_urls
 from llmload.model.server import ServerInfo
 from llmload.model.settings import Target
@@ -53,7 +53,7 @@ def describe(target: Target, model: str, used: set[str], listed: dict[str, Model
 
 def describe_again(target: Target, known: ServerInfo) -> ServerInfo | None:
     """Asks only for what the server told before. None if it is failing. Raises OSError."""
-    status, body = fetch(target, api_url(target).below("models"))
+    status, body = fetch(target, models_url(target))
     if status >= 500:
         return None
     version = known.version and (
