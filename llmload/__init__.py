@@ -6,7 +6,7 @@ The public Python surface is `LLMUser`, for locustfiles, and what `llmload.hooks
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from llmload.runner.user import LLMUser
+    from llmload.runner.locust.user import LLMUser
 
 __version__ = "0.1.0"
 __all__ = ["LLMUser"]
@@ -15,8 +15,8 @@ __all__ = ["LLMUser"]
 def __getattr__(name: str) -> object:
     # Importing Locust monkey-patches the process, which analysis, the simulator and `--help` must be spared.
     if name == "LLMUser":
-        import llmload.runner.lifecycle  # noqa: F401  # listens to Locust's events
-        from llmload.runner.user import LLMUser
+        import llmload.runner.locust.lifecycle  # noqa: F401  # listens to Locust's events
+        from llmload.runner.locust.user import LLMUser
 
         return LLMUser
     raise AttributeError(f"module 'llmload' has no attribute {name!r}")

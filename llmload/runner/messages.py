@@ -1,29 +1,13 @@
 """What the master and its workers say to each other. In a single process, it says the same to itself."""
 
-import math
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from llmload.model.rows import Phase, Severity
 from llmload.model.server import Preflight
-
-# Locust has one handler a name, and a single process plays both ends.
-TO_WORKER = "llmload.order"
-TO_MASTER = "llmload.report"
-
-
-class Stage(Struct, frozen=True, kw_only=True):
-    """A stretch of load between two moments when nothing is in flight: a counted warm-up, a round, or the rest."""
-
-    phase: Literal["warmup", "measure"]
-    warmup_s: float = 0.0  # a timed warm-up that flows into it
-    duration_s: float = math.inf
-    requests: int | None = None
-    unison: bool = False
-    round: int | None = None
-    senders: tuple[int, ...] = ()  # in unison: the users who send, in their order
+from llmload.runner.load.stage import Stage
 
 
 class _Message(Struct, frozen=True, tag=True):
@@ -56,6 +40,11 @@ class Setup(_Message, frozen=True, kw_only=True):
     worker: int
     workers: int
 
+    @property
+    def name(self) -> str:
+        """Unique to this attempt at this cell."""
+        return f"{self.run_id}-{self.cell}"
+
 
 class Build(_Message, frozen=True):
     user: int
@@ -87,14 +76,14 @@ class EndAt(_Message, frozen=True):
     end_s: float
 
 
-class Shut(_Message, frozen=True):
+class CloseStage(_Message, frozen=True):
     """Send nothing more in this stage."""
 
     early: bool = False  # the run was stopped; otherwise the stage has had all of its requests
 
 
 class Stopping(_Message, frozen=True):
-    """The master has had a signal, and will see its workers out."""
+    """The master has had a signal, and will dismiss its workers."""
 
 
 class Finish(_Message, frozen=True):
@@ -125,7 +114,7 @@ Order = (
     | Release
     | Settle
     | EndAt
-    | Shut
+    | CloseStage
     | Stopping
     | Finish
     | Grant
@@ -142,7 +131,7 @@ class Answer(_Message, frozen=True):
     error: str | None = None
 
 
-class Pulse(Struct):
+class Totals(Struct):
     """A worker's running totals for the cell. They feed the progress display and `max_errors`, never a figure."""
 
     ended: dict[Phase, int] = {}
@@ -154,7 +143,7 @@ class Pulse(Struct):
 
 class Batch(_Message, frozen=True):
     lines: dict[str, bytes]  # by file; encoded on the worker, so that the master only appends
-    pulse: Pulse
+    totals: Totals
 
 
 class Remark(_Message, frozen=True):

@@ -30,7 +30,7 @@ def test_locusts_statistics_are_kept_from_growing():
     code = """
 import time
 from locust.env import Environment
-from llmload.runner.locust_stats import trim
+from llmload.runner.locust.stats import trim
 environment = Environment()
 stats = environment.stats
 stats.history += range(3000)

@@ -1,0 +1,63 @@
+"""What all load models have in common."""
+
+import math
+import random
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from llmload.model.rows import Phase
+from llmload.model.settings import CountedWarmup, Scenario
+from llmload.model.workload import Workload
+from llmload.runner.load.stage import ActiveStage, Stage
+
+_LONGEST_BACKOFF_S = 2.0
+
+
+class UserStart(NamedTuple):
+    user: int
+    offset_s: float  # its first request is due this long after the release
+    workload: Workload
+    conversation: int  # its number within the workload
+
+
+class Progress(Protocol):
+    """What a model may ask the master between stages."""
+
+    def now_s(self) -> float: ...
+
+    def requests_sent(self, phase: Phase) -> int:
+        """Counted only in stages that have a number of requests."""
+
+    def has_user(self, user: int) -> bool: ...
+
+
+class LoadModel:
+    """The master asks it for the stages of a cell, and each worker when a request may go."""
+
+    def __init__(self, scenario: Scenario, repeat: int) -> None:
+        self.scenario = scenario
+        self.seed = f"{scenario.seed}/{repeat}"
+
+    def stages(self, progress: Progress) -> Iterator[Stage]:
+        """Each is asked for once the one before it has ended."""
+        load, warmup_s = self.scenario.load, 0.0
+        if isinstance(load.warmup, CountedWarmup):
+            yield Stage(phase="warmup", requests=load.warmup.requests)
+        else:
+            warmup_s = load.warmup
+        yield Stage(phase="measure", warmup_s=warmup_s, duration_s=load.duration or math.inf, requests=load.requests)
+
+    def backoff_s(self, failures: int) -> float:
+        """The least pause after so many failures in a row, so that users do not spin on a dead server."""
+        return min(0.1 * 2.0 ** min(failures, 10), _LONGEST_BACKOFF_S) * random.uniform(0.5, 1)
+
+    def first_moment(self, active: ActiveStage, user: int) -> float | None:
+        """When the stage lets that user send. None if it has no part in the stage."""
+        return active.start
+
+    def phase(self, active: ActiveStage, due: float, sent: float) -> Phase:
+        return active.phase_at(sent)
+
+    def owes(self, active: ActiveStage, due: float) -> bool:
+        """Whether a request that is due then has to be stored even if it is never sent."""
+        return False

@@ -1,0 +1,132 @@
+"""Starts and stops runs in the process that leads: the master, or the only one."""
+
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import gevent
+from locust.env import Environment
+from locust.runners import MasterRunner
+
+from llmload import streams
+from llmload.errors import Exit, UsageError
+from llmload.model.settings import SIMULATOR_HOST
+from llmload.registry import Registry
+from llmload.runner.locust import file_limit, stats
+from llmload.runner.locust.link import start_pool
+from llmload.runner.locust.options import RunOptions
+from llmload.runner.master import progress
+from llmload.runner.master.run import Run
+from llmload.runner.master.run_folder import RunFolder, new_folder
+from llmload.runner.master.sidecar import Sidecar
+from llmload.runner.master.sidecar_tasks import Analyst
+from llmload.runner.messages import Stopping
+
+
+class RunController:
+    def __init__(self, environment: Environment, options: RunOptions, registry: Callable[[], Registry]) -> None:
+        assert environment.runner and environment.parsed_options
+        self.options, self.registry = options, registry
+        self._environment, self._runner, self._flags = environment, environment.runner, environment.parsed_options
+        self._pool = start_pool(environment)
+        # Only the live view has it work during a cell.
+        self.analyst = Sidecar(Analyst, self._flags.plugin, niceness=10 if environment.web_ui else 0)
+        self.run: Run | None = None  # the latest
+        self.problem: str | None = None  # why it was refused
+        self.exit_code: int | None = None
+        self._running: gevent.Greenlet | None = None
+        self._report = ""
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def pending(self) -> bool:
+        """A run has passed its checks, and waits for Locust to start the test."""
+        return self.run is not None and self._running is None
+
+    def get_ready(self, options: RunOptions) -> None:
+        """Raises UsageError."""
+        registry, flags = self.registry(), self._flags
+        plan = options.plan(registry)
+        if self.run and self.pending:  # Locust refused the last start
+            self.run.close()
+            self.run = None
+        resume = flags.resume and self.run is None
+        if resume and not flags.results:
+            raise UsageError("--resume needs --results DIR, the folder of the run to finish")
+        if flags.results and (resume or flags.headless):
+            folder = Path(flags.results)
+        else:
+            folder = new_folder(Path(flags.results or "results"), plan.name)
+        file_limit.check_plan(plan, flags)
+        if options.own_users and options.users:
+            file_limit.check_users(options.users, flags, simulated=plan.cells[0].scenario.target.host == SIMULATOR_HOST)
+        for override in plan.overrides:
+            print(override, file=sys.stderr)
+        self.run = Run(self._pool, self.analyst, plan, RunFolder(folder, plan, registry, resume), registry)
+        self._running = self.problem = self.exit_code = None
+
+    def start(self) -> None:
+        """Returns when the users of a plain locustfile may begin."""
+        run = self.run
+        assert run
+        self._running = gevent.spawn(self._carry_out, run)
+        while self.options.own_users and self._running and not (run.controller and run.controller.released.is_set()):
+            gevent.sleep(0.005)
+
+    def stop(self, signal: int | None = None) -> None:
+        """Returns once the report is written."""
+        if self.run and self.busy:
+            if signal:
+                self._pool.tell(Stopping())
+                again = self.run.state.signal is not None
+                streams.remark("Stopping now." if again else "Draining; signal again to stop at once.")
+            self.run.stop(signal)
+            self.wait()
+
+    def wait(self) -> None:
+        if self._running is not None:
+            self._running.join()
+
+    def exit(self, code: int) -> NoReturn:
+        """Exit outside a run. Forked workers would stay behind if they were not dismissed, or were too early."""
+        self.print_report()
+        if isinstance(self._runner, MasterRunner):
+            with gevent.Timeout(10, False):
+                while self._flags.processes and len(self._pool.versions) < self._flags.expect_workers:
+                    gevent.sleep(0.01)
+            self._runner.quit()
+        sys.exit(code)
+
+    def print_report(self) -> None:
+        report, self._report = self._report, ""
+        print(report, end="", file=sys.stderr if self._flags.json else sys.stdout, flush=True)
+
+    def _carry_out(self, run: Run) -> None:
+        remote_workers = isinstance(self._runner, MasterRunner) and not self._flags.processes
+        chores = [gevent.spawn(progress.show, run), gevent.spawn(self._trim_stats)]
+        try:
+            self.exit_code, self._report = run.run(colour=sys.stdout.isatty(), remote_workers=remote_workers)
+            if self._flags.csv_prefix or self._flags.html_file:
+                self._report += f"Locust's own files round their figures. The exact ones are in {run.folder}.\n"
+        except UsageError as error:
+            self.exit_code, self.problem = Exit.NOT_RUN, str(error)
+            print(f"llmload: {error}", file=sys.stderr)
+        except Exception:
+            logging.exception("llmload itself failed")
+            self.exit_code = Exit.UNTRUSTED
+        finally:
+            gevent.killall(chores)
+        if not self._flags.headless:
+            self.print_report()
+        if self.options.own_users and not run.state.stop_requested:
+            gevent.spawn(self._runner.quit if self._flags.headless else self._runner.stop)
+
+    def _trim_stats(self) -> None:
+        while True:
+            gevent.sleep(30)
+            stats.trim(self._environment)

@@ -1,0 +1,1 @@
+"""Leads a run and stores it."""

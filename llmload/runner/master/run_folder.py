@@ -1,0 +1,123 @@
+"""Where a run is stored: a new folder, or an interrupted run to add to."""
+
+import copy
+import os
+import platform
+import time
+import unicodedata
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from llmload import __version__
+from llmload.client.client import clock_name
+from llmload.client.identity import server_key
+from llmload.errors import UsageError
+from llmload.model.rows import CellEnded, CellStarted, RunInfo
+from llmload.model.server import ServerInfo
+from llmload.model.settings import SIMULATOR_HOST
+from llmload.registry import Registry
+from llmload.runner.master.run_state import Outcome
+from llmload.scenario import loader
+from llmload.scenario.plan import Plan
+from llmload.secrets import redact, redact_settings
+from llmload.store import folder as stored
+from llmload.store.writer import Writer, refuse_if_used
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    try:
+        os.fsencode(name)
+    except UnicodeEncodeError:  # under an ASCII locale
+        name = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode() or "run"
+    stem = "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60] + time.strftime("-%Y%m%d-%H%M%S")
+    folder, number = parent / stem, 1
+    while folder.exists():
+        number += 1
+        folder = parent / f"{stem}-{number}"
+    return folder
+
+
+class StoredAttempt(NamedTuple):
+    started: CellStarted
+    outcome: Outcome | None = None  # None if the run was killed
+
+
+class RunFolder:
+    """Nothing is written before `open`, so a run that is refused leaves nothing behind."""
+
+    def __init__(self, folder: Path, plan: Plan, registry: Registry, resume: bool) -> None:
+        self.path = folder
+        self.stored: dict[int, StoredAttempt] = {}  # each cell's last one before this process, by index
+        self.servers: dict[bytes, ServerInfo] = {}  # the first that was stored for each `server_key`
+        self._plan, self._registry = plan, registry
+        self._scenario = msgspec.json.decode(msgspec.json.encode(redact_settings(plan.plain)))
+        self._info: RunInfo | None = None
+        self._last_s = 0.0
+        if resume:
+            self._read_back()
+        else:
+            refuse_if_used(folder)
+
+    def open(self, server: ServerInfo | None) -> tuple[Writer, float]:
+        """Also returns when the run began, on the monotonic clock."""
+        if self._info:
+            elapsed_s = (datetime.now(UTC) - datetime.fromisoformat(self._info.started)).total_seconds()
+            return Writer(self.path), time.monotonic() - max(elapsed_s, self._last_s)
+        refuse_if_used(self.path)
+        first = self._plan.cells[0].scenario
+        writer, origin = Writer(self.path), time.monotonic()
+        self._info = RunInfo(
+            name=self._plan.name,
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            simulated=any(cell.scenario.target.host == SIMULATOR_HOST for cell in self._plan.cells),
+            scenario=self._scenario,
+            overrides=[redact(override) for override in self._plan.overrides],
+            versions={"llmload": __version__, "locust": version("locust"), "python": platform.python_version()},
+            plugins=[plugin.name for plugin in self._registry.enabled(first.plugins)],
+            clock=clock_name(first.target),
+        )
+        self.describe(writer, server)
+        return writer, origin
+
+    def describe(self, writer: Writer, server: ServerInfo | None) -> None:
+        """run.json holds the first server that answered; each cell's event holds its own."""
+        assert self._info
+        self._info.server = self._info.server or server
+        self._info.simulated |= bool(server and server.simulated)
+        try:
+            writer.describe(self._info)
+        except OSError as error:
+            raise UsageError(f"can't write to {self.path}: {error.strerror}") from None
+
+    def _read_back(self) -> None:
+        self._info = stored.read_info(self.path)
+        old, new = (_comparable(each, self._registry) for each in (self._info.scenario, self._scenario))
+        if changed := sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key)):
+            raise UsageError(
+                f"{self.path} was run with other settings under {', '.join(changed)} (see its run.json); "
+                "--resume needs the same scenario and flags"
+            )
+        for event in stored.read_events(self.path):
+            self._last_s = max(self._last_s, event.t_s)
+            if isinstance(event, CellStarted):
+                self.stored[event.cell] = StoredAttempt(event)
+                if event.server:
+                    self.servers.setdefault(server_key(event.settings), event.server)
+            elif isinstance(event, CellEnded) and event.cell in self.stored:
+                self.stored[event.cell] = self.stored[event.cell]._replace(outcome=event.outcome)
+
+
+def _comparable(scenario: dict[str, Any], registry: Registry) -> dict[str, Any]:
+    """With defaults for the settings that an earlier release did not have, and without what --resume may change."""
+    scenario = copy.deepcopy(scenario)
+    with suppress(UsageError):  # without its sweep a scenario may be incomplete, and is then stored with no defaults
+        settings = {key: value for key, value in scenario.items() if key not in ("sweep", "search")}
+        scenario |= loader.to_plain(loader.from_plain(settings, registry))
+    target = scenario.setdefault("target", {})
+    target.setdefault("timeouts", {}).pop("recovery", None)
+    return scenario

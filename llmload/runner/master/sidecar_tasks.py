@@ -1,0 +1,144 @@
+"""What runs in a sidecar process: the plugins' samplers, or analysis and rendering.
+
+The master imports this module only to name its methods, so what is slow to import is imported inside them.
+"""
+
+import dataclasses
+import io
+import math
+import os
+import pickle
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+from llmload import streams
+from llmload.analysis.judgement import Judgement
+from llmload.errors import Exit, UsageError
+from llmload.model.plugin import Moment, Sampler
+from llmload.model.report import Report
+from llmload.registry import Registry, load_registry
+from llmload.secrets import redact
+
+_LIVE_WINDOW_S = 120.0
+_LIVE_REFRESH_S = 1.5
+
+Samples = dict[str, dict[str, float | str]]  # by plugin
+
+
+def serve() -> None:
+    """Reads which class to serve, and then calls of its methods."""
+    streams.protect()
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a plugin prints must not reach the pipe
+    try:
+        tasks_type, plugins, niceness = pickle.load(sys.stdin.buffer)
+        if niceness and hasattr(os, "nice"):
+            os.nice(niceness)
+        tasks = tasks_type(load_registry(plugins))
+        while True:
+            pickle.dump(_answer(tasks, *pickle.load(sys.stdin.buffer)), answers)
+            answers.flush()
+    except BrokenPipeError:
+        os._exit(0)
+    except EOFError:
+        pass
+
+
+def _answer(tasks: object, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any]:
+    try:
+        return "ok", method(tasks, *args, **kwargs)
+    except UsageError as error:
+        return "usage", str(error)
+    except Exception as error:
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        return "error", _cause(error)
+
+
+class Samplers:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._running: dict[str, tuple[object, Sampler]] = {}  # by plugin, with the settings that it was started with
+
+    def start(self, plugins: dict[str, Any]) -> dict[str, str]:
+        """Keeps those whose settings are the same as in the last cell. Returns the failures, by plugin."""
+        wanted = {plugin.name: plugin for plugin in self._registry.enabled(plugins) if plugin.has("start_sampler")}
+        for name, (settings, _) in list(self._running.items()):
+            if name not in wanted or wanted[name].settings != settings:
+                self._running.pop(name)[1].close()
+        failures = {}
+        for name in wanted.keys() - self._running.keys():
+            try:
+                self._running[name] = wanted[name].settings, wanted[name].call("start_sampler")
+            except Exception as error:
+                failures[name] = _cause(error)
+        return failures
+
+    def sample(self, moment: Moment) -> tuple[Samples, dict[str, str]]:
+        """Also returns the failures, by plugin."""
+        moment = dataclasses.replace(moment, servers=list(self._registry.servers.values()))
+        samples: Samples = {}
+        failures = {}
+        for name, (_, sampler) in self._running.items():
+            try:
+                if (values := sampler.sample(moment)) is not None:
+                    samples[name] = {str(key): _storable(value) for key, value in values.items()}
+            except Exception as error:
+                failures[name] = _cause(error)
+        return samples, failures
+
+    def close(self) -> None:
+        while self._running:
+            _, (_, sampler) = self._running.popitem()
+            sampler.close()
+
+
+class Analyst:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._latest: dict[Path, tuple[float, Report]] = {}  # of one folder, with when it goes stale
+
+    def judge_cell(self, folder: Path, cell: int) -> Judgement:
+        from llmload.analysis.run import judge_cell
+
+        return judge_cell(folder, cell, self._registry)
+
+    def conclude(self, folder: Path, colour: bool) -> tuple[int, str]:
+        """Write the derived files. Returns the exit code and what to print."""
+        from llmload.analysis.run import analyse
+        from llmload.report import console, files
+
+        report = analyse(folder, self._registry)
+        self._latest = {folder: (math.inf, report)}
+        text = _Terminal() if colour else io.StringIO()
+        console.show(report, folder, text)
+        try:
+            files.write_all(report, folder, self._registry)
+        except (OSError, UsageError) as error:
+            advice = f"The reports could not be written: {error}. Make room, then run: llmload report {folder}"
+            return Exit.UNTRUSTED, f"{text.getvalue()}{advice}\n"
+        return report.exit_code, text.getvalue()
+
+    def page(self, folder: Path, only: list[str] | None) -> str:
+        from llmload.analysis.run import analyse
+        from llmload.report import html
+
+        if folder not in self._latest or self._latest[folder][0] < time.monotonic():
+            report = analyse(folder, self._registry, live_s=_LIVE_WINDOW_S)
+            self._latest = {folder: (time.monotonic() + _LIVE_REFRESH_S, report)}
+        return html.render(self._latest[folder][1], live=True, only=only)
+
+
+class _Terminal(io.StringIO):
+    def isatty(self) -> bool:
+        return True
+
+
+def _storable(value: float | str) -> float | str:
+    return redact(value) if isinstance(value, str) else float(value)
+
+
+def _cause(error: Exception) -> str:
+    return redact(str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}")

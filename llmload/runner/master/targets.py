@@ -1,0 +1,123 @@
+"""Gets each cell a server that is up, has passed pre-flight and can take the cell's workloads."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from llmload.client import identity
+from llmload.client.preflight import preflight
+from llmload.client.probe import Prober
+from llmload.errors import UsageError
+from llmload.model.server import Preflight, ServerInfo
+from llmload.model.settings import SIMULATOR_HOST, Cell, Scenario, Target
+from llmload.registry import Registry
+from llmload.runner.clock import Clock
+from llmload.runner.master.recovery import ServerDown, wait_for_server
+from llmload.runner.scene import scene_for
+from llmload.scenario import loader
+from llmload.secrets import redact_settings
+from llmload.server.launcher import Launcher
+
+
+class Checked(NamedTuple):
+    scenario: Scenario  # with the address that the server really has
+    preflight: Preflight
+    command: list[str]
+
+
+def launches_command(scenario: Scenario) -> bool:
+    return scenario.server is not None and scenario.target.host != SIMULATOR_HOST
+
+
+class Targets:
+    def __init__(self, log_folder: Path, known: dict[bytes, ServerInfo], registry: Registry) -> None:
+        self._registry = registry
+        self.launcher = Launcher(log_folder)
+        self.recovering = False
+        self._known = dict(known)  # what each server was when it was first seen
+        self._models: dict[bytes, str] = {}  # unlike the name in `_known`, never redacted
+        self._preflights: dict[str, Preflight] = {}
+
+    def check_ahead(self, cells: list[Cell]) -> Checked | None:
+        """Refuse now whatever can be refused without launching a managed server. Returns the first cell's result."""
+        first = cells[0].scenario
+        if launches_command(first):
+            return None
+        for cell in cells[1:]:
+            if cell.repeat == 1 and _same_server(cell.scenario, first):
+                try:
+                    self.check(cell.scenario)
+                except UsageError as error:
+                    raise UsageError(f"cell {cell.name}: {error}") from None
+        return self.check(first)
+
+    def check_again(self, scenario: Scenario, suspect: bool) -> Checked:
+        """Between cells. A server that is down or `suspect` is waited for. Also raises ServerDown."""
+        if known := self._known.get(_key(scenario)):
+            if scenario.server or scenario.target.host == SIMULATOR_HOST:
+                with suppress(ServerDown):
+                    self._recover(scenario, known, suspect)
+                    return self.check(scenario)
+                self.launcher.stop()  # it has died or hangs, and is launched again
+            self._recover(scenario, known, suspect)
+        return self.check(scenario)
+
+    def verify(self, scenario: Scenario, checked: Checked) -> None:
+        """After a cell. Raises ServerChanged."""
+        identity.verify(checked.scenario.target, self._known[_key(scenario)])
+
+    def check(self, scenario: Scenario) -> Checked:
+        """Raises UsageError, ServerFailed or ServerChanged."""
+        target, command = self._serve(scenario)
+        models = sorted({name for workload in scenario.workload for name in _names(workload.model)})
+        tools = not scenario.workload or any(workload.uses_tools() for workload in scenario.workload)
+        key = repr((target, models, tools, command, scenario.simulator, scenario.server))
+        if key not in self._preflights:
+            self._preflights[key] = preflight(
+                target, models, tools=tools, protocol=self._registry.protocols[target.endpoint]
+            )
+            server = self._preflights[key].server
+            known = self._known.setdefault(_key(scenario), server)
+            self._models[_key(scenario)] = self._preflights[key].model
+            if any(identity.differences(known, server)):
+                identity.verify(target, known)
+        checked = Checked(replace(scenario, target=target), self._preflights[key], list(command))
+        scene = scene_for(checked.scenario, checked.preflight, self._registry, "check", Clock())
+        for workload in scenario.workload:
+            workload.prepare(scene)
+        return checked
+
+    def _serve(self, scenario: Scenario) -> tuple[Target, list[str]]:
+        host, command = self.launcher.serve(scenario)
+        target = replace(scenario.target, host=host)
+        if scenario.target.host == SIMULATOR_HOST:
+            target = replace(target, model=None, tokenize_url=None, metrics_urls=())
+        return target, command
+
+    def _recover(self, scenario: Scenario, known: ServerInfo, suspect: bool) -> None:
+        target, _ = self._serve(scenario)
+        if suspect or not identity.verify(target, known):
+            model = self._models.get(_key(scenario), known.model)
+            prober = partial(Prober, target, model, protocol=self._registry.protocols[target.endpoint])
+            self.recovering = True
+            try:
+                wait_for_server(target, prober, known, self.launcher.failure)
+            finally:
+                self.recovering = False
+
+
+def _key(scenario: Scenario) -> bytes:
+    return identity.server_key(redact_settings(loader.to_plain(scenario)))
+
+
+def _same_server(one: Scenario, other: Scenario) -> bool:
+    if one.target.host == SIMULATOR_HOST:
+        return (other.target.host, other.simulator, other.server) == (SIMULATOR_HOST, one.simulator, one.server)
+    return not launches_command(one)
+
+
+def _names(model: str | dict[str, float] | None) -> list[str]:
+    return [model] if isinstance(model, str) else list(model or ())

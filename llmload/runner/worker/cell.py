@@ -1,0 +1,276 @@
+"""One cell on one worker: it takes each user's request through the barrier, the client and the recorder."""
+
+import math
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import gevent
+from msgspec.structs import replace
+
+from llmload.client.client import Client
+from llmload.errors import UsageError
+from llmload.model.author import Scene
+from llmload.model.turn import Reply, Turn
+from llmload.model.workload import Script, Think, Workload
+from llmload.runner.clock import Clock
+from llmload.runner.load.model import LoadModel, UserStart
+from llmload.runner.load.stage import ActiveStage, Stage
+from llmload.runner.messages import Broken, Setup
+from llmload.runner.worker.barrier import StageBarrier
+from llmload.runner.worker.host import Host
+from llmload.runner.worker.recorder import Recorder
+from llmload.runner.worker.request import Request
+from llmload.runner.worker.tickets import Tickets
+from llmload.runner.worker.user import LEAD_S, UserState
+from llmload.scenario import mix
+
+Model = TypeVar("Model", bound=LoadModel, covariant=True)
+
+_STOP_S = 5.0  # a user's own on_stop may take any time
+
+
+class CellFinished(Exception):
+    """Ends a user."""
+
+
+class WorkerCell(Generic[Model]):
+    """As it is, it serves a plain locustfile, whose users Locust starts. Its subclasses start a scenario's."""
+
+    def __init__(
+        self, setup: Setup, model: Model, host: Host, clock: Clock, client: Client, scene: Scene, recorder: Recorder
+    ) -> None:
+        self.scene, self.finished = scene, False
+        self.tickets = Tickets(host.report)
+        self._setup, self._model, self._host, self._clock = setup, model, host, clock
+        self._client, self._recorder = client, recorder
+        self._barrier = StageBarrier()
+        self._users: set[UserState] = set()
+        self._stage: Stage | None = None  # the latest that was prepared
+        self._active: ActiveStage | None = None  # the latest that was released
+        self._building = True
+        self._requests = 0
+        recorder.start(self._census)
+
+    # The master's orders, as they follow one another.
+
+    def set_up(self) -> int:
+        """Returns how many users want to build a history."""
+        for workload in self._model.scenario.workload:
+            workload.prepare(self.scene)
+        self._start_users()
+        self._clock.wait_for(lambda: all(user.waiting or user.sleeping for user in self._users))
+        return sum(user.wants_to_build for user in self._users)
+
+    def build(self, user_id: int) -> None:
+        if user := next((user for user in self._users if user.id == user_id and user.wants_to_build), None):
+            user.build_turn.set()
+            self._clock.wait_for(lambda: user.waiting or user.sleeping or user not in self._users)
+
+    def has_user(self, user_id: int) -> bool:
+        return any(user.id == user_id for user in self._users)
+
+    def prepare(self, stage: Stage) -> int:
+        """Returns, once the first requests are ready, how many users are left."""
+        self._stage = stage
+        self._barrier.prepare()
+        self._start_stage(stage)
+        self._clock.wait_for(lambda: all(user.waiting or (user.sleeping and not stage.unison) for user in self._users))
+        if self._building:
+            self._building = False
+            self._client.settle()
+        return len(self._users)
+
+    def release(self, start: float) -> None:
+        assert self._stage
+        self._active = ActiveStage(self._stage, start)
+        self._barrier.open(self._active)
+
+    def settle(self) -> float:
+        """Returns, once the stage has nothing more to send or to wait for, when its last request ended."""
+        if not (active := self._active):
+            return self._clock.origin
+        self._clock.wait_for(
+            lambda: not active.unsettled and (active.closed or self._clock.now() >= active.end or self._is_idle())
+        )
+        self._recorder.flush()
+        return self._recorder.last_end
+
+    def end_at(self, moment: float) -> None:
+        if self._active:
+            self._active.end_at(moment)
+
+    def close_stage(self, early: bool = False) -> None:
+        """A stage that has had all of its requests owes no more. One that ends early owes those that are overdue."""
+        self._barrier.close()
+        if self._active:
+            self._active.close(owed_until=self._clock.now() if early else -math.inf)
+
+    def finish(self) -> None:
+        if self.finished:
+            return
+        self.finished = True
+        self.close_stage(early=True)
+        self._recorder.cut_all()
+        self._record_unsent()
+        with self._clock.until(self._clock.now() + _STOP_S):
+            gevent.killall([user.greenlet for user in self._users])
+        self._client.close()
+        self._recorder.close()
+
+    # What users call.
+
+    def add_user(self, user_id: int, greenlet: gevent.Greenlet, offset_s: float = 0.0) -> UserState:
+        user = UserState(user_id, self._client.session(), greenlet, self._clock, offset_s)
+        self._users.add(user)
+        return user
+
+    def remove_user(self, user: UserState) -> None:
+        self._users.discard(user)
+        user.session.close()
+
+    def next_number(self, counter: str) -> int:
+        """Of those that all workers count together."""
+        number = self.tickets.take(f"number of {counter}")
+        assert number is not None  # only counters of requests have a limit
+        return number
+
+    def fail(self, reason: str) -> None:
+        self._host.report(Broken(reason))
+
+    def new_request(self, user_id: int, workload: str, number: int, model: str | None, turn_number: int = 1) -> Request:
+        """For conversation `number` of the workload."""
+        return Request(
+            user=user_id,
+            workload=workload,
+            conversation=f"{self._setup.name}-{workload}-{number}",
+            model=model or self._setup.preflight.model,
+            turn_number=turn_number,
+        )
+
+    def play(self, user: UserState, workload: Workload, number: int, script: Script) -> bool:
+        """One conversation. Returns whether it had a turn."""
+        model = mix.pick(workload.model, number)
+        turn_number, reply = 0, Reply()
+        step = next(script, None)
+        while step is not None:
+            if isinstance(step, Think):
+                user.add_pause(step.seconds)
+            else:
+                turn_number = step.number or turn_number + 1
+                if workload.extra_body:
+                    step = replace(step, extra_body=workload.extra_body | step.extra_body)
+                reply = self.send(user, self.new_request(user.id, workload.label, number, model, turn_number), step)
+            try:
+                step = script.send(reply)
+            except StopIteration:
+                break
+        return turn_number > 0
+
+    def send(self, user: UserState, request: Request, turn: Turn) -> Reply:
+        """Waits until a stage takes the request, and then for its reply. Raises CellFinished."""
+        self._stop_if_finished()
+        request.turn = turn
+        if turn.build and not self._model.scenario.load.users:
+            raise UsageError(
+                f"{request.workload} has a turn with build=True, but only a scenario with load.users has a build "
+                "phase; run it that way, or send the turn without `build`"
+            )
+        if turn.build and self._building:
+            user.wait(user.build_turn)
+            self._encode(user, request)
+            request.due = self._clock.now()
+            return self._transmit(user, request)
+        if user.failures:
+            user.pause_s = max(user.pause_s, self._model.backoff_s(user.failures))
+        if self._building:  # a pause before the first release counts from it, or all users would start at once
+            user.offset_s, user.pause_s = user.offset_s + user.pause_s, 0.0
+        user.take_pause()
+        while True:
+            user.wait(self._barrier.preparing)
+            self._encode(user, request)
+            active: ActiveStage = user.wait(self._barrier.opened)
+            if (first_moment := self._model.first_moment(active, user.id)) is None:
+                continue
+            request.active, request.due = active, max(user.ready, first_moment + user.offset_s)
+            if user.offset_s and request.due - self._clock.now() > 2 * LEAD_S:
+                user.sleep_until(request.due - LEAD_S)
+            elif reply := self._admit(user, request, active):
+                return reply
+
+    # What subclasses change.
+
+    def _start_users(self) -> None:
+        pass
+
+    def _start_stage(self, stage: Stage) -> None:
+        pass
+
+    def _is_idle(self) -> bool:
+        """Nobody will send anything more in this stage."""
+        return all(user.waiting for user in self._users)
+
+    def _census(self) -> tuple[int, int]:
+        """The users, and the requests that are held back."""
+        return len(self._users), 0
+
+    def _record_unsent(self) -> None:
+        pass
+
+    def _admit(self, user: UserState, request: Request, active: ActiveStage) -> Reply | None:
+        """None if the stage takes no more requests."""
+        request.phase = self._model.phase(active, request.due, max(request.due, self._clock.now()))
+        in_own_phase = request.phase == active.stage.phase
+        with active.unsettled_if(in_own_phase):
+            if active.closed or (in_own_phase and active.stage.requests and self.tickets.take(request.phase) is None):
+                if active is self._active:
+                    self.close_stage()
+                return None
+            self._stop_if_finished()  # while it waited for its ticket
+            self._on_admitted(user)
+            return self._transmit(user, request)
+
+    def _on_admitted(self, user: UserState) -> None:
+        user.offset_s = 0.0
+
+    # Steps.
+
+    def _start_user(self, start: UserStart, job: Callable[[UserState, UserStart], None]) -> UserState:
+        def run() -> None:
+            try:
+                job(user, start)
+            except CellFinished:
+                return
+            except Exception as error:
+                cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+                self.fail(f"a workload failed: {cause}")
+            self.remove_user(user)
+
+        user = self.add_user(start.user, self._host.start_user(run), start.offset_s)
+        return user
+
+    def _stop_if_finished(self) -> None:
+        if self.finished:
+            raise CellFinished
+
+    def _encode(self, user: UserState, request: Request) -> None:
+        self._requests += 1
+        request.id = f"{self._setup.name}-{self._setup.worker}-{self._requests}"
+        request.call = user.session.prepare(
+            request.turn, model=request.model, request_id=request.id, conversation=request.conversation, user=user.id
+        )
+
+    def _transmit(self, user: UserState, request: Request) -> Reply:
+        call = request.call
+        self._recorder.begin(request)
+        try:
+            if request.active and request.active.stage.unison:
+                self._client.send_in_order(call, request.due)
+            else:
+                call.send(request.due if request.due > self._clock.now() else None)
+            call.wait()
+        finally:  # Locust stops a user with GreenletExit
+            self._recorder.end(request)
+        self._stop_if_finished()
+        user.ready = call.timing.ended
+        user.failures = 0 if call.reply.ok else user.failures + 1
+        return call.reply

@@ -1,0 +1,47 @@
+"""A worker's share of a scenario's fixed number of users, in a closed loop or in rounds."""
+
+from collections import Counter
+
+from llmload.errors import UsageError
+from llmload.model.author import Author
+from llmload.runner.load.closed_loop import ClosedLoop
+from llmload.runner.load.model import UserStart
+from llmload.runner.worker.cell import WorkerCell
+from llmload.runner.worker.user import UserState
+from llmload.workloads.steady import mid_session
+
+_MOST_EMPTY_CONVERSATIONS = 1000  # in a row
+
+
+class ClosedLoopCell(WorkerCell[ClosedLoop]):
+    def _start_users(self) -> None:
+        self._users_by_workload: Counter[str] = Counter()  # on all workers
+        own = []
+        for start in self._model.users():
+            self._users_by_workload[start.workload.label] += 1
+            if start.user % self._setup.workers == self._setup.worker:
+                own.append(start)
+            self.scene.pause()
+        for start in own:  # only now, since a user needs to know how many share its workload
+            self._start_user(start, self._play_conversations)
+            self.scene.pause()
+        for workload in self._model.scenario.workload:
+            if not self._users_by_workload[workload.label]:
+                self.scene.note("mix", f"No user plays {workload.label}: its weight is too small for so few users.")
+
+    def _play_conversations(self, user: UserState, start: UserStart) -> None:
+        workload, number = start.workload, start.conversation
+        if self._model.scenario.load.start == "steady":
+            script = mid_session(workload, self.scene, number)
+        else:
+            script = workload.conversation(Author(self.scene, workload.label, number))
+        empty = 0
+        while empty < _MOST_EMPTY_CONVERSATIONS:
+            empty = 0 if self.play(user, workload, number, script) else empty + 1
+            if workload.round_count():
+                return
+            if workload.plays_rows():
+                number = self.next_number(workload.label)
+            number += self._users_by_workload[workload.label]
+            script = workload.conversation(Author(self.scene, workload.label, number))
+        raise UsageError(f"{workload.label} had nothing to say in {empty:,} conversations in a row")

@@ -1,0 +1,231 @@
+"""Turns a worker's requests into the rows of the run folder, and sends them to the master in batches."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import gevent
+import msgspec
+import psutil
+
+from llmload.model.gaps import GapTally
+from llmload.model.rows import Health, Phase, Record, Traffic
+from llmload.runner.clock import Clock
+from llmload.runner.load.model import LoadModel
+from llmload.runner.messages import Batch, Remark, Setup, Totals
+from llmload.runner.worker.host import Host
+from llmload.runner.worker.request import Request
+from llmload.runner.worker.stalls import Stalls
+from llmload.secrets import redact_echo
+from llmload.store.records import record_of
+
+_PROBE_S = 0.05
+_BATCH_S = 0.25
+_HARMLESS = ("scaled_down", "scripted_calls")  # of the kinds of note that workloads make
+_ECHOES = ("model", "error", "finish_reason", "replica", "tags", "messages")  # fields that can hold a server's text
+
+
+@dataclass
+class _Second:
+    tokens: int = 0
+    in_flight: int = 0
+    longest_wait_s: float = 0.0
+    gaps: GapTally = field(default_factory=GapTally)
+    watched_gaps: GapTally = field(default_factory=GapTally)
+
+
+class Recorder:
+    def __init__(self, setup: Setup, model: LoadModel, host: Host, clock: Clock) -> None:
+        self.last_end = clock.origin  # of a request in its stage's own phase
+        self.stalls = Stalls(clock)
+        self._setup, self._model, self._host, self._clock = setup, model, host, clock
+        self._whose: dict[str, Any] = {"cell": setup.cell, "attempt": setup.attempt, "worker": setup.worker}
+        self._in_flight: set[Request] = set()
+        self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._encoder = msgspec.json.Encoder()
+        self._seconds: defaultdict[tuple[Phase, int | None, str], _Second] = defaultdict(_Second)
+        self._totals = Totals()
+        self._noted: set[tuple[str, str]] = set()
+        self._tallies: Counter[tuple[str, str]] = Counter()
+        self._process = psutil.Process()
+        self._lags_s: list[float] = []
+        self._ticked, self._cpu_s = clock.now(), time.process_time()
+
+    def start(self, census: Callable[[], tuple[int, int]]) -> None:
+        """`census` counts the users, and the requests that are held back."""
+        self._census = census
+        self._ticker = gevent.spawn(self._tick_each_second)
+
+    def note(self, kind: str, text: str) -> None:
+        if (kind, text) not in self._noted:
+            self._noted.add((kind, text))
+            self._host.report(Remark(kind, "info" if kind in _HARMLESS else "warning", text))
+
+    def tally(self, kind: str, text: str) -> None:
+        self._tallies[kind, text] += 1
+
+    def begin(self, request: Request) -> None:
+        self._in_flight.add(request)
+
+    def end(self, request: Request) -> None:
+        if request not in self._in_flight:
+            return
+        self._in_flight.remove(request)
+        call, active = request.call, request.active
+        call.cut()
+        reply, timing = call.reply, call.timing
+        if reply.status == "cut" and call.sent is None:
+            self.never_sent(request)
+            return
+        if active and not active.stage.requests:  # it may have left just after a boundary
+            request.phase = self._model.phase(active, request.due, timing.sent)
+        record = self._record(request)
+        self._add_record(record)
+        self._host.show_request(record, self._setup.preflight.server.simulated)
+        second = self._second_of(request)
+        second.tokens += reply.output_tokens - request.counted_tokens
+        if reply.status == "error":
+            self._totals.errors += 1
+        else:
+            second.gaps.add(timing.chunk_times, timing.merged_chunks)
+            if timing.watched:
+                second.watched_gaps.add(timing.chunk_times, timing.merged_chunks)
+        if not active or request.phase == active.stage.phase:
+            self.last_end = max(self.last_end, timing.sent + record.elapsed_s)
+        self._totals.ended[request.phase] = self._totals.ended.get(request.phase, 0) + 1
+
+    def never_sent(self, request: Request) -> None:
+        """If it was due in the measured window, it must not vanish."""
+        if not request.active or not self._model.owes(request.active, request.due):
+            return
+        end = request.active.owed_until
+        record = Record(
+            phase="measure",
+            request_id=f"{request.conversation}-{request.turn_number}-unsent",
+            status="cut",
+            start_s=round(end - self._clock.origin, 6),
+            lag_s=round(end - request.due, 6),
+            held_s=round(min(request.held_s, end - request.due), 6),
+            elapsed_s=0.0,
+            **self._labels(request),
+        )
+        self._add_record(record)
+
+    def cut_all(self) -> None:
+        requests = list(self._in_flight)
+        for request in requests:  # at one moment, before the slower work of recording them
+            request.call.cut()
+        for request in requests:
+            self.end(request)
+
+    def flush(self) -> None:
+        lines = {name: bytes(buffer) for name, buffer in self._lines.items()}
+        self._lines.clear()
+        self._host.report(Batch(lines, self._totals))
+
+    def close(self) -> None:
+        self._ticker.kill()
+        self._tick()
+        self.flush()
+        for (kind, text), times in self._tallies.items():
+            self._host.report(Remark(kind, "warning", text, times))
+
+    def _tick(self) -> None:
+        """Write the Traffic and Health rows for the time since the last call."""
+        now, cpu_s = self._clock.now(), time.process_time()
+        for request in self._in_flight:
+            call = request.call
+            if call.sent is not None:
+                second, tokens = self._second_of(request), call.tokens
+                second.in_flight += 1
+                second.tokens += tokens - request.counted_tokens
+                request.counted_tokens = tokens
+                if not tokens:
+                    second.longest_wait_s = max(second.longest_wait_s, now - call.sent)
+        common: dict[str, Any] = dict(self._whose, t_s=self._clock.now_s(), span_s=round(now - self._ticked, 6))
+        for (phase, number, workload), second in self._seconds.items():
+            traffic = Traffic(
+                **common,
+                phase=phase,
+                round=number,
+                workload=workload,
+                tokens=second.tokens,
+                in_flight=second.in_flight,
+                longest_wait_s=round(second.longest_wait_s, 6),
+                gaps=second.gaps.total(),
+                watched_gaps=second.watched_gaps.total(),
+            )
+            self._add("traffic.jsonl", traffic)
+        users, held = self._census()
+        lags_s = self._lags_s or [0.0]
+        health = Health(
+            **common,
+            users=users,
+            held=held,
+            cpu_s=round(cpu_s - self._cpu_s, 6),
+            loop_lag_s=round(max(lags_s), 6),
+            mean_loop_lag_s=round(sum(lags_s) / len(lags_s), 6),
+            memory_bytes=self._process.memory_info().rss,
+        )
+        self._add("workers.jsonl", health)
+        seconds = self._seconds.values()
+        self._totals.tokens += sum(second.tokens for second in seconds)
+        self._totals.in_flight = sum(second.in_flight for second in seconds)
+        self._totals.longest_wait_s = max((second.longest_wait_s for second in seconds), default=0.0)
+        self._seconds.clear()
+        self._lags_s, self._ticked, self._cpu_s = [], now, cpu_s
+
+    def _tick_each_second(self) -> None:
+        flushed = self._clock.now()
+        while True:
+            before = self._clock.now()
+            self._clock.sleep(_PROBE_S)
+            now = self._clock.now()
+            self.stalls.beat()
+            self._lags_s.append(max(0.0, now - before - _PROBE_S))
+            if now - self._ticked >= 1 - _PROBE_S / 2:
+                self._tick()
+            if now - flushed >= _BATCH_S:
+                flushed = now
+                self.flush()
+
+    def _add_record(self, record: Record) -> None:
+        for name in _ECHOES:
+            if value := getattr(record, name):
+                setattr(record, name, redact_echo(value))
+        self._add("requests.jsonl", record)
+
+    def _add(self, name: str, row: Record | Traffic | Health) -> None:
+        self._encoder.encode_into(row, self._lines[name], -1)
+        self._lines[name] += b"\n"
+
+    def _second_of(self, request: Request) -> _Second:
+        return self._seconds[request.phase, request.round, request.workload]
+
+    def _labels(self, request: Request) -> dict[str, Any]:
+        return self._whose | {
+            "user": request.user,
+            "workload": request.workload,
+            "conversation": request.conversation,
+            "turn": request.turn_number,
+            "model": request.model,
+        }
+
+    def _record(self, request: Request) -> Record:
+        turn, reply = request.turn, request.call.reply
+        return record_of(
+            turn,
+            reply,
+            request.call.timing,
+            origin=self._clock.origin,
+            due=request.due,
+            window=request.active.window if request.active else None,
+            phase=request.phase,
+            round=request.round,
+            request_id=request.id,
+            held_s=round(request.held_s, 6),
+            messages=[*turn.messages, reply.message] if self._model.scenario.store_text else None,
+            **self._labels(request),
+        )

@@ -1,0 +1,64 @@
+"""What a worker knows of one user."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import gevent
+from gevent.event import AsyncResult
+
+from llmload.client.client import Session
+from llmload.runner.clock import Clock
+
+LEAD_S = 0.25  # a request is connected and encoded this long before it is due
+
+
+@dataclass(eq=False)
+class UserState:
+    id: int
+    session: Session
+    greenlet: gevent.Greenlet
+    clock: Clock
+    offset_s: float = 0.0  # its first request is due this long after the release
+    ready: float = 0.0  # its next request is not due before this
+    pause_s: float = 0.0  # asked for since its last request, and still to be taken
+    failures: int = 0  # in a row
+    sleeping: bool = False
+    waiting_for: AsyncResult | None = None
+    build_turn: AsyncResult = field(default_factory=AsyncResult)  # set when it may send its history
+
+    @property
+    def waiting(self) -> bool:
+        return self.waiting_for is not None and not self.waiting_for.ready()
+
+    @property
+    def wants_to_build(self) -> bool:
+        return self.waiting_for is self.build_turn
+
+    def wait(self, result: AsyncResult) -> Any:
+        self.waiting_for = result
+        return result.get()
+
+    def sleep_until(self, moment: float) -> None:
+        if (seconds := moment - self.clock.now()) > 0:
+            self.sleeping = True
+            self.clock.sleep(seconds)
+            self.sleeping = False
+
+    def add_pause(self, seconds: float) -> None:
+        self.pause_s += seconds
+
+    def take_pause(self, lead_s: float = LEAD_S) -> None:
+        """It wakes `lead_s` early, to get its request ready."""
+        if self.pause_s:
+            self.ready = (self.ready or self.clock.now()) + self.pause_s
+            self.pause_s = 0.0
+            self.sleep_until(self.ready - lead_s)
+
+    def be_ready_now(self) -> None:
+        self.ready = self.clock.now()
+
+    def become(self, user_id: int, offset_s: float) -> None:
+        """Another user, who keeps only the connection."""
+        self.id, self.offset_s = user_id, offset_s
+        self.ready = self.pause_s = self.failures = 0
+        self.session.forget()
