@@ -86,11 +86,6 @@ def expand(text: str) -> str:
     return substitute(text)
 
 
-def expand_sent(text: str) -> str:
-    remember_variables(text, sent=True)
-    return substitute(text)
-
-
 def redact(text: str) -> str:
     remember(api_key())
     return _redact_by_shape(_hide(text, [secret for secret in _known if secret in text]))

@@ -67,7 +67,7 @@ class Url(Struct, frozen=True):
 
 
 def parse_url(text: str) -> Url:
-    expanded = secrets.expand(text).strip()
+    expanded = secrets.substitute(text).strip()
     try:
         whole = expanded if "://" in expanded else f"http://{expanded}"
         parts = urlsplit(_RAW_PASSWORD.sub(lambda found: f"{found[1]}{quote(found[2], '%')}@", whole))
@@ -81,13 +81,28 @@ def parse_url(text: str) -> Url:
             "Write it like localhost:8000, http://[::1]:8000 or https://example.com/v1."
         ) from None
     credentials = f"{parts.username}:{parts.password or ''}" if parts.username or parts.password else ""
-    url = Url(parts.scheme, host, port, quote(parts.path, _URL_SAFE), quote(parts.query, _URL_SAFE), credentials)
-    secrets.remember(unquote(parts.password or parts.username or ""))
+    return Url(parts.scheme, host, port, quote(parts.path, _URL_SAFE), quote(parts.query, _URL_SAFE), credentials)
+
+
+def remember_url(url: Url) -> None:
+    """From now on `redact` hides its password, and the keys in its query."""
+    user, _, password = url.credentials.partition(":")
+    secrets.remember(unquote(password or user))
     secrets.remember(url.basic or "")
-    for name, value in parse_qsl(parts.query):
+    for name, value in parse_qsl(url.query):
         if secrets.is_secret_name(name) or len(value) >= 16:
             secrets.remember(value)
-    return url
+
+
+def remember_target(target: Target, protocol: Protocol | None = None) -> None:
+    """From now on `redact` hides its secrets. Each way into the client calls this, in whatever process."""
+    secrets.remember_variables(f"{target.host} {target.tokenize_url} {target.tls.ca}")
+    secrets.remember_variables(f"{target.headers} {target.extra_body}", sent=True)
+    remember_url(api_url(target))
+    with contextlib.suppress(UsageError):  # headers that can't be sent are refused where they would be
+        for name, value in target_headers(target, protocol).items():
+            if secrets.is_secret_name(name) and not re.search(r"\{(conversation|user)\}", value):
+                secrets.remember(value)
 
 
 def api_url(target: Target) -> Url:
@@ -118,15 +133,13 @@ def target_headers(target: Target, protocol: Protocol | None = None) -> dict[str
     headers = {"user-agent": f"llmload/{__version__}"} | {name.lower(): value for name, value in own.items()}
     if basic := api_url(target).basic:
         headers["authorization"] = basic
-    headers |= {name.lower(): secrets.expand_sent(value).strip() for name, value in target.headers.items()}
+    headers |= {name.lower(): secrets.substitute(value).strip() for name, value in target.headers.items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[a-z0-9!#$%&'*+.^_`|~-]+", name) or not (value.isascii() and value.isprintable()):
             raise UsageError(
                 f"The header {name!r} can't be sent: it needs a plain name, and a value on one line in ASCII. "
                 "Check target.headers and OPENAI_API_KEY."
             )
-        if secrets.is_secret_name(name) and not re.search(r"\{(conversation|user)\}", value):
-            secrets.remember(value)
     return headers
 
 
@@ -176,7 +189,7 @@ def tls_context(tls: Tls) -> "ssl.SSLContext":
         context.verify_mode = ssl.CERT_NONE
     elif tls.ca:
         try:
-            context.load_verify_locations(Path(secrets.expand(tls.ca)).expanduser())
+            context.load_verify_locations(Path(secrets.substitute(tls.ca)).expanduser())
         except OSError as error:
             raise UsageError(
                 f"target.tls.ca: can't load {tls.ca} ({error}). Name a PEM file of certificates."

@@ -43,4 +43,4 @@ def _expanded(value: Any) -> Any:
         return {key: _expanded(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_expanded(item) for item in value]
-    return secrets.expand_sent(value) if isinstance(value, str) else value
+    return secrets.substitute(value) if isinstance(value, str) else value

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import gevent
 
+from llmload.client.address import remember_target
 from llmload.client.call import Call
 from llmload.client.clock import kernel_stamps
 from llmload.client.native import Endpoint, NativeCall, NativeSession
@@ -68,6 +69,7 @@ class Client:
 
 
 def open_client(target: Target, preflight: Preflight, *, protocol: Protocol) -> Client:
+    remember_target(target, protocol)
     reader = EpollReader() if clock_name(target) == "kernel" else Reader()
     endpoint = Endpoint(target, protocol, preflight, reader)
     if target.client == "openai":

@@ -6,12 +6,22 @@ from urllib.parse import urljoin
 
 import msgspec
 
-from llmload.client.address import Url, fill_headers, parse_url, root_url, target_headers, tls_context
+from llmload.client.address import (
+    Url,
+    fill_headers,
+    parse_url,
+    remember_target,
+    remember_url,
+    root_url,
+    target_headers,
+    tls_context,
+)
 from llmload.client.deadline import Deadline, read_response
 from llmload.client.retry import status_may_pass, with_retries
 from llmload.client.route import Route, http_head
 from llmload.model.protocol import Protocol
 from llmload.model.settings import Target
+from llmload.secrets import remember_variables
 
 
 class Response(NamedTuple):
@@ -29,6 +39,7 @@ def fetch(target: Target, url_or_path: str | Url, *, json: Any = None, timeout_s
     """GET, or POST if there is `json`. A path is below the host's root. Raises OSError."""
     url = url_or_path
     if isinstance(url, str):
+        remember_variables(url)
         url = root_url(target).below(url) if url.startswith("/") else parse_url(url)
     with contextlib.closing(BlockingConnection(target, url, timeout_s)) as connection:
         response = connection.exchange(url, json)
@@ -61,6 +72,8 @@ class BlockingConnection:
     """To a URL's origin. Only the target's own origin gets its key and headers."""
 
     def __init__(self, target: Target, url: Url, timeout_s: float, protocol: Protocol | None = None) -> None:
+        remember_target(target, protocol)
+        remember_url(url)
         self.location: str | None = None  # of the last response
         self._timeout_s = timeout_s
         self._headers = {"authorization": url.basic} if url.basic else {}

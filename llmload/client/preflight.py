@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from llmload.client import model_choice
-from llmload.client.address import endpoint_url
+from llmload.client.address import endpoint_url, remember_target
 from llmload.client.fetch import fetch_patiently
 from llmload.client.probe import HELLO, Answer, Prober, usual_options
 from llmload.client.reply_builder import error_message, excerpt
@@ -23,6 +23,7 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False, *
     """`models` are those that workloads name; `tools` says that some turn will have tools."""
     if target.client == "openai" and protocol.sdk_method is None:
         raise UsageError(f"The openai client can't speak the endpoint {protocol.name}. Set target.client to native.")
+    remember_target(target, protocol)
     listed, unlisted_because = model_choice.list_models(target)
     model = model_choice.choose_model(target, models, listed, unlisted_because)
     prober = Prober(target, model, protocol=protocol)

@@ -6,7 +6,7 @@ import time
 from types import ModuleType
 from typing import Any
 
-from llmload.client.address import Url, proxy_for
+from llmload.client.address import Url, proxy_for, remember_url
 from llmload.client.deadline import Deadline, read_response
 
 _DNS_LIFETIME_S = 60
@@ -18,6 +18,8 @@ class Route:
     def __init__(self, url: Url, sockets: ModuleType = socket) -> None:
         self.url = url
         self.proxy = proxy_for(url)
+        if self.proxy:
+            remember_url(self.proxy)
         self._sockets = sockets
         self._proxy_headers = {"proxy-authorization": self.proxy.basic} if self.proxy and self.proxy.basic else {}
         forwarded = self.proxy is not None and url.scheme == "http"

@@ -2,9 +2,10 @@ from base64 import b64encode
 
 import pytest
 
-from llmload.client.address import parse_url
+from llmload.client.address import parse_url, remember_target
 from llmload.errors import UsageError
-from llmload.secrets import expand, expand_sent, redact, redact_echo, redact_settings, remember_settings
+from llmload.model.settings import Target
+from llmload.secrets import expand, redact, redact_echo, redact_settings, remember_settings, remember_variables
 
 
 def test_an_expanded_value_is_shown_by_its_name_in_any_spelling(monkeypatch):
@@ -60,7 +61,7 @@ def test_stored_data_loses_only_credentials(monkeypatch):
     for name, value in {"OPENAI_API_KEY": "16", "MODEL": "org/smol", "TEAM": "blue-team", "HF_TOKEN": "hf_1"}.items():
         monkeypatch.setenv(name, value)
     expand("${MODEL} ${HF_TOKEN}")
-    expand_sent("${TEAM}")
+    remember_variables("${TEAM}", sent=True)
     kept = ["org/smol", "16", "http://a.test?page=2", 3, None]
     assert redact_echo({"blue-team": ["hf_1", *kept]}) == {"${TEAM}": ["${HF_TOKEN}", *kept]}
 
@@ -90,3 +91,17 @@ def test_settings_lose_their_secrets_and_nothing_else():
 
 def test_a_key_that_yaml_read_as_a_number():
     assert redact_settings({"server": {"flags": {"api-key": 123456}}}) == {"server": {"flags": {"api-key": "***"}}}
+
+
+def test_parsing_remembers_nothing_and_one_call_remembers_a_target(monkeypatch):
+    monkeypatch.setenv("TENANT", "mark-tenant")
+    target = Target(
+        host="http://me:mark%2Dword@llm.test?key=mark-query",
+        headers={"X-Api-Key": "mark-header"},
+        extra_body={"user": ["${TENANT}"]},
+    )
+    echo = "mark-word mark-query mark-header mark-tenant"
+    parse_url(target.host)
+    assert redact(echo) == echo
+    remember_target(target)
+    assert redact_echo(echo) == "*** *** *** ${TENANT}"
