@@ -50,6 +50,7 @@ class Answer:
     failure: tuple[float, str] | None = None  # when the connection fails, and how
     made: list[float] = field(default_factory=list)  # when each token was made
     delivered: list[float] = field(default_factory=list)  # when it, or word of it, reached the client
+    counts: list[int] = field(default_factory=list)  # the tokens that had been made by each event
     prompt_tokens: int = 0
     cached_tokens: int = 0
     hidden_first: int = 0
@@ -141,6 +142,7 @@ class Server:
             flushed_s = wire[min(place // per_flush * per_flush + per_flush, len(wire)) - 1][0]
             arrives_s = max(arrives_s, flushed_s + place % per_flush * gap_s)
             answer.events.append((arrives_s, payload))
+            answer.counts.append(tokens)
             answer.delivered += [arrives_s] * (tokens - len(answer.delivered))
         declared = {"completion_tokens_details": {"reasoning_tokens": hidden}} if where == "declared" else {}
         answer.events += [(arrives_s, {"choices": [], **usage(count, **declared)}), (arrives_s, "[DONE]")]
@@ -159,8 +161,9 @@ class Server:
         else:
             return
         answer.fails = True
-        answer.events = [(t_s, payload) for t_s, payload in answer.events[:-3] if t_s <= end_s < math.inf]
-        answer.delivered = [t_s for t_s in answer.delivered if answer.events and t_s <= answer.events[-1][0]]
+        # The last chunk is always lost, even from a flush that holds them all: otherwise the reply would be whole.
+        answer.events = [(t_s, payload) for t_s, payload in answer.events[:-4] if t_s <= end_s < math.inf]
+        answer.delivered = answer.delivered[: answer.counts[len(answer.events) - 1]] if answer.events else []
         if not self.manner.running_count:  # word of the hidden ones would have come at the end
             answer.delivered = answer.delivered[answer.hidden_first :]
         if how == "done" and end_s < math.inf:

@@ -40,6 +40,7 @@ class Output(NamedTuple):
     first_tokens: int  # made by the time of the first chunk
     ends_at_finish: bool  # the last tokens had no chunk of their own
     bounds: dict[str, int]
+    last_tokens: int = 0  # how many those were, where no running count tells
 
 
 class _Range(NamedTuple):
@@ -50,7 +51,7 @@ class _Range(NamedTuple):
 def reconcile_output(stream: Stream, cap: int | None) -> Output:
     chunks, tokens = len(stream.times), stream.tokens
     together = _first_burst(stream.times)
-    plausible = tokens * (1 + _SLACK_SHARE) + 1 >= max(chunks, len(stream.text.split()))
+    plausible = _covers_the_text(stream)
     if plausible and not stream.estimated:
         if stream.totals and _trusts_running_count(stream, cap):
             held_back = tokens > stream.totals[-1] and stream.finished > stream.times[-1]
@@ -58,6 +59,16 @@ def reconcile_output(stream: Stream, cap: int | None) -> Output:
         if tokens <= chunks:
             return Output(together, False, {})
     return _by_text(stream, cap, together, plausible)
+
+
+def _covers_the_text(stream: Stream) -> bool:
+    """Each chunk and each word is at least a token, in the total and in a running count alike."""
+    chunks, words = len(stream.times), len(stream.text.split())
+    needed = [(stream.tokens - stream.hidden_tokens, max(chunks, words))]
+    if stream.totals:
+        first, last = stream.totals[0], stream.totals[-1]
+        needed += [(first, len(stream.text[: stream.first_bytes].split())), (last, words), (last - first, chunks - 1)]
+    return all(counted * (1 + _SLACK_SHARE) + 1 >= least for counted, least in needed)
 
 
 def _first_burst(times: Sequence[float]) -> int:
@@ -105,15 +116,18 @@ def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) ->
     in_tail = round(tail_s / pace_s) if ends_at_finish and pace_s else 0
 
     output = None
-    if counted > most + end_token:  # some tokens have no text: they may have come at any time, or not exist
+    if plausible and counted > most + end_token:  # some have no text: they may have come at any time, or not exist
         later, possible = rest.least + min(in_tail, counted - least), _Range(rest.least, counted - first.least)
-        parsed = stream.is_call and not stream.estimated and counted <= (cap or counted)
-        output = None if parsed else _Range(least + hidden, counted + hidden)
+        if not stream.is_call or stream.estimated or counted > (cap or counted):
+            output = _Range(least + hidden, counted + hidden)
+        elif in_tail > 2 * (counted - least) + _SLOW_CLOSE_TOKENS:  # it took time for many more than were counted
+            output = _Range(counted + hidden, min(least + in_tail, cap or least + in_tail) + hidden)
+            possible = _Range(possible.least, output.most)
     elif unreliable:
         unseen = max(end_token, 2 * in_tail)
         later = tokens - 1 if one_by_one else round(tokens * rest_share)
-        possible = _Range(rest.least, rest.most + unseen)
         output = _Range(least, most + unseen if plausible else max(most + unseen, cap or 0))
+        possible = _Range(rest.least, output.most - first.most)
     else:
         low = max(rest.least + end_token, counted - first.most)
         possible = _Range(low, max(low, min(rest.most + end_token, counted - first.least)))
@@ -125,15 +139,18 @@ def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) ->
 
     burst_share = (together - 1) / max(chunks - 1, 1)
 
-    def after_burst(count: int) -> int:
-        return count - round(min(max(count - end_token, rest.least), rest.most) * burst_share)
+    def with_text(count: int) -> int:
+        return min(max(count - end_token, rest.least), rest.most)
 
-    later, low = min(after_burst(later), tokens - 1), after_burst(possible.least)
+    later = min(later - round(with_text(later) * burst_share), tokens - 1)
+    # The burst holds most if the last chunk has only one token.
+    low = possible.least - round((with_text(possible.least) - 1) * (together - 1) / max(chunks - 2, 1))
     high = possible.most - round(rest.least * burst_share)
     bounds = {"least_output_tokens": output.least, "most_output_tokens": output.most} if output else {}
     if not low == later == high:
         bounds |= {"least_later_tokens": low, "most_later_tokens": high}
-    return Output(tokens - max(later, 0), ends_at_finish, bounds)
+    last_tokens = max(min(in_tail, counted - least), counted - most, 0) if ends_at_finish else 0
+    return Output(tokens - max(later, 0), ends_at_finish, bounds, last_tokens)
 
 
 def _tokens_in(text: bytes, chunks: int, one_by_one: bool) -> _Range:

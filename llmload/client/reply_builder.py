@@ -146,10 +146,10 @@ class ReplyBuilder:
         )
         if not self.times:
             return timing
-        first_tokens, ends_at_finish, timing.bounds = reconcile_output(self._stream(reply), self._cap)
+        first_tokens, ends_at_finish, timing.bounds, last_tokens = reconcile_output(self._stream(reply), self._cap)
         if not reply.ok:  # its tokens count towards the throughput, but its pace is not used
             return timing
-        timing.first_tokens = first_tokens
+        timing.first_tokens, timing.last_tokens = first_tokens, last_tokens
         if ends_at_finish:
             timing.chunk_times = self.times + array("d", [self._finished])
             timing.chunk_totals = [*totals, reply.output_tokens] if totals else []

@@ -82,6 +82,7 @@ class Timing(Struct, kw_only=True):
     chunk_times: Sequence[float] = ()  # each chunk that carried a token
     chunk_totals: Sequence[int] = ()  # the server's running count at each of them; empty if it keeps none
     first_tokens: int | None = None  # how many had been made when the first chunk came
+    last_tokens: int = 0  # how many were held back until the last chunk, where no running count tells
     bounds: dict[str, int] = {}  # on the counts that the text leaves open or contradicts
     answer_time: float | None = None
     queue_s: float | None = None  # the server's own figure

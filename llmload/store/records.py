@@ -58,7 +58,7 @@ def record_of(
 
 
 def tokens_between(start: float, end: float, timing: Timing, output_tokens: int) -> float:
-    """Without a running count from the server, its total is spread evenly over the chunks."""
+    """Without a running count, the tokens that did not come with the first chunk or the last are spread evenly."""
     times, totals = timing.chunk_times, timing.chunk_totals
 
     def received(chunks: int) -> float:
@@ -66,6 +66,10 @@ def tokens_between(start: float, end: float, timing: Timing, output_tokens: int)
             return 0
         if chunks == len(times):
             return output_tokens
-        return totals[chunks - 1] if totals else output_tokens * chunks / len(times)
+        if totals:
+            return totals[chunks - 1]
+        shown, later_chunks = output_tokens - timing.last_tokens, len(times) - (2 if timing.last_tokens else 1)
+        first = min(timing.first_tokens or output_tokens / len(times), shown - later_chunks)
+        return first + (shown - first) * (chunks - 1) / max(later_chunks, 1)
 
     return round(max(0, received(bisect_right(times, end)) - received(bisect_left(times, start))), 3)
