@@ -10,7 +10,7 @@ from llmload import __version__, streams
 from llmload.errors import Exit, UsageError
 
 _COMMANDS = {
-    "run": ("llmload.commands.run", "run a scenario, headless or with the web UI"),
+    "run": ("llmload.runner.locust.command", "run a scenario, headless or with the web UI"),
     "report": ("llmload.commands.report", "rebuild a run's reports from its stored data"),
     "compare": ("llmload.commands.compare", "set runs side by side, or gate on a regression"),
     "scenarios": ("llmload.commands.scenarios", "list the bundled scenarios, or copy one out for editing"),

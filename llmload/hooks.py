@@ -3,60 +3,102 @@
 A hook takes only the arguments that it needs. `settings` is an instance of the class that the plugin declared.
 """
 
-from llmload._hooks_analyses import *  # noqa: F403
-from llmload._hooks_protocols import *  # noqa: F403
-from llmload._hooks_servers import *  # noqa: F403
-from llmload._hooks_workloads import *  # noqa: F403
 from llmload.client.fetch import fetch, metrics_urls
 from llmload.errors import UsageError
 from llmload.formatting import quantity
 from llmload.model.author import Author, Scene
+from llmload.model.cell_settings import CellSettings
 from llmload.model.data import CellData, Columns, Doubt, RunData, Slice, Span
+from llmload.model.data_format import DataFormat, DataRow, UnusableRow
 from llmload.model.gaps import GapHistogram
+from llmload.model.output import Output
 from llmload.model.plugin import Declaration, Moment, Sampler, hookimpl
-from llmload.model.report import CellReport
+from llmload.model.protocol import Chunk, Protocol, TokenCount, ToolCallPart
+from llmload.model.repeats import Repeats
+from llmload.model.report import CellReport, Check, Report
 from llmload.model.rows import Health, Record, Traffic
-from llmload.model.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table
+from llmload.model.scope import Scope
+from llmload.model.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table, Value
 from llmload.model.server import ServerInfo
+from llmload.model.server_metrics import Selector, ServerMetrics
 from llmload.model.settings import Target
 from llmload.model.turn import Reply, Turn
-from llmload.model.units import Count, Distribution, Number, Pause, Seconds, Settings, Share, Tokens
-from llmload.model.workload import Script, Think, Workload
+from llmload.model.units import (
+    Count,
+    Distribution,
+    Number,
+    Pause,
+    PositiveCount,
+    PositiveSeconds,
+    Seconds,
+    Settings,
+    Share,
+    Tokens,
+)
+from llmload.model.workload import Order, Script, Think, Workload
+from llmload.report.text import printable
 from llmload.secrets import expand, redact
 from llmload.stats import STATS, distribution
 from llmload.store.folder import Tail
 from llmload.wording import counted
+from llmload.workloads.data.corpus import read_corpus
+from llmload.workloads.data.dataset import Dataset
+from llmload.workloads.data.dialogue import Dialogue, Exchange
+from llmload.workloads.data.opening import open_dataset
+from llmload.workloads.data.trace import TraceRequest, open_trace
+from llmload.workloads.history import History, is_valid_tool_call
+from llmload.workloads.lengths import OutputLength, WorkloadWithOutputLength, planned_tokens, require_context
 
 __all__ = [
     "STATS",
     "Author",
     "CellData",
     "CellReport",
+    "CellSettings",
     "Chart",
+    "Check",
+    "Chunk",
     "Column",
     "Columns",
     "Count",
+    "DataFormat",
+    "DataRow",
+    "Dataset",
     "Declaration",
+    "Dialogue",
     "Distribution",
     "Doubt",
+    "Exchange",
     "Finding",
     "GapHistogram",
     "Health",
+    "History",
     "Mark",
     "Metric",
     "Moment",
     "Number",
+    "Order",
+    "Output",
+    "OutputLength",
     "Pause",
+    "PositiveCount",
+    "PositiveSeconds",
+    "Protocol",
     "Record",
+    "Repeats",
     "Reply",
+    "Report",
     "RunData",
     "Sampler",
     "Scene",
+    "Scope",
     "Script",
     "Seconds",
     "Section",
+    "Selector",
     "Series",
     "ServerInfo",
+    "ServerMetrics",
     "Settings",
     "Share",
     "Slice",
@@ -65,17 +107,30 @@ __all__ = [
     "Tail",
     "Target",
     "Think",
+    "TokenCount",
     "Tokens",
+    "ToolCallPart",
+    "TraceRequest",
     "Traffic",
     "Turn",
+    "UnusableRow",
     "UsageError",
+    "Value",
     "Workload",
+    "WorkloadWithOutputLength",
     "counted",
     "distribution",
     "expand",
     "fetch",
     "hookimpl",
+    "is_valid_tool_call",
     "metrics_urls",
+    "open_dataset",
+    "open_trace",
+    "planned_tokens",
+    "printable",
     "quantity",
+    "read_corpus",
     "redact",
+    "require_context",
 ]

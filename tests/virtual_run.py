@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 from installed import judge_cell
 from llmload_plugins.analyses.server_metrics.sampler import History
-from llmload_plugins.analyses.server_metrics.snapshot import parse, reduce
 from llmload_plugins.protocols import CHAT
+from scrapes import reading
 from truthful_server import TEMPLATE_TOKENS, Answer
 
 from llmload.client.parser import EventParser
@@ -155,7 +155,7 @@ class _Attempt:
         history, length = History(), int(self._load.duration)
         for t_s in range(length + 1):
             text, edge = self._server.metrics(t_s), {0: "start", length: "end"}.get(t_s)
-            values = history.add(reduce(parse("", text), t_s), boundary=bool(edge)) if text else history.fail("gone")
+            values = history.add(reading(text, t_s), boundary=bool(edge)) if text else history.fail("gone")
             yield rows.Sample(t_s=self._start_s + t_s, phase="measure", edge=edge, values=values, **self._key)
 
     def _events(self, counts):

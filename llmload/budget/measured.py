@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from llmload.analysis.run import analyse
 from llmload.budget.estimate import Budget
-from llmload.model.metric_index import MetricIndex
 from llmload.model.server import ServerInfo
 from llmload.registry import Registry
 
@@ -45,7 +44,7 @@ def compare(folder: Path, predict: Callable[[dict[str, Any]], Budget], registry:
         server = cell.server if cell.outcome == "failed" else cell.server or report.run.server
         budget = predict(_settings(server) if server and not report.run.simulated else {})
         distrusted = any(finding.severity == "invalid" and not finding.voids for finding in cell.findings)
-        void = distrusted or MetricIndex(report.declared).void(_SPEED, [cell])
+        void = distrusted or cell.is_void(_SPEED)
         cells.append(
             CellComparison(
                 name=cell.name,

@@ -1,11 +1,10 @@
 """A report's metrics by path: what each is called, what it rests on, and its value over repeats."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from statistics import fmean
 
 from llmload.model import paths
 from llmload.model.repeats import Repeats
-from llmload.model.report import CellReport
 from llmload.model.sections import Column, Metric, Value
 from llmload.stats import margin_95
 
@@ -31,9 +30,6 @@ class MetricIndex:
         metric = self.metrics[base]
         stat = base.removeprefix(metric.name).lstrip(".")
         return Column(f"{metric.label} {stat}".rstrip() + (f", {scope}" if scope else ""), metric.unit)
-
-    def void(self, path: str, cells: Sequence[CellReport]) -> bool:
-        return any(cell.is_void(path) for cell in cells)
 
     def value(self, path: str, repeats: Repeats) -> Value:
         """The repeats' mean; but the lowest min and the highest max, since a mean of those is what nobody got."""

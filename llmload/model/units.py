@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct
@@ -193,4 +192,3 @@ Share = Annotated[float, Unit(parse_share)]  # 0 to 1
 Rate = Annotated[float, Unit(parse_rate)]  # above zero, or inf
 Tokens = Annotated[Distribution, Unit(partial(parse_distribution, parse=parse_count, zero=False))]
 Pause = Annotated[Distribution, Unit(partial(parse_distribution, parse=parse_seconds, zero=True))]
-File = Path  # relative to the scenario file

@@ -160,6 +160,3 @@ def result(cells: Sequence[CellReport], report: Report) -> str:
     if ended or any(check.outcome == "void" for cell in cells for check in cell.checks):
         return ended or "void"
     return "pass" if all(cell.passed for cell in cells) else "fail"
-
-
-digest = summarise  # until tests/plugins/analyses/test_sweep.py uses the new name

@@ -11,7 +11,7 @@ from scrapes import finding, kinds
 from llmload.hooks import CellReport, Finding, RunData, UsageError
 from llmload.model.report import Counts, Uncertainty
 from llmload.report import console
-from llmload.report.summary import digest
+from llmload.report.summary import summarise
 
 SHORT = {100: 3305, 200: 7968, 400: 8869, 800: 9354, 1600: 8994, 3200: 8206, 6400: 5067}
 FULL_KV = {50: 4089, 100: 5992, 200: 7620, 400: 7878, 800: 8153, 1600: 7228}
@@ -235,7 +235,7 @@ def test_a_sweep_whose_every_request_fails_can_be_shown(tmp_path, capsys):
         played.phase("measure", 10 * users, 10 * users + 1)
         played.request(10 * users, status="error")
     report = run.analyse()
-    console.draw(digest(report), "")
+    console.draw(summarise(report), "")
     assert report.exit_code in (1, 3)
     assert "Left out: 1 user (" in " ".join(capsys.readouterr().out.split())
 

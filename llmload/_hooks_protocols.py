@@ -1,5 +1,0 @@
-"""Part of llmload.hooks."""
-
-from llmload.model.protocol import Chunk, Protocol, TokenCount, ToolCallPart
-
-__all__ = ["Chunk", "Protocol", "TokenCount", "ToolCallPart"]
