@@ -41,6 +41,7 @@ def surface():
     named = {name: getattr(hooks, name) for name in hooks.__all__}
     named |= {"LLMUser": LLMUser, "Conversation": typing.get_type_hints(LLMUser.conversation)["return"]}
     found = dict(member for name, value in named.items() for member in members(name, value))
+    found["Conversation"] = []  # only LLMUser makes one
     specs = inspect.getmodule(hooks.Declaration)
     found |= {f"hook {name}": parameters(one) for name, one in vars(specs).items() if hasattr(one, "llmload_spec")}
     parser = locust.argument_parser.get_parser()
