@@ -1,11 +1,13 @@
 """Locustfiles and plugins that users write, and the examples that the docs show."""
 
+import os
 import signal
 
 import pytest
 from product import ROOT, free_port
 from scripted_server import ScriptedServer, stream
 
+RELEASED = ROOT / "tests" / "release-1"  # copies that are never edited
 SHAPED = """
 from locust import LoadTestShape, task
 from llmload import LLMUser
@@ -28,7 +30,7 @@ def locust(product, file, *flags):
 @pytest.mark.parametrize(("name", "label"), [("chat", "ChatUser"), ("rag", "RagUser"), ("coding", "coding")])
 def test_the_bundled_locustfiles_run_with_plain_flags(product, name, label):
     flags = "--host", "sim", "--set", "simulator.speed=50", "-u", "3", "-r", "10", "-t", "2"
-    locust(product, ROOT / "locustfiles" / f"{name}.py", *flags).ends_with(0)
+    locust(product, RELEASED / f"{name}.py", *flags).ends_with(0)
     assert {(record["workload"], record["user"]) for record in product.folder.records()} == {
         (label, n) for n in range(3)
     }
@@ -42,7 +44,7 @@ def test_own_users_mix_with_http_users_over_workers(product):
     ports = "--processes", "2", "--master-port", port, "--master-bind-port", port
     with ScriptedServer(stream(ttft_s=0.05, tokens=3)) as server:
         flags = "--host", server.url, "-u", "4", "-r", "10", "-t", "2", "--set", "thresholds=[ttft_s.min < 10ms]"
-        locust(product, ROOT / "examples" / "own_user.py", *flags, *ports).ends_with(1)
+        locust(product, RELEASED / "own_user.py", *flags, *ports).ends_with(1)
     assert {record["user"] for record in product.folder.records()} == {0, 1, 2}
     assert {record["status"] for record in product.folder.records(phase="measure")} == {"ok"}
     assert any("python-requests" in request.headers.get("user-agent", "") for request in server.requests)
@@ -60,7 +62,7 @@ def test_a_users_own_shape_is_followed(product):
 
 def test_a_plain_run_reports_after_sigterm(product):
     with ScriptedServer(stream(ttft_s=0.05)) as server:
-        process = locust(product, ROOT / "examples" / "own_user.py", "--host", server.url, "Translator", "-t", "2m")
+        process = locust(product, RELEASED / "own_user.py", "--host", server.url, "Translator", "-t", "2m")
         process.until(product.folder.records)
         process.signal(signal.SIGTERM)
         process.ends_with(143)
@@ -68,7 +70,7 @@ def test_a_plain_run_reports_after_sigterm(product):
 
 
 def test_the_example_plugins_work_everywhere_and_outlive_their_files(product):
-    plugins = [word for name in ("summarise", "impatience") for word in ("--plugin", ROOT / "examples" / f"{name}.py")]
+    plugins = [word for name in ("summarise", "impatience") for word in ("--plugin", RELEASED / f"{name}.py")]
     settings = {
         "workload": {"kind": "summarise", "document_tokens": "1K", "reading_time": "300ms"},
         "load": {"users": 1, "requests": 2},
@@ -82,6 +84,26 @@ def test_the_example_plugins_work_everywhere_and_outlive_their_files(product):
     product.llmload("report", product.folder.path).ends_with(1)
     assert product.folder.metrics["gave_up"] == 1
     assert "100% of the requests had no token after 0.02 s" in (product.folder.path / "report.html").read_text()
+
+
+def test_an_old_copy_of_sessions_py_runs_with_plugins_from_the_environment(product):
+    scenario = product.scenario(workload={"kind": "summarise", "reading_time": 0}, load={"users": 1, "requests": 2})
+    plugins = os.pathsep.join(str(RELEASED / f"{name}.py") for name in ("summarise", "impatience"))
+    with ScriptedServer() as server:
+        flags = "--headless", "--scenario", scenario, "--host", server.url, "--results", product.folder.path
+        product.locust("-f", RELEASED / "sessions.py", *flags, env={"LLMLOAD_PLUGINS": plugins}).ends_with(0)
+    assert [record["turn"] for record in product.folder.records(workload="summarise", status="ok")] == [1, 2]
+    assert "gave_up" in product.folder.metrics
+
+
+@pytest.mark.parametrize(
+    "path",
+    [f"locustfiles/{name}.py" for name in ("chat", "rag", "coding")]
+    + [f"examples/{name}.py" for name in ("own_user", "summarise", "impatience")],
+)
+def test_todays_files_are_those_that_were_run_above(path):
+    """One that changes needs a test of its own."""
+    assert (ROOT / path).read_text() == (RELEASED / (ROOT / path).name).read_text()
 
 
 @pytest.mark.parametrize("name", ["own_user", "summarise", "impatience"])
