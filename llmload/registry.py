@@ -15,7 +15,7 @@ from typing import Any
 
 import pluggy
 
-from llmload.config.problems import Problem, SettingsError
+from llmload.config.document import Problem, SettingsError
 from llmload.config.validate import convert
 from llmload.errors import UsageError
 from llmload.model import core, paths
@@ -48,8 +48,7 @@ class Plugin:
 
     def activate(self, plugins: Mapping[str, Any]) -> "EnabledPlugin":
         plain = plugins.get(self.name)
-        plain = {} if plain is None or plain is True else plain
-        settings = convert(plain, self.declaration.settings, where=f"plugins.{self.name}")
+        settings = convert(None if plain is True else plain, self.declaration.settings, where=f"plugins.{self.name}")
         return EnabledPlugin(self.name, self.declaration, self.hooks, settings)
 
 
@@ -68,6 +67,9 @@ class EnabledPlugin(Plugin):
             return None
         offered = {"settings": self.settings, **arguments}
         return self.hooks[hook].function(*(offered[name] for name in self.hooks[hook].argnames))
+
+
+_CORE = Plugin("", Declaration(metrics=core.METRICS, findings=tuple(core.FINDINGS)), {})  # always on
 
 
 class Registry:
@@ -123,32 +125,30 @@ class Registry:
         return enabled
 
     def check_metric(self, path: str, plugins: Mapping[str, Any]) -> Metric:
-        owners: dict[str, tuple[Metric, Plugin | None]] = {
-            name: (metric, None) for metric in core.METRICS for name in paths.of(metric)
-        }
-        for owner in self.plugins.values():
-            owners |= {name: (metric, owner) for metric in owner.declaration.metrics for name in paths.of(metric)}
+        owners = {name: (metric, plugin) for metric, plugin in self._metrics() for name in paths.of(metric)}
         scope, name = paths.split(path, owners)
         if name not in owners:
             below = [known.removeprefix(name) for known in owners if known.startswith(f"{name}.")]
             hint = f"; add one of {', '.join(below[:12])}" if below else _nearest(name, owners)
             raise ValueError(f"{name!r} is not a metric{hint}{self._broken_hint()}")
         metric, plugin = owners[name]
-        if plugin and not plugin.is_on(plugins):
+        if not plugin.is_on(plugins):
             raise _switched_off(name, plugin)
         if scope == paths.WORST_WINDOW and metric.better is None:
             raise ValueError(f"{name} is neither better high nor better low, so it has no worst window")
         return metric
 
     def check_finding(self, kind: str, plugins: Mapping[str, Any]) -> None:
-        if kind in core.FINDINGS:
-            return
-        owners = [plugin for plugin in self.plugins.values() if kind in plugin.declaration.findings]
+        everyone = [_CORE, *self.plugins.values()]
+        owners = [plugin for plugin in everyone if kind in plugin.declaration.findings]
         if not owners:
-            known = [*core.FINDINGS, *(k for plugin in self.plugins.values() for k in plugin.declaration.findings)]
+            known = [other for plugin in everyone for other in plugin.declaration.findings]
             raise ValueError(f"{kind!r} is not a kind of finding{_nearest(kind, known)}{self._broken_hint()}")
         if not any(plugin.is_on(plugins) for plugin in owners):
             raise _switched_off(kind, owners[0])
+
+    def _metrics(self) -> list[tuple[Metric, Plugin]]:
+        return [(metric, owner) for owner in (_CORE, *self.plugins.values()) for metric in owner.declaration.metrics]
 
     def _broken_hint(self) -> str:
         return "".join(f" ({cause})" for cause in self.broken.values())
@@ -156,7 +156,7 @@ class Registry:
     def _refuse_clashes(self, plugin: Plugin) -> None:
         if plugin.name in self.plugins or plugin.name == core.SECTION:
             raise ValueError("its name is taken; rename it")
-        taken = [*core.METRICS, *(metric for other in self.plugins.values() for metric in other.declaration.metrics)]
+        taken = [metric for metric, _ in self._metrics()]
         for metric in plugin.declaration.metrics:
             if metric.name.partition(".")[0] in paths.SCOPES or any(paths.nested(metric.name, m.name) for m in taken):
                 raise ValueError(f"the name of its metric {metric.name} is taken; rename it")

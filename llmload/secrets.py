@@ -60,24 +60,15 @@ def remember_variables(text: str, *, sent: bool = False) -> None:
 
 def remember_settings(plain: dict[str, Any]) -> None:
     """The values that `redact_settings` masks for their key's name."""
-
-    def remember_if_secret(path: str, value: Any) -> None:
-        if _is_secret_setting(path, value):
-            remember(str(value))
-
-    _map_settings(remember_if_secret, plain)
+    _redact_setting(plain, "", remember)
 
 
 def substitute(text: str) -> str:
     """With the value of each `${NAME}`. Unlike `expand`, it remembers nothing."""
-
-    def value_of(reference: re.Match[str]) -> str:
-        name = reference[1]
+    for name in _REFERENCE.findall(text):
         if name not in os.environ:
             raise UsageError(f"The scenario uses ${{{name}}}, which is not set. Export {name} and run again.")
-        return os.environ[name]
-
-    return _REFERENCE.sub(value_of, text)
+    return _REFERENCE.sub(lambda reference: os.environ[reference[1]], text)
 
 
 def expand(text: str) -> str:
@@ -122,31 +113,24 @@ def _hide(text: str, secrets: list[str]) -> str:
 
 def redact_settings(plain: dict[str, Any]) -> dict[str, Any]:
     """A copy that is safe to store. `${NAME}` stays as it is."""
-    return dict(_map_settings(_redact_setting, plain))
+    return dict(_redact_setting(plain, "", lambda secret: None))
 
 
-def _map_settings(function: Callable[[str, Any], Any], value: Any, path: str = "") -> Any:
-    """Applies `function` to the dotted path and the value of each single setting."""
+def _redact_setting(value: Any, path: str, on_secret: Callable[[str], None]) -> Any:
+    """`on_secret` gets each value that is masked for the name at the end of its dotted path."""
     if isinstance(value, dict):
-        return {key: _map_settings(function, item, f"{path}.{key}") for key, item in value.items()}
+        return {key: _redact_setting(item, f"{path}.{key}", on_secret) for key, item in value.items()}
     if isinstance(value, list | tuple):
         items, owner = [], path
         for item in value:
             is_flag = str(item).startswith("--")
-            items.append(_map_settings(function, item, path if is_flag else owner))
+            items.append(_redact_setting(item, path if is_flag else owner, on_secret))
             if is_flag:  # in a command, the words after a flag are its values
                 owner = path if "=" in str(item) else f"{path}.flags.{item}"
         return items
-    return function(path, value)
-
-
-def _is_secret_setting(path: str, value: Any) -> bool:
-    pattern = _SECRET_NAME if _FREE_FORM.search(path) else _ALWAYS_SECRET
-    return bool(pattern.search(path.rpartition(".")[2])) and type(value) in (str, int) and _mask(str(value)) == _MASK
-
-
-def _redact_setting(path: str, value: Any) -> Any:
-    if _is_secret_setting(path, value):
+    secret_name = _SECRET_NAME if _FREE_FORM.search(path) else _ALWAYS_SECRET
+    if secret_name.search(path.rpartition(".")[2]) and type(value) in (str, int) and _mask(str(value)) == _MASK:
+        on_secret(str(value))
         return _MASK
     if not isinstance(value, str):
         return value

@@ -16,7 +16,8 @@ def main(args: Namespace) -> int:
     if args.name is None:
         width = max(map(len, bundled.names()))
         for name in bundled.names():
-            print(f"{name:{width}}  {bundled.describe(name)}")
+            comment = bundled.path(name).read_text(encoding="utf-8").partition("\n")[0]
+            print(f"{name:{width}}  {comment.removeprefix('# ')}")
         print("\nRun one with `llmload run NAME`, or copy it out for editing with `llmload scenarios NAME`.")
         return 0
     source, path = bundled.path(args.name), args.file or Path()

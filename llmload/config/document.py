@@ -1,21 +1,25 @@
-"""YAML or JSON text to dicts, lists and `SourceValue`s. Only the parser's events are used, so no tag can run code.
+"""YAML or JSON text to values that know where they were written, and the problems that point there.
 
-`yaml.compose` won't do: it refuses an anchor that is defined again, and does not tell `!!str 1` from `1`.
+Only the parser's events are used, so no tag can run code. `yaml.compose` won't do: it refuses an anchor that is
+defined again, and does not tell `!!str 1` from `1`.
 """
 
 import json
 import re
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import yaml
 
-from llmload.config.problems import Problem, SettingsError
+from llmload.errors import UsageError
+from llmload.secrets import redact
 
 MAX_BYTES = 256 * 1024  # of a file, and of what its aliases expand to
 MAX_DEPTH = 32
 _LIMIT = f"{MAX_BYTES // 1024} KiB"
 _NODE_BYTES = 8  # charged for each value, so that empty ones count too
+_MAX_SHOWN = 40  # problems
+_SURROGATE_PAIR = r"(?<!\\)\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})"
 _COMMON_MISTAKES = (
     (r"^ *\t(?![\t ]*[\"\]}])", "YAML can't be indented with tabs; use spaces"),
     (r"^```", "this is a Markdown code fence; remove it"),
@@ -41,6 +45,24 @@ def origin_of(value: object, otherwise: str = "") -> str:
     return value.origin if isinstance(value, SourceValue) else otherwise
 
 
+class Problem(NamedTuple):
+    origin: str  # "file:line", or the flag
+    key: str
+    text: str  # what is wrong, and what to write
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in self if part)
+
+
+class SettingsError(UsageError):
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        lines = [str(problem) for problem in self.problems[:_MAX_SHOWN]]
+        if len(self.problems) > _MAX_SHOWN:
+            lines.append(f"... and {len(self.problems) - _MAX_SHOWN} more")
+        super().__init__(redact("\n".join(lines)))
+
+
 def read_file(path: Path) -> tuple[Any, list[Problem]]:
     """The value, and the problems that left the rest readable. Raises OSError, or SettingsError for any other."""
     with path.open("rb") as file:
@@ -63,12 +85,13 @@ class _Reader:
     def __init__(self, text: str, source: str, folder: Path, *, numbered: bool) -> None:
         # JSON writes a character past U+FFFF as two escapes, which YAML refuses.
         if text.lstrip().startswith("{"):
-            text = re.sub(r"(?<!\\)\\ud[89ab]\w\w\\ud[c-f]\w\w", _join_surrogates, text, flags=re.IGNORECASE)
+            text = re.sub(_SURROGATE_PAIR, lambda pair: json.loads(f'"{pair[0]}"'), text)
         self.text, self.source, self.folder, self.numbered = text, source, folder, numbered
         self.events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self.problems: list[Problem] = []
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
-        self.size = self.deepest = 0
+        self.size = 0
+        self.depths: list[int] = []  # that each value so far reaches
 
     def read(self) -> tuple[Any, list[Problem]]:
         try:
@@ -100,7 +123,7 @@ class _Reader:
 
     def _count(self, size: int, depth: int, at: str) -> None:
         self.size += size
-        self.deepest = max(self.deepest, depth)
+        self.depths.append(depth)
         if depth > MAX_DEPTH:
             self._fail(at, f"values are nested more than {MAX_DEPTH} deep; flatten them")
         if self.size > MAX_BYTES:
@@ -116,8 +139,7 @@ class _Reader:
             return value
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             self._fail(at, f"YAML tags such as {event.tag} are not read; write a plain value")
-        size_before, deepest_before = self.size, self.deepest
-        self.deepest = depth
+        size_before, values_before = self.size, len(self.depths)
         self._count(_NODE_BYTES + len(getattr(event, "value", "")), depth, at)
         if isinstance(event, yaml.ScalarEvent):
             bare = not event.style and not event.tag
@@ -129,8 +151,7 @@ class _Reader:
                 items.append(self._node(inner, depth + 1))
             value = items if isinstance(event, yaml.SequenceStartEvent) else self._mapping(items, at)
         if event.anchor:
-            self.anchors[event.anchor] = (value, self.size - size_before, self.deepest - depth)
-        self.deepest = max(self.deepest, deepest_before)
+            self.anchors[event.anchor] = (value, self.size - size_before, max(self.depths[values_before:]) - depth)
         return value
 
     def _mapping(self, items: list[Any], at: str) -> dict[str, Any]:
@@ -151,10 +172,3 @@ class _Reader:
             else:
                 own[key], first[key] = value, key.origin
         return {key: value for key, value in merged.items() if key not in own} | own
-
-
-def _join_surrogates(match: re.Match[str]) -> str:
-    try:
-        return str(json.loads(f'"{match[0]}"'))
-    except ValueError:
-        return match[0]

@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from enum import Enum
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
@@ -13,8 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import Struct
 
-from llmload.config.document import SourceValue, origin_of
-from llmload.config.problems import Problem, SettingsError
+from llmload.config.document import Problem, SettingsError, SourceValue, origin_of
 from llmload.errors import UsageError
 from llmload.model.units import Distribution, Unit, excerpt, parse_amount, parse_count, spell_distribution
 from llmload.model.workload import Workload
@@ -56,8 +54,6 @@ def plain(settings: Any) -> Any:
             return {str(key): plain(value) for key, value in settings.items()}
         case tuple() | list() | set() | frozenset():
             return [plain(item) for item in settings]
-        case Enum():
-            return plain(settings.value)
         case SourceValue() if settings.bare:
             return _infer_type(settings)
         case Path() | SourceValue():
@@ -180,10 +176,10 @@ class Validator:
         hints = args if fixed else (args[0] if args else Any,) * len(items)
         if len(hints) != len(items):
             raise ValueError(f"write a list of {len(hints)} values")
-        results = [
-            self.read(item, hint, f"{key}[{index}]" if len(items) > 1 else key, _first_origin(item, origin))
-            for index, (item, hint) in enumerate(zip(items, hints, strict=True))
-        ]
+        results = []
+        for index, (item, hint) in enumerate(zip(items, hints, strict=True)):
+            at = origin_of(next(iter(item), None), origin) if isinstance(item, dict) else origin
+            results.append(self.read(item, hint, f"{key}[{index}]" if len(items) > 1 else key, at))
         container = tuple if base is Sequence else base
         return container(result for result in results if result is not INVALID)
 
@@ -243,10 +239,6 @@ class Validator:
             if len(self.problems) == problems_before:
                 raise
             return INVALID  # what it objects to may be a default that stands in for a bad value
-
-
-def _first_origin(item: object, otherwise: str) -> str:
-    return origin_of(next(iter(item), None), otherwise) if isinstance(item, dict) else otherwise
 
 
 def _key_hint(name: str, struct: type[Struct]) -> str:

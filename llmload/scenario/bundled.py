@@ -12,8 +12,3 @@ def names() -> list[str]:
 
 def path(name: str) -> Path:
     return _FOLDER / f"{name}.yaml"
-
-
-def describe(name: str) -> str:
-    """The comment on its first line."""
-    return path(name).read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from llmload.config.document import MAX_DEPTH, SourceValue, origin_of
-from llmload.config.problems import Problem, SettingsError
+from llmload.config.document import MAX_DEPTH, Problem, SettingsError, SourceValue, origin_of
 from llmload.config.validate import suggest
 from llmload.model.workload import Workload
 

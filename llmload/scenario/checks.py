@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from llmload.config.problems import Problem
+from llmload.config.document import Problem
 from llmload.config.validate import plain, suggest
 from llmload.model.settings import CountedWarmup, Gamma, Scenario
 from llmload.registry import Registry
@@ -47,7 +47,7 @@ def faults(scenario: Scenario, problems: list[Problem], registry: Registry) -> F
         yield from _server(scenario)
     if is_clean(problems, "plugins"):
         yield from _limits(scenario, registry)
-    yield from _variables(scenario)
+    yield from _variables(plain(scenario))
 
 
 def is_clean(problems: list[Problem], *sections: str) -> bool:
@@ -177,15 +177,11 @@ def _limits(scenario: Scenario, registry: Registry) -> Faults:
 
 
 def _unit_of(path: str, scenario: Scenario, registry: Registry) -> str:
+    """Raises ValueError unless this cell has that metric, and the workload or round that it names."""
     unit = registry.check_metric(path, scenario.plugins).unit
-    _check_scope(path, scenario)
-    return unit
-
-
-def _check_scope(path: str, scenario: Scenario) -> None:
     labels = [workload.label for workload in scenario.workload]
     if not labels:
-        return
+        return unit
     scope, _, rest = path.partition(".")
     name = rest.partition(".")[0]
     if scope == "workload" and name not in labels:
@@ -194,20 +190,15 @@ def _check_scope(path: str, scenario: Scenario) -> None:
     endless = rounds and (scenario.load.duration or scenario.load.requests)
     if scope == "round" and name.isdigit() and int(name) > (rounds or 0) and not endless:
         raise ValueError(f"there is no round {name}; the workload has {rounds or 'none'}")
+    return unit
 
 
-def _variables(scenario: Scenario) -> Faults:
-    for key, text in leaves(plain(scenario)):
-        if (found := re.search(r"\$\{\w+\}", str(text))) and not within(key, *_EXPANDED):
-            yield key, f"{found[0]} is expanded only in {', '.join(_EXPANDED)}; give the value with --set instead"
-
-
-def leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+def _variables(value: Any, key: str = "") -> Faults:
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from leaves(item, f"{key}.{name}" if key else name)
+            yield from _variables(item, f"{key}.{name}" if key else name)
     elif isinstance(value, list):
         for item in value:
-            yield from leaves(item, key)
-    else:
-        yield key, value
+            yield from _variables(item, key)
+    elif (found := re.search(r"\$\{\w+\}", str(value))) and not within(key, *_EXPANDED):
+        yield key, f"{found[0]} is expanded only in {', '.join(_EXPANDED)}; give the value with --set instead"

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from llmload.config import validate
-from llmload.config.document import read_file
-from llmload.config.problems import Problem, SettingsError
+from llmload.config.document import Problem, SettingsError, read_file
 from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST, Scenario
 from llmload.registry import Registry
@@ -20,6 +19,8 @@ from llmload.scenario.plan import Plan, Planner
 from llmload.secrets import remember_settings
 
 _USER_KEYS = ("workload", "sweep", "search", "load.users", "load.rate", "load.duration", "load.requests")
+
+to_plain = validate.plain
 
 
 def load(
@@ -45,8 +46,9 @@ def load(
     for change in changes:
         remember_settings({change.key: validate.plain(change.value)})
     given, sweep_problems = override(tree, changes)
-    plan, plan_problems = Planner(given, source, registry).plan()
-    problems += change_problems + sweep_problems + plan_problems
+    planner = Planner(given, source, registry)
+    plan = planner.plan()
+    problems += change_problems + sweep_problems + planner.problems
     scenarios = [cell.scenario for cell in plan.cells]
     for settings in (plan.plain, *map(to_plain, scenarios)):
         remember_settings(settings)
@@ -66,11 +68,6 @@ def load(
     if problems:
         raise SettingsError(*problems)
     return plan
-
-
-def to_plain(scenario: Scenario) -> dict[str, Any]:
-    plain: dict[str, Any] = validate.plain(scenario)
-    return plain
 
 
 def from_plain(plain: dict[str, Any], registry: Registry) -> Scenario:

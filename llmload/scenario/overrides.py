@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from llmload.config.document import SourceValue, read_flag
-from llmload.config.problems import Problem, SettingsError
+from llmload.config.document import Problem, SettingsError, SourceValue, read_flag
 from llmload.config.validate import plain
 from llmload.model.settings import SIMULATOR_HOST
 from llmload.scenario import sweep
@@ -31,9 +30,17 @@ def read_changes(sets: Sequence[str], flags: Mapping[str, str | float | None]) -
     """Locust's flags win over `--set`."""
     changes, problems = [], []
     for text in sets:
-        change, found = _read_set(text)
-        if change:
-            changes.append(change)
+        key, equals, written = text.partition("=")
+        key = key.strip()
+        if not equals or not is_key(key):
+            advice = "write KEY=VALUE with a dotted key, as in --set load.users=8"
+            problems.append(Problem(f"--set {key:.60}", "", advice))
+            continue
+        try:
+            value, found = read_flag(written, f"--set {key}")
+            changes.append(Change(key, value, "--set"))
+        except SettingsError as error:
+            found = error.problems
         problems += found
     for flag, given in flags.items():
         if given is not None:
@@ -41,18 +48,6 @@ def read_changes(sets: Sequence[str], flags: Mapping[str, str | float | None]) -
             change = Change(_FLAG_KEYS[flag], SourceValue(text, flag), flag)
             changes = [*(other for other in changes if not change.replaces(other.key)), change]
     return changes, problems
-
-
-def _read_set(text: str) -> tuple[Change | None, list[Problem]]:
-    key, equals, written = text.partition("=")
-    key = key.strip()
-    if not equals or not is_key(key):
-        return None, [Problem(f"--set {key:.60}", "", "write KEY=VALUE with a dotted key, as in --set load.users=8")]
-    try:
-        value, problems = read_flag(written, f"--set {key}")
-    except SettingsError as error:
-        return None, error.problems
-    return Change(key, value, "--set"), problems
 
 
 def override(tree: Tree, given: list[Change]) -> tuple[PlanInput, list[Problem]]:

@@ -11,8 +11,7 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import replace
 
-from llmload.config.document import SourceValue
-from llmload.config.problems import Problem, SettingsError
+from llmload.config.document import Problem, SettingsError, SourceValue
 from llmload.config.validate import convert, plain
 from llmload.model.settings import Cell, Search
 from llmload.registry import Registry
@@ -50,52 +49,51 @@ class Plan:
         return None
 
 
-@dataclass(frozen=True)
 class Planner:
-    given: PlanInput
-    source: str  # the scenario's file
-    registry: Registry
+    def __init__(self, given: PlanInput, source: str, registry: Registry) -> None:
+        self.given, self.source, self.registry = given, source, registry
+        self.problems: list[Problem] = []
 
-    def plan(self) -> tuple[Plan, list[Problem]]:
-        """The plan is of use only if there is no problem."""
+    def plan(self) -> Plan:
+        """The plan is of use only if there are no `problems`."""
         given = self.given
         tree = self._apply(given.tree, given.changes)
         base, base_problems = read(tree, self.source, self.registry)
-        search = None
+        search, cells = None, []
         if given.search is None:
-            cells, problems = self._sweep()
+            cells = self._sweep()
         else:
             try:
-                search, cells, problems = self._search()
+                search, cells = self._search()
             except SettingsError as error:
-                cells, problems = [], error.problems + base_problems
+                self.problems += error.problems + base_problems
         if search and not tree.get("thresholds"):
-            problems.append(Problem(given.origin, "search", "add `thresholds`, which say what passes"))
+            self.problems.append(Problem(given.origin, "search", "add `thresholds`, which say what passes"))
         # Without its sweep a scenario may be incomplete, and is then kept as it was written.
         stored = plain(self._apply(plain(tree if base_problems else base), sweep.always_set(given.axes)))
         if given.axes:
-            stored["sweep"] = sweep.to_plain(given.axes)
+            stored["sweep"] = {name: [sweep.plain_step(step, name) for step in given.axes[name]] for name in given.axes}
         if search:
             stored["search"] = plain(search)
         cell_at = partial(self._checked_cell_at, search.setting) if search else None
-        plan = Plan(name=base.name, plain=stored, overrides=given.notes, cells=cells, search=search, cell_at=cell_at)
-        return plan, problems
+        return Plan(name=base.name, plain=stored, overrides=given.notes, cells=cells, search=search, cell_at=cell_at)
 
     def _apply(self, tree: Tree, changes: list[Change]) -> Tree:
         return apply(tree, changes, self.registry.workloads)
 
-    def _cell(self, point: Sequence[sweep.Step], keys: Sequence[str]) -> tuple[Cell, list[Problem]]:
+    def _cell(self, point: Sequence[sweep.Step], keys: Sequence[str]) -> Cell:
         tree = self._apply(self.given.tree, sweep.changes_of(point))
         scenario, problems = resolve(self._apply(tree, self.given.changes), self.source, self.registry)
+        self.problems += problems
         shown = redact_settings(plain(scenario))
         axes = {key: find(shown, key)[0] for key in keys}
         name = sweep.cell_name(point, axes) or scenario.name
-        return Cell(index=0, name=name, repeat=1, axes=axes, scenario=scenario), problems
+        return Cell(index=0, name=name, repeat=1, axes=axes, scenario=scenario)
 
     def _refuse(self, key: str, text: str) -> NoReturn:
         raise SettingsError(Problem(self.given.origin or self.source, key, text))
 
-    def _sweep(self) -> tuple[list[Cell], list[Problem]]:
+    def _sweep(self) -> list[Cell]:
         axes = self.given.axes.values()
         count, keys = math.prod(map(len, axes)), sweep.keys_of(*axes)
         if count > MAX_CELLS:
@@ -106,11 +104,9 @@ class Planner:
         if count * size > _MAX_SWEPT_MIB * 1024**2:
             self._refuse("sweep", f"its cells' settings come to more than {_MAX_SWEPT_MIB} MiB; split it")
         distinct: dict[bytes, Cell] = {}
-        problems = []
         for point in product(*axes):
-            cell, found = self._cell(point, keys)
+            cell = self._cell(point, keys)
             distinct.setdefault(msgspec.json.encode(plain(cell.scenario), order="sorted"), cell)
-            problems += found
         if sum(cell.scenario.load.repeats for cell in distinct.values()) > MAX_CELLS:
             self._refuse("load.repeats", f"this makes more than {MAX_CELLS:,} cells; lower it")
         cells: list[Cell] = []
@@ -120,20 +116,20 @@ class Planner:
             name = cell.name if names[cell.name] == 1 else f"{cell.name} #{names[cell.name]}"
             for repeat in range(1, cell.scenario.load.repeats + 1):
                 cells.append(replace(cell, index=len(cells), name=name, repeat=repeat))
-        return cells, problems
+        return cells
 
-    def _cell_at(self, setting: str, value: float) -> tuple[Cell, list[Problem]]:
+    def _cell_at(self, setting: str, value: float) -> Cell:
         origin = self.given.origin
         return self._cell([sweep.Step((Change(setting, SourceValue(f"{value:.15g}", origin), origin),))], [setting])
 
     def _checked_cell_at(self, setting: str, value: float) -> Cell:
-        cell, problems = self._cell_at(setting, value)
-        if problems:
-            raise SettingsError(*problems)
+        cell = self._cell_at(setting, value)
+        if self.problems:
+            raise SettingsError(*self.problems)
         return cell
 
-    def _search(self) -> tuple[Search, list[Cell], list[Problem]]:
-        """With the cells at its two ends, and their problems. One in the search itself raises SettingsError."""
+    def _search(self) -> tuple[Search, list[Cell]]:
+        """With the cells at its two ends. A problem in the search itself raises SettingsError."""
         search = convert(self.given.search, Search, "search", origin=self.given.origin)
         if self.given.axes:
             self._refuse("search", "a scenario has a `sweep` or a `search`, not both; remove one")
@@ -142,18 +138,15 @@ class Planner:
         if not is_key(search.setting) or within(search.setting, "load.repeats"):
             example = "load.users, load.rate or workload.history_tokens"
             self._refuse("search", f"`setting` must be a dotted key such as {example}")
-        low, low_problems = self._cell_at(search.setting, search.low)
-        high, high_problems = self._cell_at(search.setting, search.high)
-        problems = low_problems + high_problems
+        low, high = self._cell_at(search.setting, search.low), self._cell_at(search.setting, search.high)
         ends = [low.axes[search.setting], high.axes[search.setting]]
         whole = all(isinstance(end, int) for end in ends)
         step = search.step or default_step(search, whole=whole)
-        if ends != [search.low, search.high] and not problems:
-            fault = f"{search.setting} is not a number that can be varied here; use one such as load.users"
-        elif whole and step % 1:
-            fault = f"{search.setting} is a whole number, so `step` must be one too"
-        elif (search.high - search.low) / step > MAX_VALUES:
-            fault = f"that is more than {MAX_VALUES:,} values; set a larger `step`"
-        else:
-            return replace(search, step=step), [low, replace(high, index=1)], problems
-        raise SettingsError(*problems, Problem(self.given.origin, "search", fault))
+        if ends != [search.low, search.high] and not self.problems:
+            advice = "use one such as load.users"
+            self._refuse("search", f"{search.setting} is not a number that can be varied here; {advice}")
+        if whole and step % 1:
+            self._refuse("search", f"{search.setting} is a whole number, so `step` must be one too")
+        if (search.high - search.low) / step > MAX_VALUES:
+            self._refuse("search", f"that is more than {MAX_VALUES:,} values; set a larger `step`")
+        return replace(search, step=step), [low, replace(high, index=1)]

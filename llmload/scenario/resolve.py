@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from llmload.config.document import origin_of
-from llmload.config.problems import Problem, SettingsError
+from llmload.config.document import Problem, SettingsError, origin_of
 from llmload.config.validate import INVALID, Validator, plain, suggest
 from llmload.model.settings import SIMULATOR_HOST, ManagedServer, Scenario, Tls
 from llmload.registry import Registry

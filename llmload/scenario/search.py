@@ -77,12 +77,13 @@ def answer(plain_scenario: dict[str, Any], tried: Tried, causes: Mapping[float, 
     cause = "" if failing is None else causes.get(failing, "").rstrip(".")
     every_time = " every time" if (failing, True) in tried else ""
     setting = search.setting
+    does_not = "do not" if _is_plural(setting, failing) else "does not"
     if best is not None:
         text = f"{_subject(setting, best, plain_scenario)} {'keep' if _is_plural(setting, best) else 'keeps'} {goal}"
         if failing is not None and unknown:
             text += f"; the result at {_amount(setting, failing)} is unknown, so the limit may be higher"
         elif failing is not None:
-            text += f"; {_amount(setting, failing)} {_does_not(setting, failing)}{' pass' if cause else ''}{every_time}"
+            text += f"; {_amount(setting, failing)} {does_not}{' pass' if cause else ''}{every_time}"
         elif best == search.high:
             text += "; that is the largest value searched, so raise search.to to find the limit"
     else:
@@ -91,7 +92,7 @@ def answer(plain_scenario: dict[str, Any], tried: Tried, causes: Mapping[float, 
         if unknown:
             text = f"No value is known to pass; the result for {subject} is unknown"
         else:
-            text = f"{subject} {_does_not(setting, failing)} {'pass' if cause else f'keep {goal}'}{every_time}"
+            text = f"{subject} {does_not} {'pass' if cause else f'keep {goal}'}{every_time}"
             if failing == search.low:
                 text += "; that is the smallest value searched, so none passes"
     if failing is not None and cause:
@@ -113,12 +114,8 @@ def _amount(setting: str, value: float) -> str:
     return spell_tokens(value) if setting.endswith("_tokens") else f"{value:.12g}"
 
 
-def _is_plural(setting: str, value: float) -> bool:
+def _is_plural(setting: str, value: float | None) -> bool:
     return setting.endswith(".history_tokens") or (setting in ("load.users", "load.rate") and value != 1)
-
-
-def _does_not(setting: str, value: float) -> str:
-    return "do not" if _is_plural(setting, value) else "does not"
 
 
 def _subject(setting: str, value: float, scenario: dict[str, Any]) -> str:

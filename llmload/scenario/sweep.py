@@ -4,8 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from llmload.config.document import origin_of
-from llmload.config.problems import Problem
+from llmload.config.document import Problem, origin_of
 from llmload.config.validate import plain
 from llmload.model.settings import Scenario
 from llmload.model.units import spell_tokens
@@ -101,12 +100,8 @@ def always_set(axes: Axes) -> list[Change]:
     return [Change(key, None, "") for keys in shared for key in keys]
 
 
-def to_plain(axes: Axes) -> dict[str, Any]:
-    """As a scenario file has them."""
-    return {name: [_plain_step(step, name) for step in steps] for name, steps in axes.items()}
-
-
-def _plain_step(step: Step, axis: str) -> Any:
+def plain_step(step: Step, axis: str) -> Any:
+    """As a scenario file has it."""
     values = {change.key: plain(change.value) for change in step.changes}
     if list(values) == [axis]:
         return values[axis]

@@ -20,7 +20,7 @@ def cells(name, *keys):
 @pytest.mark.parametrize("name", bundled.names())
 def test_each_loads_and_reaches_a_worker_unchanged(name):
     plan = load_plan(name, host="sim")
-    assert plan.name == name and not bundled.describe(name).startswith("name:")
+    assert plan.name == name and bundled.path(name).read_text(encoding="utf-8").startswith("# ")
     assert all(scenario_from_plain(loader.to_plain(cell.scenario)) == cell.scenario for cell in plan.cells)
 
 
