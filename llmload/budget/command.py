@@ -9,11 +9,23 @@ import msgspec
 
 from llmload.budget import console
 from llmload.budget.config import read_config
-from llmload.budget.estimate import Budget, Checkpoint, Deployment, estimate
-from llmload.budget.gpus import GPUS, Gpu
+from llmload.budget.estimate import GIB, Budget, Checkpoint, Deployment, Gpu, estimate
+from llmload.budget.measured import compare
 from llmload.budget.quantisation import BITS
 from llmload.errors import Exit, UsageError
 from llmload.model.units import parse_bytes, parse_count
+
+# Memory in GiB and its bandwidth in GB/s. docs/budget.md gives the source of each figure.
+GPUS = {
+    "A100": (79.2, 2039),
+    "H100": (79.22, 3350),
+    "H200": (139.6, 4800),
+    "B200": (178.35, 7672),
+    "L4": (21.95, 300),
+    "L40S": (44.42, 864),
+    "RTX-5090": (31.37, 1792),
+    "RTX-PRO-6000": (95.0, 1792),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,10 +78,10 @@ def main(args: argparse.Namespace) -> int:
 
     budget, run = predict({}), None
     if args.run:
-        from llmload.budget.measured import compare  # slow to import
+        from llmload.analysis.run import analyse  # slow to import
         from llmload.registry import load_registry
 
-        run = compare(args.run, predict, load_registry())
+        run = compare(args.run, analyse(args.run, load_registry()), predict)
     if args.json:
         print(msgspec.json.format(msgspec.json.encode(msgspec.to_builtins(budget) | {"run": run})).decode())
     else:
@@ -78,14 +90,13 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _gpu(args: argparse.Namespace) -> Gpu:
-    known = GPUS.get((args.gpu or "").upper().replace(" ", "-"))
-    memory_bytes = args.gpu_memory or (known.memory_bytes if known else None)
-    if not memory_bytes:
-        cause = f"--gpu {args.gpu} is not in the table" if args.gpu else "no GPU was given"
-        fix = f"write --gpu with one of {', '.join(GPUS)}, or give --gpu-memory 24GiB --bandwidth 1008"
-        raise UsageError(f"{cause}; {fix}")
-    gpu = known or Gpu(args.gpu or "GPU", memory_bytes, None)
-    return Gpu(gpu.name, memory_bytes, args.bandwidth * 1e9 if args.bandwidth else gpu.bandwidth_bytes_s)
+    if (name := (args.gpu or "").upper().replace(" ", "-")) in GPUS:
+        memory_gib, bandwidth_gb_s = GPUS[name]
+        return Gpu(name, args.gpu_memory or round(memory_gib * GIB), (args.bandwidth or bandwidth_gb_s) * 1e9)
+    if args.gpu_memory:
+        return Gpu(args.gpu or "GPU", args.gpu_memory, args.bandwidth * 1e9 if args.bandwidth else None)
+    cause = f"--gpu {args.gpu} is not in the table" if args.gpu else "no GPU was given"
+    raise UsageError(f"{cause}; write --gpu with one of {', '.join(GPUS)}, or give --gpu-memory 24GiB --bandwidth 1008")
 
 
 def _bounded(parse: Callable[[str], float], most: float = 2**60) -> Callable[[str], float]:

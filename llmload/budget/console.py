@@ -1,16 +1,12 @@
 """A budget as text."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
-from llmload.budget.estimate import Budget
-from llmload.budget.gpus import GIB
-
-if TYPE_CHECKING:
-    from llmload.budget.measured import Comparison
+from llmload.budget.estimate import GIB, Budget
+from llmload.budget.measured import Comparison
 
 
-def render(budget: Budget, run: "Comparison | None") -> str:
+def render(budget: Budget, run: Comparison | None) -> str:
     gpu = budget.per_gpu
     size = f"{budget.parameters / 1e9:,.2f}B parameters, {budget.active_parameters / 1e9:,.2f}B read for a token"
     memory = {
@@ -62,7 +58,7 @@ def _verdict(budget: Budget) -> str:
     return f"it does not fit. A context of {context:,} is too long; {longest:,} would fit."
 
 
-def _comparison(run: "Comparison") -> str:
+def _comparison(run: Comparison) -> str:
     source = "simulated" if run.simulated else "measured"
     rows = [("Cell", "KV predicted", f"KV {source}", "Bound tok/s", f"Median tok/s {source}", "In flight")]
     for cell in run.cells:

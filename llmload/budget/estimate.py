@@ -6,12 +6,18 @@ from msgspec import Struct
 
 from llmload.budget import paging, quantisation
 from llmload.budget.config import Config
-from llmload.budget.gpus import GIB, Gpu
-from llmload.budget.model import Attention, Model, describe
+from llmload.budget.model import Attention, Model
 from llmload.errors import UsageError
 
+GIB = 2**30
 _WORKING_BYTES = 2 * GIB  # activations, NCCL and the like; docs/budget.md has the logs behind both figures
 _GRAPH_BYTES = 1 * GIB
+
+
+class Gpu(Struct, frozen=True):
+    name: str
+    memory_bytes: int  # what CUDA reports, which is less than what the box says
+    bandwidth_bytes_s: float | None
 
 
 class Deployment(Struct, frozen=True, kw_only=True):
@@ -73,21 +79,62 @@ class Budget(Struct, frozen=True, kw_only=True):
     notes: list[str]
 
 
-class _Loaded(NamedTuple):
+class _Loaded:
     """A checkpoint on one GPU."""
 
-    model: Model
-    format: str
-    total_bytes: int
-    gpu_bytes: int
-    step_bytes: float
-    layers: list[paging.Layer]
-    kv_bytes_per_token: int  # of the whole model, without copies
+    def __init__(self, checkpoint: Checkpoint, deployment: Deployment) -> None:
+        self.model = model = Model(checkpoint.name, checkpoint.config)
+        gpus = deployment.tensor_parallel_size
+        if model.attention_heads % gpus or any(heads % gpus and gpus % heads for heads in model.kv_heads):
+            raise UsageError(
+                f"{checkpoint.name}: {model.attention_heads} attention heads and {min(model.kv_heads)} KV heads "
+                f"can't be split over {gpus} GPUs; choose another --tensor-parallel-size"
+            )
+        value_bytes = 4 if deployment.dtype == "float32" else 2  # `auto` casts a float32 checkpoint down
+        declared = checkpoint.config.get("quantization_config") or {}
+        if not isinstance(declared, dict):
+            raise UsageError(f"{checkpoint.name}: quantization_config must be an object")
+        scheme, asked = quantisation.of_checkpoint(declared), checkpoint.quantization
+        if asked and not (scheme and scheme.name == asked):
+            scheme = quantisation.Quantisation(asked, quantisation.BITS[asked])
+        if declared and not scheme and not checkpoint.size_bytes:
+            raise UsageError(
+                f"{checkpoint.name}: can't size this quantization_config, which mixes formats or has an unknown one; "
+                "give the total of its safetensors files as --weight-size, or a format as --quantization"
+            )
+        unnamed_format = "quantised" if declared else f"{8 * value_bytes}-bit"
+        self.format = scheme.name if scheme else unnamed_format
+
+        weights = model.weights
+        sizes = [w.parameters * (scheme.bits / 8 if scheme and scheme.covers(w) else value_bytes) for w in weights]
+        if checkpoint.size_bytes:
+            scale = checkpoint.size_bytes / sum(sizes)
+            sizes = [size * scale for size in sizes]
+        on_gpu = [size / min(gpus, weight.shards) for size, weight in zip(sizes, weights, strict=True)]
+        self.total_bytes = round(sum(sizes))
+        self.gpu_bytes = round(sum(on_gpu))
+        self.step_bytes = sum(size * weight.read_share for size, weight in zip(on_gpu, weights, strict=True))
+
+        if deployment.kv_cache_dtype == "auto":
+            caches_fp8 = declared.get("kv_cache_scheme") or declared.get("kv_cache_quant_algo")
+            kv_value_bytes = 1 if caches_fp8 else value_bytes
+        else:
+            kv_value_bytes = 1 if deployment.kv_cache_dtype.startswith("fp8") else 2
+        self.layers: list[paging.Layer] = []
+        self.kv_bytes_per_token = 0  # of the whole model, without copies
+        for layer in model.layers:
+            if isinstance(layer, Attention):
+                head_bytes = layer.values_per_head * kv_value_bytes
+                self.kv_bytes_per_token += layer.heads * head_bytes
+                self.layers.append(paging.Layer(max(1, layer.heads // gpus) * head_bytes, layer.window))
+            else:
+                state_bytes = layer.state_values * (4 if layer.float32_state else value_bytes)
+                self.layers.append(paging.Layer(state_bytes=(layer.conv_values * value_bytes + state_bytes) // gpus))
 
 
 def estimate(main: Checkpoint, draft: Checkpoint | None, deployment: Deployment) -> Budget:
-    loaded = _load(main, deployment)
-    drafted = _load(draft, deployment) if draft else None
+    loaded = _Loaded(main, deployment)
+    drafted = _Loaded(draft, deployment) if draft else None
     layers = loaded.layers + (drafted.layers if drafted else [])
     if drafted and any(layer.state_bytes for layer in layers):
         raise UsageError("can't work out a budget for a draft model together with linear attention; leave out --draft")
@@ -108,7 +155,7 @@ def estimate(main: Checkpoint, draft: Checkpoint | None, deployment: Deployment)
         kv_bytes_per_token=sum(layer.token_bytes for layer in layers),
     )
 
-    pool = paging.lay_out(layers, deployment.block_size, kv_bytes)
+    pool = paging.Pool(layers, deployment.block_size, kv_bytes)
     in_flight = 2 * (deployment.max_num_batched_tokens or _batched_tokens(gpu))  # vLLM schedules a step ahead
     model = loaded.model
     longest = pool.longest_context(max(model.context_tokens, deployment.max_model_len or 0), in_flight)
@@ -142,57 +189,6 @@ def estimate(main: Checkpoint, draft: Checkpoint | None, deployment: Deployment)
         speed_bound_tok_s=bandwidth / loaded.step_bytes if bandwidth else None,
         speed_bound_at_history_tok_s=bandwidth / (loaded.step_bytes + history_bytes) if bandwidth else None,
         notes=_notes(loaded, deployment, memory, longest, history),
-    )
-
-
-def _load(checkpoint: Checkpoint, deployment: Deployment) -> _Loaded:
-    model, gpus = describe(checkpoint.name, checkpoint.config), deployment.tensor_parallel_size
-    kv_heads = {layer.heads for layer in model.layers if isinstance(layer, Attention)}
-    if model.attention_heads % gpus or any(heads % gpus and gpus % heads for heads in kv_heads):
-        raise UsageError(
-            f"{model.name}: {model.attention_heads} attention heads and {min(kv_heads)} KV heads "
-            f"can't be split over {gpus} GPUs; choose another --tensor-parallel-size"
-        )
-    value_bytes = 4 if deployment.dtype == "float32" else 2  # `auto` casts a float32 checkpoint down
-    declared = checkpoint.config.get("quantization_config") or {}
-    if not isinstance(declared, dict):
-        raise UsageError(f"{model.name}: quantization_config must be an object")
-    scheme, asked = quantisation.of_checkpoint(declared), checkpoint.quantization
-    if asked and not (scheme and scheme.name == asked):
-        scheme = quantisation.Quantisation(asked, quantisation.BITS[asked])
-    if declared and not scheme and not checkpoint.size_bytes:
-        raise UsageError(
-            f"{model.name}: can't size this quantization_config, which mixes formats or has an unknown one; "
-            "give the total of its safetensors files as --weight-size, or a format as --quantization"
-        )
-    sizes = [w.parameters * (scheme.bits / 8 if scheme and scheme.covers(w) else value_bytes) for w in model.weights]
-    if checkpoint.size_bytes:
-        scale = checkpoint.size_bytes / sum(sizes)
-        sizes = [size * scale for size in sizes]
-    on_gpu = [size / min(gpus, weight.shards) for size, weight in zip(sizes, model.weights, strict=True)]
-
-    if deployment.kv_cache_dtype == "auto":
-        kv_value_bytes = 1 if quantisation.caches_fp8(declared) else value_bytes
-    else:
-        kv_value_bytes = 1 if deployment.kv_cache_dtype.startswith("fp8") else 2
-    layers, kv_values = [], 0
-    for layer in model.layers:
-        if isinstance(layer, Attention):
-            kv_values += layer.heads * layer.values_per_head
-            token_bytes = max(1, layer.heads // gpus) * layer.values_per_head * kv_value_bytes
-            layers.append(paging.Layer(token_bytes, layer.window))
-        else:
-            state = layer.conv_values * value_bytes + layer.state_values * (4 if layer.float32_state else value_bytes)
-            layers.append(paging.Layer(state_bytes=state // gpus))
-    unnamed_format = "quantised" if declared else f"{8 * value_bytes}-bit"
-    return _Loaded(
-        model=model,
-        format=scheme.name if scheme else unnamed_format,
-        total_bytes=round(sum(sizes)),
-        gpu_bytes=round(sum(on_gpu)),
-        step_bytes=sum(size * weight.read_share for size, weight in zip(on_gpu, model.weights, strict=True)),
-        layers=layers,
-        kv_bytes_per_token=kv_values * kv_value_bytes,
     )
 
 

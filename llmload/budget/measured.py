@@ -6,10 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from llmload.analysis.run import analyse
 from llmload.budget.estimate import Budget
+from llmload.model.report import Report
 from llmload.model.server import ServerInfo
-from llmload.registry import Registry
 
 _SPEED = "decode_tok_s.p50"
 _LABELS: dict[str, tuple[str, Callable[[str], Any]]] = {
@@ -36,9 +35,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     cells: list[CellComparison]
 
 
-def compare(folder: Path, predict: Callable[[dict[str, Any]], Budget], registry: Registry) -> Comparison:
+def compare(folder: Path, report: Report, predict: Callable[[dict[str, Any]], Budget]) -> Comparison:
     """`predict` is given the settings that a cell's server disclosed: a sweep may restart it with other flags."""
-    report = analyse(folder, registry)
     cells = []
     for cell in report.cells:
         server = cell.server if cell.outcome == "failed" else cell.server or report.run.server

@@ -107,37 +107,26 @@ class Recurrent(Struct, frozen=True):
     float32_state: bool
 
 
-class Model(Struct, frozen=True, kw_only=True):
-    name: str
-    weights: list[Weight]
-    layers: list[Attention | Recurrent]
-    attention_heads: int
-    context_tokens: int
-
-
-def describe(name: str, config: Config) -> Model:
-    shape = _read_shape(name, config)
-    table = shape.vocab_size * shape.hidden_size
-    weights = [Weight("model.embed_tokens", table, quantisable=False, read_share=float(shape.tie_word_embeddings))]
-    if not shape.tie_word_embeddings:
-        weights.append(Weight("lm_head", table, quantisable=False))
-    layers = []
-    for index, kind in enumerate(_kinds(shape)):
-        layer, parts = _attention(shape, kind)
-        layers.append(layer)
-        for part in (*parts, *_feed_forward(shape, index)):
-            weights.append(msgspec.structs.replace(part, name=f"model.layers.{index}.{part.name}"))
-    if vision := config.get("vision_config"):
-        weights.append(_vision_tower(name, vision))
-    if len(layers) != shape.num_hidden_layers or not any(isinstance(layer, Attention) for layer in layers):
-        raise UsageError(f"{name}: layer_types must list {shape.num_hidden_layers} layers, some of them attention")
-    return Model(
-        name=name,
-        weights=weights,
-        layers=layers,
-        attention_heads=shape.num_attention_heads,
-        context_tokens=shape.max_position_embeddings,
-    )
+class Model:
+    def __init__(self, name: str, config: Config) -> None:
+        shape = _read_shape(name, config)
+        self.attention_heads = shape.num_attention_heads
+        self.context_tokens = shape.max_position_embeddings
+        table, tied = shape.vocab_size * shape.hidden_size, shape.tie_word_embeddings
+        self.weights = [Weight("model.embed_tokens", table, quantisable=False, read_share=float(tied))]
+        if not tied:
+            self.weights.append(Weight("lm_head", table, quantisable=False))
+        self.layers: list[Attention | Recurrent] = []
+        for index, kind in enumerate(_kinds(shape)):
+            layer, parts = _attention(shape, kind)
+            self.layers.append(layer)
+            for part in (*parts, *_feed_forward(shape, index)):
+                self.weights.append(msgspec.structs.replace(part, name=f"model.layers.{index}.{part.name}"))
+        if vision := config.get("vision_config"):
+            self.weights.append(_vision_tower(name, vision))
+        self.kv_heads = {layer.heads for layer in self.layers if isinstance(layer, Attention)}
+        if len(self.layers) != shape.num_hidden_layers or not self.kv_heads:
+            raise UsageError(f"{name}: layer_types must list {shape.num_hidden_layers} layers, some of them attention")
 
 
 def _read_shape(name: str, config: Config) -> _Shape:

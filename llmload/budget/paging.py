@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from math import ceil
 from typing import NamedTuple
 
-from msgspec import Struct
-
 _STATES_PER_REQUEST = 2  # with prefix caching: the live state, and the one at the last block's edge
 
 
@@ -21,32 +19,28 @@ class Layer(NamedTuple):
     def read_bytes(self, tokens: int) -> int:
         return self.state_bytes + self.token_bytes * min(tokens, self.window or tokens)
 
-
-class _Group(NamedTuple):
-    layer: Layer
-    block_tokens: int
-
-    def blocks(self, tokens: int, in_flight: int) -> int:
-        if self.layer.state_bytes:
+    def blocks(self, tokens: int, in_flight: int, block_tokens: int) -> int:
+        if self.state_bytes:
             return _STATES_PER_REQUEST
-        if self.layer.window:  # one more, because a window need not start at a block's edge
-            return ceil(min(self.layer.window - 1 + in_flight, tokens) / self.block_tokens) + 1
-        return ceil(tokens / self.block_tokens)
+        if self.window:  # one more, because a window need not start at a block's edge
+            return ceil(min(self.window - 1 + in_flight, tokens) / block_tokens) + 1
+        return ceil(tokens / block_tokens)
 
 
-class Pool(Struct, frozen=True):
+class Pool:
     """One GPU's KV cache. Groups of like layers draw blocks of one size from it."""
 
-    groups: list[_Group]
-    block_bytes: int
-    blocks: int
+    def __init__(self, layers: Sequence[Layer], block_tokens: int, memory_bytes: int) -> None:
+        self._groups, self._block_bytes = _group(layers, block_tokens)
+        self._blocks = memory_bytes // self._block_bytes
+        self._usable = max(0, self._blocks - 1)  # vLLM holds one back as its null block
 
     def held_blocks(self, tokens: int, in_flight: int = 1) -> int:
         """`in_flight` tokens are still being computed, and a sliding window can't let go of them yet."""
-        return sum(group.blocks(tokens, in_flight) for group in self.groups)
+        return sum(layer.blocks(tokens, in_flight, block_tokens) for layer, block_tokens in self._groups)
 
     def reported_tokens(self, context_tokens: int, in_flight: int) -> int:
-        return int(self.blocks / self.held_blocks(context_tokens, in_flight) * context_tokens)
+        return int(self._blocks / self.held_blocks(context_tokens, in_flight) * context_tokens)
 
     def longest_context(self, limit: int, in_flight: int) -> int:
         return bisect_right(range(1, limit + 1), self._usable, key=lambda tokens: self.held_blocks(tokens, in_flight))
@@ -56,17 +50,13 @@ class Pool(Struct, frozen=True):
 
     def offloaded_bytes(self, tokens: int) -> int:
         """At most: a lower tier is sent each block as it fills, those that leave a window included."""
-        return sum(ceil(tokens / group.block_tokens) for group in self.groups) * self.block_bytes
-
-    @property
-    def _usable(self) -> int:
-        return max(0, self.blocks - 1)  # vLLM holds one back as its null block
+        return sum(ceil(tokens / block_tokens) for _, block_tokens in self._groups) * self._block_bytes
 
 
-def lay_out(layers: Sequence[Layer], block_tokens: int, memory_bytes: int) -> Pool:
+def _group(layers: Sequence[Layer], block_tokens: int) -> tuple[list[tuple[Layer, int]], int]:
+    """Each group's kind of layer with the tokens in a block of it, and the bytes in any block."""
     if len({(layer.window, layer.state_bytes) for layer in layers}) == 1:
-        block_bytes = block_tokens * sum(layer.token_bytes for layer in layers)
-        return Pool([_Group(layers[0], block_tokens)], block_bytes, memory_bytes // block_bytes)
+        return [(layers[0], block_tokens)], block_tokens * sum(layer.token_bytes for layer in layers)
 
     # Unlike layers must share one page size, which has to hold a whole state, and one group size, so both are padded.
     widest = max(layer.token_bytes for layer in layers)
@@ -78,6 +68,6 @@ def lay_out(layers: Sequence[Layer], block_tokens: int, memory_bytes: int) -> Po
     groups = []
     for layer, count in counts.items():
         fills_page = layer.token_bytes and widest % layer.token_bytes == 0
-        group = _Group(layer, page_bytes // layer.token_bytes if fills_page else block_tokens)
+        group = (layer, page_bytes // layer.token_bytes if fills_page else block_tokens)
         groups += [group] * ceil(count / group_size)
-    return Pool(groups, group_size * page_bytes, memory_bytes // (group_size * page_bytes))
+    return groups, group_size * page_bytes

@@ -41,10 +41,6 @@ def of_checkpoint(settings: Config) -> Quantisation | None:
     return found
 
 
-def caches_fp8(settings: Config) -> bool:
-    return bool(settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo"))
-
-
 def _bits(method: str, settings: Config) -> float:
     if method in ("awq", "gptq") and all(rule.startswith("-:") for rule in settings.get("dynamic") or ()):
         bits = int(settings["bits"])
