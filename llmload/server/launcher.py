@@ -16,7 +16,7 @@ from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST, Scenario, Target
 from llmload.secrets import expand, redact, redact_settings, remember_settings
 from llmload.server.cause import last_line
-from llmload.server.launch import LOOPBACK, SIMULATOR, Launch, launch_of
+from llmload.server.launch import LOOPBACK, PORT, SIMULATOR, Launch, launch_of
 from llmload.server.process import PYTHON_MODULE, Process
 
 SIMULATOR_START_S = 60.0
@@ -121,7 +121,7 @@ def _choose_port(launch: Launch) -> int:
         host = expand(launch.host)
         url = urlsplit(host if "://" in host else f"http://{host}")
         address, port = url.hostname or LOOPBACK, port or url.port or (443 if url.scheme == "https" else 80)
-    if not port and not launch.takes_port:
+    if not port and not any(PORT in text for text in (*launch.command, *launch.env.values())):
         raise ServerFailed("where will the server listen? Set server.port, or pass {port} in its command, flags or env")
     if not port:
         with socket.create_server((LOOPBACK, 0)) as probe:
@@ -138,7 +138,7 @@ def _choose_port(launch: Launch) -> int:
 
 def _runnable(command: tuple[str, ...]) -> list[str]:
     if command[:2] == SIMULATOR:
-        return [*PYTHON_MODULE, "llmload.simulator", *command[2:]]
+        return [*PYTHON_MODULE, *command]
     if command[0] != "vllm":
         return list(command)
     # The extra puts it beside this Python, whose environment may not be activated.

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from llmload.server.cause import find_cause
-from llmload.server.supervisor import Job, signal_group
+from llmload.server.supervisor import signal_group
 
 GRACE_S = 20.0  # between SIGTERM and SIGKILL
 LOG_TAIL_BYTES = 256 * 1024
@@ -32,7 +32,7 @@ class Process:
         )
 
     def start(self, command: list[str], env: dict[str, str]) -> None:
-        job = Job(command=command, env=env, parent=os.getpid(), grace_s=GRACE_S)
+        job = {"command": command, "env": env, "parent": os.getpid(), "grace_s": GRACE_S}
         assert self._supervisor.stdin and self._supervisor.stdout
         with self._supervisor.stdin, self._supervisor.stdout:
             self._supervisor.stdin.write(json.dumps(job).encode() + b"\n")

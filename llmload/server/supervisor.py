@@ -1,7 +1,7 @@
 """A process between llmload and its server. It writes the log, and stops the server even if llmload was killed.
 
-It reads a `Job` on stdin, prints the server's process id on stdout and its redacted output on stderr, and ends with its
-exit code, or with 128 plus the signal that killed it.
+It reads the arguments of `supervise` on stdin, prints the server's process id on stdout and its redacted output on
+stderr, and ends with its exit code, or with 128 plus the signal that killed it.
 """
 
 import contextlib
@@ -13,7 +13,6 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
-from typing import TypedDict
 
 from llmload.secrets import expand, redact, remember_settings
 
@@ -21,28 +20,21 @@ POLL_S = 0.02
 SHORTEST_INHERITED_SECRET = 8  # USE_AUTH=1 must not blank out every 1 in the log
 
 
-class Job(TypedDict):
-    command: list[str]
-    env: dict[str, str]
-    parent: int
-    grace_s: float
-
-
 def signal_group(group: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):  # the latter on macOS, for a group of zombies
         os.killpg(group, number)
 
 
-def supervise(job: Job) -> int:
+def supervise(command: list[str], env: dict[str, str], parent: int, grace_s: float) -> int:
     stops: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: stops.append(received))
     inherited = {name: value for name, value in os.environ.items() if len(value) >= SHORTEST_INHERITED_SECRET}
-    remember_settings({"command": job["command"], "env": inherited | job["env"]})
+    remember_settings({"command": command, "env": inherited | env})
     try:
         server = subprocess.Popen(
-            [expand(argument) for argument in job["command"]],
-            env={"PYTHONUNBUFFERED": "1", **os.environ, **{name: expand(value) for name, value in job["env"].items()}},
+            [expand(argument) for argument in command],
+            env={"PYTHONUNBUFFERED": "1", **os.environ, **{name: expand(value) for name, value in env.items()}},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -51,7 +43,7 @@ def supervise(job: Job) -> int:
             start_new_session=True,
         )
     except OSError as error:
-        _log([f"error: can't run {job['command'][0]}: {error.strerror}\n"])
+        _log([f"error: can't run {command[0]}: {error.strerror}\n"])
         return 127
     with contextlib.suppress(BrokenPipeError):
         os.write(sys.stdout.fileno(), b"%d\n" % server.pid)
@@ -59,15 +51,15 @@ def supervise(job: Job) -> int:
     copier.start()
 
     # Watching the parent's id, unlike watching a pipe, holds even if the parent has forked.
-    while server.poll() is None and not stops and os.getppid() == job["parent"]:
+    while server.poll() is None and not stops and os.getppid() == parent:
         time.sleep(POLL_S)
     signal_group(server.pid, signal.SIGTERM)
-    deadline = time.monotonic() + job["grace_s"]
+    deadline = time.monotonic() + grace_s
     while (server.poll() is None or copier.is_alive()) and time.monotonic() < deadline:
         time.sleep(POLL_S)  # the output stays open for as long as any of the server's children lives
     signal_group(server.pid, signal.SIGKILL)
     code = server.wait()
-    copier.join(job["grace_s"])
+    copier.join(grace_s)
     return code if code >= 0 else 128 - code
 
 
@@ -78,4 +70,4 @@ def _log(lines: Iterable[str]) -> None:
 
 
 if __name__ == "__main__":
-    os._exit(supervise(json.loads(sys.stdin.readline())))
+    os._exit(supervise(**json.loads(sys.stdin.readline())))

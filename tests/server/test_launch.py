@@ -2,8 +2,8 @@ import pytest
 
 from llmload.model.settings import ManagedServer, Scenario, Target
 from llmload.model.workload import Workload
+from llmload.server.launch import simulator_settings
 from llmload.server.launcher import command_of
-from llmload.server.simulated import simulator_settings
 
 
 def scenario(**server):
