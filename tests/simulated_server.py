@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 def simulator(*flags, **settings):
     """Yields its URL. The preset is `fast` unless given."""
     sets = [f"--set={key}={json.dumps(value)}" for key, value in {"preset": "fast", **settings}.items()]
-    command = [sys.executable, "-m", "llmload.simulator", "--port", "0", *sets, *flags]
+    command = [sys.executable, "-m", "llmload", "sim", "--port", "0", *sets, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield re.search(r"http://\S+\d", process.stdout.readline())[0]

@@ -1,6 +1,7 @@
 """vLLM's routes, and its reasons to refuse a request."""
 
 import time
+import zlib
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -13,12 +14,13 @@ from llmload.simulator.driver import Driver
 from llmload.simulator.engine import Engine
 from llmload.simulator.http import Connection, HttpRequest
 from llmload.simulator.metrics import Metrics
-from llmload.simulator.reply import compose
+from llmload.simulator.reply import Reply
 from llmload.simulator.settings import MODEL, SimulatorSettings
-from llmload.simulator.tokenizer import chat_tokens, token_ids, tokenize
+from llmload.simulator.tokenizer import chat_tokens, tokenize
 
 VERSION = {"version": "0.32.0+simulated", "simulated": True}
 COMPLETIONS_DEFAULT_TOKENS = 16
+VOCABULARY_SIZE = 2**17
 _ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 503: "ServiceUnavailableError"}
 
 
@@ -54,7 +56,7 @@ class Api:
             case "POST", "/v1/completions":
                 self._complete(self._read(http, "prompt"), connection)
             case "POST", "/tokenize":
-                ids = token_ids(_prompt(self._read(http, None)))
+                ids = [zlib.crc32(token.encode()) % VOCABULARY_SIZE for token in _prompt(self._read(http, None))]
                 counted = {"count": len(ids), "max_model_len": self._settings.context_tokens}
                 connection.respond(200, encode({**counted, "tokens": ids, "token_strs": None}))
             case "POST", "/reset_prefix_cache":
@@ -109,7 +111,7 @@ class Api:
             raise Refusal("The engine is currently busy and cannot accept new requests.", status=503)
 
         body.stream_interval = body.stream_interval or settings.stream_interval
-        reply = compose(body, prompt, limit, settings)
+        reply = Reply(body, prompt, limit, settings)
         request = self._engine.add(prompt, reply.tokens, arrived_at, salt=(body.model or MODEL, body.cache_salt))
         connection.on_disconnect = lambda: self._driver.abort(request)
         self._driver.follow(request, Completion(body, reply, request, connection, self._metrics).on_token)

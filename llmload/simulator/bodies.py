@@ -29,12 +29,6 @@ class Message(Struct):
     content: str | list[Part] | None = None
     tool_calls: list[Tool] | None = None
 
-    @property
-    def text(self) -> str:
-        if isinstance(self.content, list):
-            return "\n".join(part.text for part in self.content)
-        return self.content or ""
-
 
 class StreamOptions(Struct):
     include_usage: bool | None = False

@@ -14,7 +14,6 @@ from llmload.simulator.reply import Reply
 from llmload.simulator.settings import MODEL
 
 Json = dict[str, Any]
-_FINGERPRINT = {"system_fingerprint": "llmload-simulator"}
 
 
 class Completion:
@@ -55,7 +54,7 @@ class Completion:
         usage["prompt_tokens_details"] = {"cached_tokens": self._request.cached_tokens}
         if self._reply.content_at:
             usage["completion_tokens_details"] = {"reasoning_tokens": self._reply.content_at}
-        tail = {"usage": usage, **_FINGERPRINT, "metrics": self._record_times()}
+        tail = {"usage": usage, "system_fingerprint": "llmload-simulator", "metrics": self._record_times()}
         if self._stream:
             events = self._new_events(reason)
             if self._options.include_usage:
@@ -84,7 +83,9 @@ class Completion:
     def _delta(self) -> Json:
         """What has been generated and not yet sent."""
         reply, start, stop = self._reply, self._sent, self._request.generated
-        reasoning, content, arguments = reply.parts(start, stop)
+        reasoning = "".join(reply.tokens[start : min(stop, reply.content_at)])
+        content = "".join(reply.tokens[max(start, reply.content_at) : min(stop, reply.call_at)])
+        arguments = "".join(reply.tokens[max(start, reply.call_at + 1) : min(stop, reply.end_at)])
         delta: Json = {"reasoning": reasoning} if reasoning else {}
         if content:
             delta["content"] = content

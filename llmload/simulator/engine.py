@@ -53,11 +53,12 @@ class Engine:
 
     def __init__(self, settings: SimulatorSettings) -> None:
         self.settings = settings
-        size, speedup = settings.block_size, settings.speedup
+        self._speedup = settings.speed * (10 if settings.preset == "fast" else 1)
+        size = settings.block_size
         block_bytes = size * settings.kv_bytes_per_token
         self.gpu = GpuCache(settings.gpu_blocks)
-        self.ram = Tier(settings.ram_cache_tokens // size, settings.ram_bytes_per_s * speedup, block_bytes)
-        self.disk = Tier(settings.disk_cache_tokens // size, settings.disk_bytes_per_s * speedup, block_bytes)
+        self.ram = Tier(settings.ram_cache_tokens // size, settings.ram_bytes_per_s * self._speedup, block_bytes)
+        self.disk = Tier(settings.disk_cache_tokens // size, settings.disk_bytes_per_s * self._speedup, block_bytes)
         self.totals = Totals()
         self.waiting: deque[Request] = deque()
         self.loading: list[Request] = []
@@ -119,7 +120,7 @@ class Engine:
         slowdown = 1 + (settings.slowdown_per_minute or 0) * (now - self._first_step_at) / 60
         # With nothing to compute, the step only waits a little for transfers.
         step_s = settings.step_time + self._work_s if self._work_s else settings.step_time / 10
-        return step_s * slowdown / settings.speedup
+        return step_s * slowdown / self._speedup
 
     def finish_step(self) -> list[Request]:
         """The requests that got a token."""
@@ -150,33 +151,25 @@ class Engine:
             return False
         request.held_blocks, request.sealed_blocks = needed, len(hits)
 
-        in_ram, on_disk = self._find_offloaded(reusable[len(hits) :])
-        request.computed = (len(hits) + in_ram + on_disk) * size
+        ram, disk = self.ram.blocks, self.disk.blocks
+        offloaded = list(itertools.takewhile(lambda block: block in ram or block in disk, reusable[len(hits) :]))
+        in_ram = len(ram.keys() & offloaded)
+        on_disk = len(offloaded) - in_ram
+        request.computed = (len(hits) + len(offloaded)) * size
         if request.cached_tokens is None:
             request.cached_tokens = request.computed
-            request.external_tokens = (in_ram + on_disk) * size
+            request.external_tokens = len(offloaded) * size
             self.totals.queried += request.prompt_tokens
             self.totals.gpu_hits += len(hits) * size
             self.totals.ram_hits += in_ram * size
             self.totals.disk_hits += on_disk * size
-        if in_ram or on_disk:
+        if offloaded:
             self.ram.keep(reusable[: request.computed // size])  # a disk hit passes through RAM
-            request.loaded_at = self.ram.reads.move(in_ram + on_disk, self.disk.reads.move(on_disk, now))
+            request.loaded_at = self.ram.reads.move(len(offloaded), self.disk.reads.move(on_disk, now))
             self.loading.append(request)
         else:
             self._run(request, now)
         return True
-
-    def _find_offloaded(self, blocks: Sequence[int]) -> tuple[int, int]:
-        in_ram = on_disk = 0
-        for block in blocks:
-            if block in self.ram.blocks:
-                in_ram += 1
-            elif block in self.disk.blocks:
-                on_disk += 1
-            else:
-                break
-        return in_ram, on_disk
 
     def _run(self, request: Request, now: float) -> None:
         self.running[request] = None

@@ -1,9 +1,6 @@
 """A small HTTP/1.1 server: keep-alive, chunked replies, and notice of a client that has left."""
 
 import asyncio
-import contextlib
-import resource
-import signal
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,8 +8,6 @@ from http import HTTPStatus
 from typing import cast
 
 import httptools
-
-from llmload.errors import UsageError
 
 IDLE_S = 5.0
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -30,7 +25,7 @@ class HttpRequest:
 class Connection(asyncio.Protocol):
     """Each request is answered once, with `respond`, or with `start_stream`, `send`... and `end_stream`."""
 
-    def __init__(self, answer: "Answer") -> None:
+    def __init__(self, answer: Callable[[HttpRequest, "Connection"], None]) -> None:
         self.on_disconnect: Callable[[], None] | None = None
         self._answer = answer
         self._parser = httptools.HttpRequestParser(self)
@@ -115,31 +110,8 @@ class Connection(asyncio.Protocol):
             self._transport.write(data)
 
 
-Answer = Callable[[HttpRequest, Connection], None]
-
-
 def _head(status: int, content_type: str, framing: str) -> bytes:
     return (
         f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nserver: llmload-simulator\r\nx-simulated: true\r\n"
         f"content-type: {content_type}\r\n{framing}\r\n\r\n"
     ).encode()
-
-
-async def serve(answer: Answer, address: str, port: int) -> None:
-    """Until SIGINT or SIGTERM."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    loop = asyncio.get_running_loop()
-    stopped = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stopped.set)
-    try:
-        server = await loop.create_server(lambda: Connection(answer), address, port, backlog=8192)
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"can't listen on {address} port {port} ({error}); choose another --port or --bind") from None
-    host = f"[{address}]" if ":" in address else address
-    url = f"http://{host}:{server.sockets[0].getsockname()[1]}"
-    print(f"A simulated vLLM is listening on {url}. Its figures are not measurements.", flush=True)
-    await stopped.wait()
-    server.close()

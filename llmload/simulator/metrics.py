@@ -47,13 +47,11 @@ class Metrics:
             f'block_size="{settings.block_size}",enable_prefix_caching="{settings.enable_prefix_caching}",engine="0",'
             f'kv_cache_size_tokens="{settings.gpu_tokens}",num_gpu_blocks="{settings.gpu_blocks}"'
         )
-        for name, kind, sample in (
-            ("llmload_simulated", "gauge", " 1"),
-            ("llmload_simulator_lost_seconds_total", "counter", f" {self._driver.lost_s}"),
-            ("process_start_time_seconds", "gauge", f" {self.started_at}"),
-            ("vllm:cache_config_info", "gauge", f"{{{config}}} 1.0"),
-        ):
-            yield f"# TYPE {name} {kind}\n{name}{sample}"
+        yield "# TYPE llmload_simulated gauge\nllmload_simulated 1"
+        yield "# TYPE llmload_simulator_lost_seconds_total counter"
+        yield f"llmload_simulator_lost_seconds_total {self._driver.lost_s}"
+        yield f"# TYPE process_start_time_seconds gauge\nprocess_start_time_seconds {self.started_at}"
+        yield f"# TYPE vllm:cache_config_info gauge\nvllm:cache_config_info{{{config}}} 1.0"
 
     def _scheduler(self) -> Iterator[str]:
         engine, totals = self._engine, self._engine.totals
@@ -67,7 +65,7 @@ class Metrics:
         tiers = {"device": totals.gpu_hits, "host": totals.ram_hits, "disk": totals.disk_hits}
         yield _series("num_requests_running", len(engine.running))
         yield _series("num_requests_waiting", sum(waiting.values()))
-        yield _labelled("num_requests_waiting_by_reason", "reason", waiting)
+        yield _series("num_requests_waiting_by_reason", waiting, "reason")
         yield _series("kv_cache_usage_perc", engine.gpu.used / engine.gpu.capacity)
         yield _series("num_preemptions_total", totals.preemptions)
         yield _series("prefix_cache_queries_total", totals.queried)
@@ -76,10 +74,10 @@ class Metrics:
         yield _series("external_prefix_cache_hits_total", totals.ram_hits + totals.disk_hits)
         yield _series("prompt_tokens_total", totals.prompt)
         yield _series("prompt_tokens_cached_total", totals.prompt_cached)
-        yield _labelled("prompt_tokens_by_source_total", "source", sources)
-        yield _labelled("prompt_tokens_cached_by_source_total", "source", tiers | {"p2p": 0, "external_unspecified": 0})
+        yield _series("prompt_tokens_by_source_total", sources, "source")
+        yield _series("prompt_tokens_cached_by_source_total", tiers | {"p2p": 0, "external_unspecified": 0}, "source")
         yield _series("generation_tokens_total", totals.generated)
-        yield _labelled("request_success_total", "finished_reason", self.finished)
+        yield _series("request_success_total", self.finished, "finished_reason")
 
     def _offload(self) -> Iterator[str]:
         ram, disk = self._engine.ram, self._engine.disk
@@ -90,12 +88,12 @@ class Metrics:
             # The same again, under the older names.
             moved = {"CPU_to_GPU": ram.reads.moved_bytes, "GPU_to_CPU": ram.writes.moved_bytes}
             busy_s = {"CPU_to_GPU": ram.reads.busy_s, "GPU_to_CPU": ram.writes.busy_s}
-            yield _labelled("kv_offload_total_bytes_total", "transfer_type", moved)
-            yield _labelled("kv_offload_total_time_total", "transfer_type", busy_s)
+            yield _series("kv_offload_total_bytes_total", moved, "transfer_type")
+            yield _series("kv_offload_total_time_total", busy_s, "transfer_type")
         if disk.capacity:
             for verb, link in (("read", disk.reads), ("write", disk.writes)):
-                yield _labelled(f"kv_offload_tiering_{verb}_bytes_total", "tier", {"1:fs": link.moved_bytes})
-                yield _labelled(f"kv_offload_tiering_{verb}_time_total", "tier", {"1:fs": link.busy_s})
+                yield _series(f"kv_offload_tiering_{verb}_bytes_total", {"1:fs": link.moved_bytes}, "tier")
+                yield _series(f"kv_offload_tiering_{verb}_time_total", {"1:fs": link.busy_s}, "tier")
 
     def _histograms(self) -> Iterator[str]:
         for key, counts in self._counts.items():
@@ -107,14 +105,9 @@ class Metrics:
             yield f"{name}_sum{{{_LABELS}}} {self._sums[key]}"
 
 
-def _series(name: str, value: float) -> str:
-    return f"{_type(name)}\nvllm:{name}{{{_LABELS}}} {float(value)}"
-
-
-def _labelled(name: str, label: str, values: Mapping[str, float]) -> str:
-    samples = (f'vllm:{name}{{{_LABELS},{label}="{key}"}} {float(value)}' for key, value in values.items())
-    return "\n".join([_type(name), *samples])
-
-
-def _type(name: str) -> str:
-    return f"# TYPE vllm:{name} {'counter' if name.endswith('_total') else 'gauge'}"
+def _series(name: str, values: float | Mapping[str, float], label: str = "") -> str:
+    """One sample, or one for each value of `label`."""
+    kind = "counter" if name.endswith("_total") else "gauge"
+    samples = {f',{label}="{key}"': n for key, n in values.items()} if isinstance(values, Mapping) else {"": values}
+    lines = (f"vllm:{name}{{{_LABELS}{labels}}} {float(value)}" for labels, value in samples.items())
+    return "\n".join([f"# TYPE vllm:{name} {kind}", *lines])

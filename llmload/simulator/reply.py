@@ -2,7 +2,6 @@
 
 import json
 import random
-from dataclasses import dataclass
 from typing import Any
 
 from llmload.simulator.bodies import Body, Function, Tool
@@ -15,49 +14,29 @@ _WORDS = tokenize(
 _EXAMPLES = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
 
-@dataclass(frozen=True)
 class Reply:
     """`tokens` is reasoning, content, a tool call and the end token, in that order. The limit may cut it anywhere."""
 
-    tokens: list[str]
-    content_at: int
-    call_at: int
-    end_at: int
-    tool: str | None
-    finish_reason: str
+    def __init__(self, body: Body, prompt: list[str], limit: int, settings: SimulatorSettings) -> None:
+        rng = random.Random(f"{body.seed} {len(prompt)} {''.join(prompt[-64:])}")
+        chat = body.messages is not None
+        reasoning = rng.choices(_WORDS, k=min(settings.reasoning_tokens, limit)) if chat else []
+        function = _choose_tool(body, rng, settings.tool_call_share) if chat else None
+        call = tool_call_tokens(function.name, _arguments(function)) if function else []
 
-    def parts(self, start: int, stop: int) -> tuple[str, str, str]:
-        """The reasoning, the content and the tool call's arguments among these tokens."""
-        return (
-            "".join(self.tokens[start : min(stop, self.content_at)]),
-            "".join(self.tokens[max(start, self.content_at) : min(stop, self.call_at)]),
-            "".join(self.tokens[max(start, self.call_at + 1) : min(stop, self.end_at)]),
-        )
+        natural = 0 if function else settings.reply_tokens.draw_tokens(rng)
+        required = (limit if body.ignore_eos else body.min_tokens) - len(reasoning) - len(call)
+        content = rng.choices(_WORDS, k=min(max(natural, required), limit))
+        if chat and content:
+            content[0] = content[0].lstrip()
 
-
-def compose(body: Body, prompt: list[str], limit: int, settings: SimulatorSettings) -> Reply:
-    rng = random.Random(f"{body.seed} {len(prompt)} {''.join(prompt[-64:])}")
-    chat = body.messages is not None
-    reasoning = rng.choices(_WORDS, k=min(settings.reasoning_tokens, limit)) if chat else []
-    function = _choose_tool(body, rng, settings.tool_call_share) if chat else None
-    call = tool_call_tokens(function.name, _arguments(function)) if function else []
-
-    natural = 0 if function else settings.reply_tokens.draw_tokens(rng)
-    required = (limit if body.ignore_eos else body.min_tokens) - len(reasoning) - len(call)
-    content = rng.choices(_WORDS, k=min(max(natural, required), limit))
-    if chat and content:
-        content[0] = content[0].lstrip()
-
-    tokens = [*reasoning, *content, *call, END]
-    stop = "tool_calls" if function and not isinstance(body.tool_choice, Tool) else "stop"
-    return Reply(
-        tokens=tokens[:limit],
-        content_at=len(reasoning),
-        call_at=len(reasoning) + len(content),
-        end_at=len(tokens) - 1,
-        tool=function.name if function else None,
-        finish_reason="length" if len(tokens) > limit else stop,
-    )
+        self.tokens = [*reasoning, *content, *call, END][:limit]
+        self.content_at = len(reasoning)
+        self.call_at = self.content_at + len(content)
+        self.end_at = self.call_at + len(call)
+        self.tool = function.name if function else None
+        stop = "tool_calls" if function and not isinstance(body.tool_choice, Tool) else "stop"
+        self.finish_reason = stop if self.end_at < limit else "length"
 
 
 def _choose_tool(body: Body, rng: random.Random, share: float) -> Function | None:

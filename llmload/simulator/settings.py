@@ -73,7 +73,3 @@ class SimulatorSettings(Settings, frozen=True):
     @property
     def context_tokens(self) -> int:
         return self.max_model_len or min(256 * K, self.gpu_tokens)
-
-    @property
-    def speedup(self) -> float:
-        return self.speed * (10 if self.preset == "fast" else 1)

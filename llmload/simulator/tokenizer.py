@@ -1,7 +1,6 @@
 """Text into tokens, with no vocabulary: a token is the piece of text itself."""
 
 import re
-import zlib
 from collections.abc import Sequence
 
 import msgspec
@@ -10,7 +9,6 @@ from llmload.simulator.bodies import Message, Tool
 
 START = "<|im_start|>"
 END = "<|im_end|>"
-VOCABULARY_SIZE = 2**17
 
 _TOKEN = re.compile(
     r"""
@@ -32,10 +30,6 @@ def tokenize(text: str) -> list[str]:
     return _TOKEN.findall(text)
 
 
-def token_ids(tokens: Sequence[str]) -> list[int]:
-    return [zlib.crc32(token.encode()) % VOCABULARY_SIZE for token in tokens]
-
-
 def tool_call_tokens(name: str, arguments: str) -> list[str]:
     return [f"<tool_call={name}>", *tokenize(arguments)]
 
@@ -47,7 +41,8 @@ def chat_tokens(messages: Sequence[Message], tools: Sequence[Tool], open_reply: 
     tokens: list[str] = []
     for message in messages:
         tokens += START, message.role, "\n"
-        tokens += tokenize(message.text)
+        content = message.content or ""
+        tokens += tokenize(content if isinstance(content, str) else "\n".join(part.text for part in content))
         for call in message.tool_calls or ():
             tokens += tool_call_tokens(call.function.name, call.function.arguments)
         tokens += END, "\n"

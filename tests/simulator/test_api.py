@@ -273,7 +273,7 @@ def test_an_idle_connection_is_closed_after_five_seconds(url):
 )
 def test_bad_flags_are_explained(url, flags, words):
     flags = [flag.format(taken=urlsplit(url).port) for flag in flags]
-    command = [sys.executable, "-m", "llmload.simulator", "--port", "0", *flags]
+    command = [sys.executable, "-m", "llmload", "sim", "--port", "0", *flags]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 

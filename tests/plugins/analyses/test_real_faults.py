@@ -38,7 +38,7 @@ def test_a_client_that_is_starved_of_cpu_cannot_pass(product):
 
 def test_a_frozen_server_is_an_outage(product):
     with simulator(preset="default") as url:
-        [server] = [child for child in psutil.Process().children() if "llmload.simulator" in child.cmdline()]
+        [server] = [child for child in psutil.Process().children() if "sim" in child.cmdline()]
         process = start(product, url, fail_on=["outage"])
         process.until(lambda: product.folder.records())
         server.suspend()
