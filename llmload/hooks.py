@@ -35,19 +35,25 @@ from llmload.model.units import (
     Share,
     Tokens,
 )
-from llmload.model.workload import Order, Script, Think, Workload
+from llmload.model.workload import (
+    Order,
+    OutputLength,
+    Script,
+    Think,
+    Workload,
+    WorkloadWithOutputLength,
+    planned_tokens,
+)
 from llmload.report.text import printable
 from llmload.secrets import expand, redact
 from llmload.stats import STATS, distribution
 from llmload.store.folder import Tail
 from llmload.wording import counted
 from llmload.workloads.data.corpus import read_corpus
-from llmload.workloads.data.dataset import Dataset
-from llmload.workloads.data.dialogue import Dialogue, Exchange
-from llmload.workloads.data.opening import open_dataset
+from llmload.workloads.data.dataset import Dataset, open_dataset
+from llmload.workloads.data.dialogue import Dialogue
 from llmload.workloads.data.trace import TraceRequest, open_trace
 from llmload.workloads.history import History, is_valid_tool_call
-from llmload.workloads.lengths import OutputLength, WorkloadWithOutputLength, planned_tokens, require_context
 
 __all__ = [
     "STATS",
@@ -68,7 +74,6 @@ __all__ = [
     "Dialogue",
     "Distribution",
     "Doubt",
-    "Exchange",
     "Finding",
     "GapHistogram",
     "Health",
@@ -132,5 +137,4 @@ __all__ = [
     "quantity",
     "read_corpus",
     "redact",
-    "require_context",
 ]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -52,14 +53,12 @@ class DataRow:
     def seconds(self, column: str, unit_s: float | None = None) -> float:
         """A time in ISO 8601 or, if there is a `unit_s`, a number of those."""
         text, seconds = str(self.get(column)).strip(), math.nan
-        try:
+        with suppress(ValueError):
             if ":" in text:
                 moment = datetime.fromisoformat(text.removesuffix(" UTC"))
                 seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
             elif unit_s:
                 seconds = float(_DECIMAL_COMMA.sub(".", text)) * unit_s
-        except ValueError:
-            seconds = math.nan
         if not math.isfinite(seconds):
             raise UnusableRow(f"a timestamp that is not like {'1234.5' if unit_s else '2023-11-16 18:17:03.97'}")
         return seconds

@@ -1,13 +1,16 @@
 """What a workload is: settings, and a generator that plays one conversation."""
 
+import math
+import random
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from llmload.errors import UsageError
 from llmload.model.author import Author, Scene
 from llmload.model.turn import Reply, Turn
-from llmload.model.units import Distribution, Number, PositiveSeconds, Settings
+from llmload.model.units import Distribution, Number, PositiveSeconds, Settings, Tokens
 
 
 class Think(Struct, frozen=True):
@@ -51,13 +54,23 @@ class Workload(Settings, frozen=True, kw_only=True):
     def prepare(self, scene: Scene) -> None:
         """Open files and do slow work before the clock starts. Raise UsageError if this can't run on that server."""
 
+    def require_context(self, scene: Scene, parts: Mapping[str, Distribution | int]) -> None:
+        """For `prepare`: refuse to run if `parts`, which are lengths by name, don't fit the context together."""
+        needed = sum(map(planned_tokens, parts.values()))
+        if scene.context_tokens is not None and needed > scene.context_tokens:
+            terms = " + ".join(f"{name} {planned_tokens(tokens)}" for name, tokens in parts.items() if tokens)
+            raise UsageError(
+                f"workload {self.label} needs a context of {needed} tokens ({terms}), but the server's is "
+                f"{scene.context_tokens}; lower these settings, or raise the server's --max-model-len"
+            )
+
     def round_count(self) -> int | None:
         """Not None for a workload whose users send each turn in unison."""
         return None
 
-    def release_order(self) -> Order:
-        """Who is sent first in each round. A workload that leaves this alone follows the others in its mix."""
-        return "random"
+    def release_order(self) -> Order | None:
+        """Who is sent first in each round. With None, it follows the others in its mix."""
+        return None
 
     def body_conflicts(self, extra_body: Mapping[str, Any]) -> dict[str, str]:
         """The keys of its own or the target's `extra_body` that contradict its settings, each with what to do."""
@@ -81,3 +94,44 @@ class Workload(Settings, frozen=True, kw_only=True):
     def plays_rows(self) -> bool:
         """True if conversation n plays row n of a file, so that the users of all workers must count together."""
         return False
+
+
+class OutputLength(NamedTuple):
+    tokens: int
+    forced: bool = True  # if not, it is a cap, and the reply may stop sooner
+
+
+class WorkloadWithOutputLength(Workload, frozen=True, kw_only=True):
+    """A workload whose replies have a forced length, or a cap."""
+
+    output_tokens: Tokens | None = None
+    max_output_tokens: Tokens | None = None
+
+    def __post_init__(self) -> None:
+        if self.output_tokens and self.max_output_tokens:
+            raise ValueError("output_tokens forces a length and max_output_tokens allows a natural stop; set only one")
+
+    def body_conflicts(self, extra_body: Mapping[str, Any]) -> dict[str, str]:
+        advice = "this would replace the workload's length; set its max_output_tokens instead"
+        return {key: advice for key in ("max_tokens", "max_completion_tokens") if extra_body.get(key)}
+
+    def length_settings(self) -> dict[str, Distribution | int]:
+        return {name: value for name, value in structs.asdict(self).items() if name.endswith("_tokens") and value}
+
+    @property
+    def planned_output_tokens(self) -> int:
+        return planned_tokens(self._output_distribution)
+
+    @property
+    def _output_distribution(self) -> Distribution:
+        return self.output_tokens or self.max_output_tokens or Distribution(128)
+
+    def draw_output(self, rng: random.Random) -> OutputLength:
+        return OutputLength(self._output_distribution.draw_tokens(rng), forced=self.max_output_tokens is None)
+
+
+def planned_tokens(tokens: Distribution | int) -> int:
+    """What must fit before the run: the largest length or, if there is none, the middle one. Tails are clipped."""
+    if not isinstance(tokens, Distribution):
+        return tokens
+    return max(1, round(tokens.largest if math.isfinite(tokens.largest) else max(tokens.a, tokens.min)))

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from llmload.model.author import MAX_TOKENS
 from llmload.model.settings import CountedWarmup, Load, Scenario
 from llmload.model.units import Distribution
-from llmload.model.workload import Workload
+from llmload.model.workload import planned_tokens
 from llmload.scenario.arrivals import MAX_RATE
-from llmload.workloads.lengths import planned_tokens
 
 _MAX_QUEUED = 1_000_000  # at once, under max_in_flight
 _MAX_ROUNDS = 1_000_000
@@ -29,14 +28,13 @@ def too_large(scenario: Scenario) -> Iterator[tuple[str, str]]:
         where = f"workload.{workload.label}" if len(workloads) > 1 else "workload"
         if (workload.round_count() or 0) > _MAX_ROUNDS:
             yield f"{where}.rounds", f"the limit is {_MAX_ROUNDS:,}; with `load.duration`, rounds go on until it ends"
-        lengths = _lengths(workload)
-        for name, tokens in lengths.items():
+        longest = 0.0
+        for name, tokens in workload.length_settings().items():
             if planned_tokens(tokens) > MAX_TOKENS:
                 yield f"{where}.{name}", f"the limit is {MAX_TOKENS:,} tokens"
                 return
-        longest = max(
-            (min(tokens.a, tokens.max) for name, tokens in lengths.items() if "output" not in name), default=0
-        )
+            if "output" not in name:
+                longest = max(longest, min(tokens.a, tokens.max) if isinstance(tokens, Distribution) else tokens)
         held_tokens += at_once * longest * workload.weight / sum(each.weight for each in workloads)
     if held_tokens > _MAX_HELD_TOKENS:
         text = (
@@ -49,8 +47,3 @@ def _burst(load: Load) -> int:
     """How many requests `rate: inf` makes due at one moment."""
     warmup = load.warmup.requests if isinstance(load.warmup, CountedWarmup) else 0
     return max(load.requests or 0, warmup) if load.rate == math.inf else 0
-
-
-def _lengths(workload: Workload) -> dict[str, Distribution]:
-    lengths = workload.length_settings()
-    return {name: value if isinstance(value, Distribution) else Distribution(value) for name, value in lengths.items()}

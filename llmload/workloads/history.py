@@ -7,8 +7,7 @@ from typing import Any
 from llmload.model.author import Author, require_writable
 from llmload.model.turn import Message, Reply, Turn
 from llmload.model.units import Distribution
-from llmload.model.workload import Think
-from llmload.workloads.lengths import OutputLength
+from llmload.model.workload import OutputLength, Think
 
 _KEPT_BYTES = 16  # clipping leaves this much of a message, and so its fresh prefix
 # The most that a chat template is expected to put around the tool definitions, and around one call or result.

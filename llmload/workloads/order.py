@@ -20,8 +20,7 @@ _MEANINGS = {
 
 def release_orders(workloads: Iterable[Workload]) -> set[Order]:
     """The orders that a mix asks for. A workload with none of its own follows the others, or else the default."""
-    choosers = [each for each in workloads if type(each).release_order is not Workload.release_order]
-    return {each.release_order() for each in choosers} or {"random"}
+    return {order for each in workloads if (order := each.release_order())} or {"random"}
 
 
 class ReleaseOrder:

@@ -9,7 +9,6 @@ from llmload.hooks import (
     Dataset,
     Dialogue,
     Distribution,
-    Exchange,
     History,
     OutputLength,
     Pause,
@@ -18,8 +17,6 @@ from llmload.hooks import (
     Tokens,
     WorkloadWithOutputLength,
     open_dataset,
-    planned_tokens,
-    require_context,
 )
 
 from . import tools
@@ -56,13 +53,13 @@ class Chat(WorkloadWithOutputLength, frozen=True, kw_only=True):
 
     def prepare(self, scene: Scene) -> None:
         vocabulary, system_tokens = scene.vocabulary, self._system_tokens
-        parts = {
+        parts: dict[str, Distribution | int] = {
             "template": vocabulary.system_overhead if system_tokens else vocabulary.user_overhead,
             "system_tokens": system_tokens,
-            "message_tokens": 16 if self.dataset else planned_tokens(self.message_tokens or _MESSAGE_TOKENS),
+            "message_tokens": 16 if self.dataset else self.message_tokens or _MESSAGE_TOKENS,
             "output": self.planned_output_tokens,
         }
-        require_context(scene, self.label, parts)
+        self.require_context(scene, parts)
         if self.dataset:
             self._dialogues(scene).check(scene)
             if not (self.output_tokens or self.max_output_tokens):
@@ -97,7 +94,7 @@ class Chat(WorkloadWithOutputLength, frozen=True, kw_only=True):
             mark = author.mark(f"lap {lap}") if number == 0 else ""
             for message in exchange.prompt:
                 history.add(**{**message, "content": mark + message["content"]})
-            output = self._output(author, dialogue, exchange)
+            output = self._output(author, dialogue, exchange.reply_text)
             if number == 0:
                 output = history.clip(output)
             reply = yield from history.send(output, self.think_time)
@@ -122,14 +119,14 @@ class Chat(WorkloadWithOutputLength, frozen=True, kw_only=True):
         assert dialogue, "prepare refuses an empty file"
         return lap, dialogue
 
-    def _output(self, author: Author, dialogue: Dialogue, exchange: Exchange) -> OutputLength:
+    def _output(self, author: Author, dialogue: Dialogue, reply_text: str) -> OutputLength:
         scene = author.scene
         if self.output_tokens or self.max_output_tokens:
             return self.draw_output(author.rng)
         if dialogue.output_tokens:
             return OutputLength(dialogue.output_tokens)
-        if exchange.reply:
-            return OutputLength(self._estimator(scene).tokens(exchange.reply_text))
+        if reply_text:
+            return OutputLength(self._estimator(scene).tokens(reply_text))
         quarter = scene.context_tokens // 4 if scene.context_tokens else _NATURAL_REPLY_TOKENS
         return OutputLength(min(quarter, _NATURAL_REPLY_TOKENS), forced=False)
 
@@ -143,11 +140,9 @@ class Chat(WorkloadWithOutputLength, frozen=True, kw_only=True):
             history.add("system", history.author.shared_text("system", tokens), tokens)
 
     def _estimator(self, scene: Scene) -> TokenEstimator:
-        def make() -> TokenEstimator:
-            rows = filter(None, (self._dialogues(scene).get(scene, number) for number in range(_SAMPLED_ROWS)))
-            return TokenEstimator(scene, (each.reply_text for row in rows for each in row.exchanges if each.reply))
-
-        return scene.keep(("token estimator", self.dataset), make)
+        rows = filter(None, (self._dialogues(scene).get(scene, number) for number in range(_SAMPLED_ROWS)))
+        replies = (each.reply_text for row in rows for each in row.exchanges if each.reply)
+        return scene.keep(("token estimator", self.dataset), lambda: TokenEstimator(scene, replies))
 
     def _dialogues(self, scene: Scene) -> Dataset[Dialogue]:
         path = self.dataset if isinstance(self.dataset, Path) else _MULTILINGUAL

@@ -18,7 +18,6 @@ from llmload.hooks import (
     WorkloadWithOutputLength,
     is_valid_tool_call,
     planned_tokens,
-    require_context,
 )
 
 from . import tools
@@ -67,8 +66,8 @@ class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
             "request_tokens": planned_tokens(self.request_tokens),
             "output": self.planned_output_tokens,
         }
-        require_context(scene, self.label, {**opening, "room to compact": sizes.spare})
-        require_context(scene, self.label, {"compact_at": sizes.compact_at, "room to compact": sizes.spare})
+        self.require_context(scene, {**opening, "room to compact": sizes.spare})
+        self.require_context(scene, {"compact_at": sizes.compact_at, "room to compact": sizes.spare})
         compacted = sum(opening.values()) - opening["repo_tokens"] + sizes.summary + planned_tokens(sizes.result)
         if (least := max(sum(opening.values()), compacted)) > sizes.compact_at:
             raise UsageError(

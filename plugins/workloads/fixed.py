@@ -1,16 +1,6 @@
 """One request of a given shape, with text that nothing else shares."""
 
-from llmload.hooks import (
-    Author,
-    Distribution,
-    History,
-    Scene,
-    Script,
-    Tokens,
-    WorkloadWithOutputLength,
-    planned_tokens,
-    require_context,
-)
+from llmload.hooks import Author, Distribution, History, Scene, Script, Tokens, WorkloadWithOutputLength
 
 from .lengths import require_at_least
 
@@ -22,8 +12,7 @@ class Fixed(WorkloadWithOutputLength, frozen=True, kw_only=True):
 
     def prepare(self, scene: Scene) -> None:
         require_at_least(self.label, "input_tokens", self.input_tokens, scene.vocabulary.user_overhead + 1)
-        parts = {"input_tokens": planned_tokens(self.input_tokens), "output": self.planned_output_tokens}
-        require_context(scene, self.label, parts)
+        self.require_context(scene, {"input_tokens": self.input_tokens, "output": self.planned_output_tokens})
 
     def conversation(self, author: Author) -> Script:
         history = History(author)

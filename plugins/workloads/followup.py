@@ -13,8 +13,6 @@ from llmload.hooks import (
     Script,
     Tokens,
     WorkloadWithOutputLength,
-    planned_tokens,
-    require_context,
 )
 
 from . import tools
@@ -49,8 +47,7 @@ class Followup(WorkloadWithOutputLength, frozen=True, kw_only=True):
     def prepare(self, scene: Scene) -> None:
         empty, _ = self._part_tokens(scene)
         require_at_least(self.label, "history_tokens", self.history_tokens, empty + 1)
-        parts = {"history_tokens": planned_tokens(self.history_tokens), **self._later_tokens(scene)}
-        require_context(scene, self.label, parts)
+        self.require_context(scene, {"history_tokens": self.history_tokens, **self._later_tokens(scene)})
 
     def conversation(self, author: Author) -> Script:
         history = self._write_history(author)
@@ -63,12 +60,11 @@ class Followup(WorkloadWithOutputLength, frozen=True, kw_only=True):
             if not self.grow:
                 _, output = history.fit(0, output, least=0)
                 yield history.turn(output)
-                continue
-            reply = yield from history.send(output)
-            if reply is None:
+            elif reply := (yield from history.send(output)):
+                history.add_reply(reply, output)
+                history.add("user", question, self.followup_tokens)
+            else:
                 return
-            history.add_reply(reply, output)
-            history.add("user", question, self.followup_tokens)
 
     def _later_tokens(self, scene: Scene) -> dict[str, int]:
         """What the context must hold besides the history."""

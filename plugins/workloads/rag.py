@@ -2,7 +2,6 @@
 
 import itertools
 import random
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -18,9 +17,7 @@ from llmload.hooks import (
     Tokens,
     UsageError,
     WorkloadWithOutputLength,
-    planned_tokens,
     read_corpus,
-    require_context,
 )
 
 from .lengths import around
@@ -54,13 +51,13 @@ class Rag(WorkloadWithOutputLength, frozen=True, kw_only=True):
         return {**super().length_settings(), "chunks": self.chunks * self.chunk_tokens}
 
     def prepare(self, scene: Scene) -> None:
-        parts = {
+        parts: dict[str, Distribution | int] = {
             "instruction_tokens": self.instruction_tokens + scene.vocabulary.system_overhead,
             "chunks x chunk_tokens": self.chunks * self.chunk_tokens + 1,
-            "question_tokens": planned_tokens(self.question_tokens),
+            "question_tokens": self.question_tokens,
             "output": self.planned_output_tokens,
         }
-        require_context(scene, self.label, parts)
+        self.require_context(scene, parts)
         if (size := len(self._popularity(scene))) < self.chunks:
             raise UsageError(
                 f"workload {self.label}: a question takes {self.chunks} chunks, but the corpus has only {size}; "
@@ -97,7 +94,7 @@ class Rag(WorkloadWithOutputLength, frozen=True, kw_only=True):
         history.add("user", text + author.words(tokens - retrieved), tokens)
         return output
 
-    def _retrieve(self, rng: random.Random, popularity: Sequence[float]) -> list[int]:
+    def _retrieve(self, rng: random.Random, popularity: list[float]) -> list[int]:
         ranks: set[int] = set()
         for rank in rng.choices(range(len(popularity)), cum_weights=popularity, k=self.chunks):
             while rank in ranks:  # drawing again could take for ever under a strong skew
@@ -107,12 +104,9 @@ class Rag(WorkloadWithOutputLength, frozen=True, kw_only=True):
 
     def _popularity(self, scene: Scene) -> list[float]:
         """Cumulative weights by Zipf's law."""
-
-        def weigh() -> list[float]:
-            size = len(self._corpus_chunks(scene)) if self.corpus else self.corpus_chunks or _SYNTHETIC_CHUNKS
-            return list(itertools.accumulate(rank**-self.skew for rank in range(1, size + 1)))
-
-        return scene.keep(("popularity", self.corpus, self.corpus_chunks, self.chunk_tokens, self.skew), weigh)
+        size = len(self._corpus_chunks(scene)) if self.corpus else self.corpus_chunks or _SYNTHETIC_CHUNKS
+        weights = (rank**-self.skew for rank in range(1, size + 1))
+        return scene.keep(("popularity", size, self.skew), lambda: list(itertools.accumulate(weights)))
 
     def _corpus_chunks(self, scene: Scene) -> list[str]:
         """The user's corpus, most popular first."""

@@ -20,7 +20,6 @@ from llmload.hooks import (
     TraceRequest,
     Workload,
     open_trace,
-    require_context,
 )
 
 
@@ -50,7 +49,7 @@ class Replay(Workload, frozen=True, kw_only=True):
         return {"block_tokens": self.block_tokens}
 
     def prepare(self, scene: Scene) -> None:
-        require_context(scene, self.label, {"template": scene.vocabulary.user_overhead, "input": 1, "output": 1})
+        self.require_context(scene, {"template": scene.vocabulary.user_overhead, "input": 1, "output": 1})
         self._trace(scene).check(scene)
 
     def schedule(self, scene: Scene) -> Iterator[float]:

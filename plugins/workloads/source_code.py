@@ -2,10 +2,7 @@
 
 from itertools import cycle
 
-from llmload.hooks import (
-    Author,
-    Scene,
-)
+from llmload.hooks import Author, Scene
 
 # Each slot takes a word with its leading space, which is one token, so no filling changes a snippet's length.
 _SNIPPETS = (

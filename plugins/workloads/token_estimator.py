@@ -5,9 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from llmload.hooks import (
-    Scene,
-)
+from llmload.hooks import Scene
 
 _PIECE = re.compile(r" ?[A-Za-z]{1,8}|\d{1,3}|\s+|.")
 _FEW_TEXTS = 16

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -32,10 +33,6 @@ class Row(NamedTuple):
     chars: int = 0
 
 
-class _NoMoreRows(Exception):
-    """Why the rest of a file is not read."""
-
-
 class _BoundedFile:
     """A file that gives up when reading yields no rows: a small gzip can hold gigabytes of nothing."""
 
@@ -50,7 +47,7 @@ class _BoundedFile:
     def readline(self) -> str:
         self._spare_lines -= 1
         if self._spare_lines < 0:
-            raise _NoMoreRows(f"over {_SPARE_LINES} lines with no row, so the file ends there")
+            raise UnusableRow(f"over {_SPARE_LINES} lines with no row, so the file ends there")
         return self._count(self._file.readline(MAX_ROW_CHARS))
 
     def found_row(self) -> None:
@@ -60,7 +57,7 @@ class _BoundedFile:
     def _count(self, text: str) -> str:
         self._chars += len(text)
         if self._chars > _GAP_ROWS * MAX_ROW_CHARS:
-            raise _NoMoreRows(f"over {_GAP_ROWS * MAX_ROW_CHARS} characters with no row, so the file ends there")
+            raise UnusableRow(f"over {_GAP_ROWS * MAX_ROW_CHARS} characters with no row, so the file ends there")
         return text
 
 
@@ -80,8 +77,8 @@ def read_rows(path: Path, csv_columns: Sequence[str]) -> Iterator[Row]:
                 source.found_row()
                 place = f"the row after {row.place}"
                 yield row
-        except _NoMoreRows as why:
-            yield Row(place, UnusableRow(str(why)))
+        except UnusableRow as why:
+            yield Row(place, why)
 
 
 def _rows(path: Path, head: str, file: _BoundedFile, csv_columns: Sequence[str]) -> Iterator[Row]:
@@ -166,9 +163,7 @@ def _find_header(lines: list[str], known: set[str]) -> tuple[int, str] | None:
 
 def _csv_rows(file: _BoundedFile, above: int, delimiter: str) -> Iterator[Row]:
     csv.field_size_limit(MAX_ROW_CHARS)
-    for _ in range(above):
-        file.readline()
-    lines = iter(file.readline, "")
+    lines = islice(iter(file.readline, ""), above, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     names: list[str] = []
     while True:

@@ -33,16 +33,12 @@ def open_text(path: Path) -> Iterator[TextIO]:
             head = stream.read(1024)
             stream.seek(0)
             encoding = json.detect_encoding(head)
-            _require_text(path, head, encoding)
+            for magic, advice in _NOT_TEXT.items():
+                if head.startswith(magic):
+                    raise UsageError(f"{path} {advice}")
+            if b"\0" in head and encoding not in ("utf-16", "utf-32"):
+                raise UsageError(f"{path} is not text; save it as UTF-8")
             yield io.TextIOWrapper(stream, encoding, "surrogateescape")
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"{path} can't be read: {cause}; check the path, and that the file is whole") from None
-
-
-def _require_text(path: Path, head: bytes, encoding: str) -> None:
-    for magic, advice in _NOT_TEXT.items():
-        if head.startswith(magic):
-            raise UsageError(f"{path} {advice}")
-    if b"\0" in head and encoding not in ("utf-16", "utf-32"):
-        raise UsageError(f"{path} is not text; save it as UTF-8")

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from llmload.model.author import Scene
 from llmload.model.data_format import DataFormat, DataRow, UnusableRow
-from llmload.workloads.data.dataset import Dataset
-from llmload.workloads.data.opening import formats_of, kept_open, parse_row, parsed_rows
+from llmload.workloads.data.dataset import Dataset, formats_of, kept_open, parse_row, parsed_rows
 from llmload.workloads.data.rows import Row, either
 
 _SORTED_ROWS = 10_000
