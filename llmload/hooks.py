@@ -53,7 +53,7 @@ from llmload.workloads.data.corpus import read_corpus
 from llmload.workloads.data.dataset import Dataset, open_dataset
 from llmload.workloads.data.dialogue import Dialogue
 from llmload.workloads.data.trace import TraceRequest, open_trace
-from llmload.workloads.history import History, is_valid_tool_call
+from llmload.workloads.history import History
 
 __all__ = [
     "STATS",
@@ -128,7 +128,6 @@ __all__ = [
     "expand",
     "fetch",
     "hookimpl",
-    "is_valid_tool_call",
     "metrics_urls",
     "open_dataset",
     "open_trace",

@@ -81,12 +81,17 @@ class History:
         if reply.ok and reply.input_tokens and not reply.tokens_estimated:
             self.tokens, self.doubt = reply.input_tokens, 0
 
-    def add_reply(self, reply: Reply, output: OutputLength, **fields: Any) -> None:
-        self.take_count(reply)
-        self.quote_reply("assistant", reply, output, **fields)
+    def add_reply(
+        self, reply: Reply, output: OutputLength, *, role: str = "assistant", call: dict[str, Any] | None = None
+    ) -> None:
+        """Filler stands in for a reply that failed, so that the conversation grows as planned.
 
-    def quote_reply(self, role: str, reply: Reply, output: OutputLength, **fields: Any) -> None:
-        """Filler stands in for a reply that failed, so that the conversation grows as planned."""
+        A valid call of the model's own replaces `call`. Some templates take only one per message.
+        """
+        if role == "assistant":  # under another role, it is quoted from another history
+            self.take_count(reply)
+        own_calls = filter(is_valid_tool_call, reply.tool_calls if reply.ok else ())
+        fields = {"tool_calls": [next(own_calls, call)]} if call else {}
         if not reply.ok:
             self.add_filler(role, output.tokens, **fields)
         elif not reply.text.strip():  # all reasoning, or only a call; some templates refuse an empty message

@@ -1,7 +1,7 @@
 """A coding agent at work for one person."""
 
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmload.hooks import (
     Author,
@@ -10,13 +10,11 @@ from llmload.hooks import (
     OutputLength,
     Pause,
     PositiveCount,
-    Reply,
     Scene,
     Script,
     Tokens,
     UsageError,
     WorkloadWithOutputLength,
-    is_valid_tool_call,
     planned_tokens,
 )
 
@@ -91,35 +89,34 @@ class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
         history = self._new_history(author, sizes)
         repo, _ = history.fit(sizes.repo.draw_tokens(rng), OutputLength(self.planned_output_tokens), spare=sizes.spare)
         history.add("user", write_code(author, repo), repo)
-        calls = count(1)
+        calls = (tools.scripted_call(author, number, tool=number) for number in count(1))
         for task in range(1, self.tasks.draw_tokens(rng) + 1):
-            steps, call = count(1), None
+            steps = count(1)
             for steps_left in reversed(range(self.steps.draw_tokens(rng))):
-                tokens = (sizes.result if call else self.request_tokens).draw_tokens(rng)
+                is_result = "tool_calls" in history.messages[-1]
+                tokens = (sizes.result if is_result else self.request_tokens).draw_tokens(rng)
                 output = self.draw_output(rng)
-                is_result = call is not None
 
                 has_replied = history.messages[-1]["role"] == "assistant"
                 if has_replied and history.tokens + tokens + output.tokens > sizes.compact_at:
                     summary = OutputLength(sizes.summary, output.forced)
-                    _add_message(history, call, author.text(_SUMMARY_REQUEST_TOKENS), _SUMMARY_REQUEST_TOKENS)
+                    _add_message(history, author.text(_SUMMARY_REQUEST_TOKENS), _SUMMARY_REQUEST_TOKENS)
                     if history.is_full(summary):
                         return
                     written = yield history.turn(summary, tags={"task": task, "step": next(steps), "compaction": 1.0})
-                    history, call = self._new_history(author, sizes), None
-                    history.quote_reply("user", written, summary)
+                    history = self._new_history(author, sizes)
+                    history.add_reply(written, summary, role="user")
 
                 # Like an agent with a long tool result, shorten the message so that a compaction could still follow.
                 tokens, output = history.fit(tokens, output, spare=sizes.spare)
-                _add_message(history, call, write_code(author, tokens) if is_result else author.text(tokens), tokens)
+                _add_message(history, write_code(author, tokens) if is_result else author.text(tokens), tokens)
                 tags: dict[str, str | float] = {"task": task, "step": next(steps)}
                 if not steps_left:
                     tags["task_end"] = 1.0
                 reply = yield from history.send(output, self.tool_time if steps_left else self.think_time, tags)
                 if reply is None:
                     return
-                call = _call(author, reply, next(calls)) if steps_left else None
-                history.add_reply(reply, output, **({"tool_calls": [call]} if call else {}))
+                history.add_reply(reply, output, call=next(calls) if steps_left else None)
 
     def _sizes(self, scene: Scene) -> _Sizes:
         context = scene.context_tokens or _LARGEST_CONTEXT
@@ -137,31 +134,21 @@ class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
 
     def _new_history(self, author: Author, sizes: _Sizes) -> History:
         """The system prompt and the tools, which the server counts once for all sessions."""
-
-        def start() -> History:
-            history = History(author, tools.marked(tools.CODING_TOOLS, author.shared_text("tools", 4)))
-            history.add("system", author.shared_text("system", sizes.system), sizes.system)
-            return history
+        history = History(author, tools.marked(tools.CODING_TOOLS, author.shared_text("tools", 4)))
+        history.add("system", author.shared_text("system", sizes.system), sizes.system)
 
         def measure() -> tuple[int, int]:
-            probe = start()
-            probe.add("user", author.scene.vocabulary.opener, 1)
-            probe.recount()
-            return probe.tokens - 1, probe.doubt
+            history.add("user", author.scene.vocabulary.opener, 1)
+            history.recount()
+            history.messages.pop()
+            return history.tokens - 1, history.doubt
 
-        history = start()
         history.tokens, history.doubt = author.scene.keep(("opening", sizes.system), measure)
         return history
 
 
-def _add_message(history: History, call: dict[str, Any] | None, text: str, tokens: int) -> None:
-    if call:
-        history.add("tool", text, tokens, tool_call_id=call["id"])
+def _add_message(history: History, text: str, tokens: int) -> None:
+    if calls := history.messages[-1].get("tool_calls"):
+        history.add("tool", text, tokens, tool_call_id=calls[0]["id"])
     else:
         history.add("user", text, tokens)
-
-
-def _call(author: Author, reply: Reply, number: int) -> dict[str, Any]:
-    """The model's own call if it made a valid one, and otherwise ours. Some templates take only one per message."""
-    scripted = tools.scripted_call(author, tools.CODING_TOOLS[number % len(tools.CODING_TOOLS)], number)
-    return next(filter(is_valid_tool_call, reply.tool_calls if reply.ok else ()), scripted)

@@ -99,7 +99,7 @@ class Followup(WorkloadWithOutputLength, frozen=True, kw_only=True):
                 history.add_filler("assistant", _REPLY_TOKENS)
                 history.add_filler("user", tokens)
             else:
-                call = tools.scripted_call(author, tools.CODING_TOOLS[0], number)
+                call = tools.scripted_call(author, number, tool=0)
                 history.add_filler("assistant", _REPLY_TOKENS, tool_calls=[call])
                 history.add("tool", write_code(author, tokens), tokens, tool_call_id=call["id"])
 

@@ -26,8 +26,8 @@ def marked(tools: list[dict[str, Any]], mark: str) -> list[dict[str, Any]]:
     return [first | {"function": first["function"] | {"description": description}}, *others]
 
 
-def scripted_call(author: Author, tool: dict[str, Any], number: int) -> dict[str, Any]:
-    function = tool["function"]
+def scripted_call(author: Author, number: int, *, tool: int) -> dict[str, Any]:
+    function = CODING_TOOLS[tool % len(CODING_TOOLS)]["function"]
     arguments = json.dumps({function["parameters"]["required"][0]: "src" + author.words(2)}, ensure_ascii=False)
     # Mistral's templates insist on an id of nine letters and digits.
     return {

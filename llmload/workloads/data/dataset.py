@@ -130,9 +130,7 @@ def _read(path: Path, formats: Sequence[DataFormat], row_type: type, hints: Sequ
 
     def parse(value: object) -> object:
         row = DataRow({"prompt": value} if isinstance(value, str) else value)
-        if (parsed := parse_row(row, wanted)) is None:
-            raise UnusableRow(next((hint for column, hint in hints if column in row), missing))
-        return parsed
+        return parse_row(row, wanted, next((hint for column, hint in hints if column in row), missing))
 
     return parsed_rows(path, formats, parse)
 
@@ -141,12 +139,11 @@ def formats_of(row_type: type, formats: Sequence[DataFormat]) -> list[DataFormat
     return sorted((each for each in formats if each.row_type is row_type), key=lambda each: -len(each.columns))
 
 
-def parse_row(row: DataRow, formats: Sequence[DataFormat]) -> Any:
-    """None if no format reads it."""
+def parse_row(row: DataRow, formats: Sequence[DataFormat], why_unknown: str) -> Any:
     for each in formats:
         if all(map(row.__contains__, each.columns)) and (parsed := each.parse(row)) is not None:
             return parsed
-    return None
+    raise UnusableRow(why_unknown)
 
 
 def parsed_rows(path: Path, formats: Sequence[DataFormat], parse: Callable[[object], object]) -> Iterator[Row]:

@@ -33,9 +33,7 @@ def _read(path: Path, formats: Sequence[DataFormat], start_s: float, end_s: floa
     missing = f"no timestamp, input length and output length as {either([each.name for each in wanted])} name them"
 
     def parse(value: object) -> TraceRequest:
-        request: TraceRequest | None = parse_row(DataRow(value), wanted) if isinstance(value, dict) else None
-        if request is None:
-            raise UnusableRow(missing)
+        request: TraceRequest = parse_row(DataRow(value if isinstance(value, dict) else {}), wanted, missing)
         if not request.output_tokens:
             raise UnusableRow("no output, which marks a failed request")
         if request.hash_ids and abs(len(request.hash_ids) - request.input_tokens / block_tokens) > 1:
