@@ -2,7 +2,6 @@
 
 import math
 
-MISSING = "-"
 SCALED = ("s", "bytes", "share")
 
 
@@ -38,7 +37,7 @@ def quantity(value: float | str | None, unit: str = "") -> str:
     if isinstance(value, str):
         return value
     if value is None or math.isnan(value):
-        return MISSING
+        return "-"
     if math.isinf(value):
         return str(value)
     divisor, shown = scale(value, unit)

@@ -5,7 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from llmload.analysis.run import analyse
+from llmload.compare.build import compare
 from llmload.errors import UsageError
+from llmload.registry import load_registry
+from llmload.report import console, html, markdown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from llmload.analysis.run import analyse
-    from llmload.compare.build import compare
-    from llmload.registry import load_registry
-    from llmload.report import console, html, markdown
-
     registry = load_registry()
     folders = [args.baseline, *args.others]
     runs = {label: analyse(folder, registry) for label, folder in zip(_labels(folders), folders, strict=True)}

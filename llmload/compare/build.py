@@ -1,10 +1,10 @@
 """Several runs side by side, as sections that the ordinary renderers draw. The first run is the baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from llmload.compare import regression, same_work
-from llmload.compare.match import differences, match, with_defaults
+from llmload.compare.match import Match, differences, match, with_defaults
 from llmload.compare.tables import SideBySide, times
 from llmload.errors import Exit, UsageError
 from llmload.model.core import OVERLOADED
@@ -12,7 +12,7 @@ from llmload.model.metric_index import MetricIndex
 from llmload.model.report import Report
 from llmload.model.sections import Column, Section, Table
 from llmload.registry import Registry
-from llmload.report.summary import Remark, ReportSummary, by_kind, status
+from llmload.report.summary import STATUSES, Remark, ReportSummary, by_kind
 from llmload.wording import counted
 
 
@@ -33,27 +33,18 @@ def compare(
                 "so their ratios say nothing about either. To compare them all the same, add --allow-simulated."
             )
         runs = {f"{label} (simulated)" if label in simulated else label: report for label, report in runs.items()}
-    labels, reports = list(runs), list(runs.values())
-    metric_index = MetricIndex(metric for report in reports for metric in report.declared)
+    runs = {label: with_defaults(report, registry) for label, report in runs.items()}
+    labels, matches = list(runs), match(runs)
+    metric_index = MetricIndex(metric for report in runs.values() for metric in report.declared)
     gates = [regression.parse(text, metric_index) for text in fail_on]
-    reports = [with_defaults(report, registry) for report in reports]
-    matches = match(reports)
-    tables = SideBySide(
-        labels, [each for each in matches if all(each.sides)], metric_index, [each.path for each in gates]
-    )
-    differed = differences(matches, reports)
-
-    omissions = list(regression.omissions(matches, labels))
-    for label, report in runs.items():
-        flaws = [f"{check.text.rstrip('.')}." for check in report.checks if check.outcome == "void"]
-        if flaws or not report.complete:
-            omissions.append(("incomplete", " ".join([f"{label} is incomplete.", *flaws]), ""))
-    if not matches:
-        omissions.append(("unmatched", "These runs have no cells.", ""))
-    remarks = [Remark("void" if gates else "warning", *each) for each in omissions]
-    remarks += regression.judge(gates, matches, labels, metric_index) + _cautions(tables, differed)
-    if not gates:
-        remarks += _other_work(tables)
+    shared = [each for each in matches if each.in_every_run]
+    tables = SideBySide(labels, shared, metric_index, [gate.path for gate in gates])
+    differed = differences(matches, runs)
+    cautions = _cautions(tables, differed)
+    if gates:
+        remarks = [*_omissions(matches, runs, "void"), *regression.judge(gates, shared, metric_index), *cautions]
+    else:
+        remarks = [*_omissions(matches, runs, "warning"), *cautions, *_other_work(shared)]
     code = regression.exit_code(remarks)
 
     brief, rest = tables.tables()
@@ -61,10 +52,10 @@ def compare(
     headline = [*tables.saturation(), Table("What differed", list(map(Column, ["Setting", *labels])), settings)]
     summary = ReportSummary(
         title=" vs ".join(labels),
-        facts=[f"{len(tables.matches)} of {counted(len(matches), 'cell')} matched", f"ratios are to {labels[0]}"],
+        facts=[f"{len(shared)} of {counted(len(matches), 'cell')} matched", f"ratios are to {labels[0]}"],
         simulated=bool(simulated),
-        status=status(code) if gates else "compared",
-        verdict=f"{_gate_verdict(fail_on, remarks, code)} {_winners(tables)}".strip(),
+        status=STATUSES[code] if gates else "compared",
+        verdict=f"{_gate_verdict(fail_on, remarks, code)} {_winners(tables)} {tables.left_out(most=2)}".strip(),
         remarks=by_kind(remarks),
         headline=[table for table in headline if table.rows],
         tables=[table for table in brief if table.rows],
@@ -88,40 +79,59 @@ def _gate_verdict(fail_on: Sequence[str], remarks: Sequence[Remark], code: Exit)
     return f"The gate can't be trusted{where}. {first.text}{more} {regression}".strip()
 
 
+def _omissions(matches: Sequence[Match], runs: Mapping[str, Report], level: str) -> Iterator[Remark]:
+    """What leaves a comparison incomplete."""
+    for each in matches:
+        for label, side in each.sides.items():
+            if not side:
+                yield Remark(level, "unmatched", f"{label} has no cell with this workload and load.", each.name)
+            for outcome in dict.fromkeys(cell.outcome for cell in side if cell.outcome != "finished"):
+                yield Remark(level, "incomplete", f"The cell did not finish in {label} ({outcome}).", each.name)
+            for flaw in dict.fromkeys(cell.flaw for cell in side if cell.outcome == "finished" and cell.flaw):
+                yield Remark(level, "incomplete", f"The cell was not measured whole in {label} ({flaw}).", each.name)
+            for finding in (finding for cell in side for finding in cell.findings):
+                if finding.severity == "invalid" and not finding.voids:  # it casts doubt on every figure
+                    yield Remark(level, finding.kind, f"In {label}: {finding.text}", each.name)
+    for label, report in runs.items():
+        flaws = [f"{check.text.rstrip('.')}." for check in report.checks if check.outcome == "void"]
+        if flaws or not report.complete:
+            yield Remark(level, "incomplete", " ".join([f"{label} is incomplete.", *flaws]))
+    if not matches:
+        yield Remark(level, "unmatched", "These runs have no cells.")
+
+
 def _cautions(tables: SideBySide, differed: Mapping[str, Sequence[str]]) -> list[Remark]:
     """What makes two runs less alike than their ratios suggest."""
     cautions: list[Remark] = []
     for path, values in differed.items():
         listed = ", ".join(f"{value} in {label}" for label, value in zip(tables.labels, values, strict=True))
         if "cache_dtype" in path.replace("-", "_") and not cautions:
-            text = (
-                f"The KV data type differs: {listed}. It sets how much fits in the cache, and can change the answers."
-            )
-            cautions.append(Remark("warning", "kv_data_type", text))
+            why = "It sets how much fits in the cache, and can change the answers."
+            cautions.append(Remark("warning", "kv_data_type", f"The KV data type differs: {listed}. {why}"))
         if path.startswith("workload.") and path.endswith(".order"):
             text = f"The order of release differs: {listed}. It decides whose history is still cached."
             cautions.append(Remark("warning", "order", text))
     for each in tables.matches:
-        for label, side in zip(tables.labels, each.sides, strict=True):
+        for label, side in each.sides.items():
             if failed := sum(cell.requests.error for cell in side):
                 text = f"{counted(failed, 'request')} failed in {label}. Latencies leave them out."
                 cautions.append(Remark("warning", "errors", text, each.name))
             if side.has(OVERLOADED):
                 text = f"The queue never settled in {label}, so its latencies depend on the length of the test."
                 cautions.append(Remark("warning", OVERLOADED, text, each.name))
-        if not each.sides[0][0].settings.get("workload"):
+        if not each.sides[tables.labels[0]][0].settings.get("workload"):
             text = "The users came from a locustfile, so llmload can't check that the runs had the same load."
             cautions.append(Remark("warning", "own_users", text))
     return cautions
 
 
-def _other_work(tables: SideBySide) -> list[Remark]:
+def _other_work(matches: Sequence[Match]) -> list[Remark]:
     """Errors and overload have cautions of their own."""
     return [
         Remark("warning", difference.kind, difference.text, each.name)
-        for each in tables.matches
-        for label, side in zip(tables.labels[1:], each.sides[1:], strict=True)
-        for difference in same_work.differences((each.sides[0], side), (tables.labels[0], label))
+        for each in matches
+        for pair in each.pairs()
+        for difference in same_work.differences(pair)
         if difference.kind not in ("errors", OVERLOADED)
     ]
 
@@ -129,11 +139,8 @@ def _other_work(tables: SideBySide) -> list[Remark]:
 def _winners(tables: SideBySide) -> str:
     if not tables.matches:
         return "No cell has the same workload and load in every run."
-    leads = _leads(tables) if tables.peaks else "No cell can say which run has the highest output rate."
-    return f"{leads} {tables.left_out(most=2)}".rstrip()
-
-
-def _leads(tables: SideBySide) -> str:
+    if not tables.peaks:
+        return "No cell can say which run has the highest output rate."
     won: dict[str, list[str]] = {}
     for peak in tables.peaks:
         if peak.winner:

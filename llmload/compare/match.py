@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,11 +17,15 @@ from llmload.model.units import Settings
 from llmload.registry import Registry
 
 Flat = dict[str, str]
+Sides = dict[str, Repeats]  # by the run's label, the baseline first; empty where a run has no such cell
 
 # Keys of a workload or load that don't change what the server is sent, but at most the order within a release.
 _INCIDENTAL = re.compile(r"workload(\.\d+)?\.(name|model|slo|order)(\.|$)|load\.(repeats|cooldown|max_errors)$")
 _LEVELS = {"load.users": Column("Users"), "load.rate": Column("Rate", "conversations/s")}
+# How long a cell lasts often grows with its load, and makes no new shape.
+_LEVEL_OR_LENGTH = re.compile(r"load\.(users$|rate$|requests|duration|warmup)")
 _ABSOLUTE_PATH = re.compile(r"(/|[A-Za-z]:\\).*")
+_fields = cache(msgspec.structs.fields)
 
 
 class Match(NamedTuple):
@@ -31,34 +35,39 @@ class Match(NamedTuple):
     shape: str  # its name without the level of load
     axis: Column | None  # users or rate
     level: float | None
-    sides: list[Repeats]  # for each run; empty where it has no such cell
+    sides: Sides
+
+    @property
+    def in_every_run(self) -> bool:
+        return all(self.sides.values())
+
+    def pairs(self) -> list[Sides]:
+        """The baseline with each later run."""
+        baseline, *others = self.sides.items()
+        return [dict([baseline, other]) for other in others]
 
 
-def match(reports: Sequence[Report]) -> list[Match]:
-    offered: dict[frozenset[tuple[str, str]], list[list[CellReport]]] = {}
-    for n, report in enumerate(reports):
-        for cell in report.cells:
-            offered.setdefault(frozenset(_offered(cell).items()), [[] for _ in reports])[n].append(cell)
-    found = [variant for sides in offered.values() for variant in _variants(sides)]
-    given = [next(side[0].name for side in sides if side) for _, sides in found]
+def match(runs: Mapping[str, Report]) -> list[Match]:
+    found = _grouped({label: Repeats(report.cells) for label, report in runs.items()}, _offered)
+    found = [(key | own, sides) for key, alike in found for own, sides in _variants(alike)]
+    given = [next(side[0].name for side in sides.values() if side) for _, sides in found]
     names = _names([key for key, _ in found], given)
     shapes = _names(
-        [{path: value for path, value in key.items() if not _is_level(path)} for key, _ in found],
+        [{path: value for path, value in key.items() if not _LEVEL_OR_LENGTH.match(path)} for key, _ in found],
+        # A cell's axes can't give these: only its name has the labels of a sweep's named steps.
         [re.sub(r"(^| )(users|rate)=\S+", "", name).strip() for name in given],
     )
     matches = []
     for name, shape, (key, sides) in zip(names, shapes, found, strict=True):
         axis, level = next(((axis, float(key[k])) for k, axis in _LEVELS.items() if k in key), (None, None))
-        matches.append(Match(name, shape, axis, level, list(map(Repeats, sides))))
+        matches.append(Match(name, shape, axis, level, sides))
     return matches
 
 
-def differences(matches: Sequence[Match], reports: Sequence[Report]) -> dict[str, list[str]]:
+def differences(matches: Sequence[Match], runs: Mapping[str, Report]) -> dict[str, list[str]]:
     """By setting, its values in each run. Over the cells that matched; if none did, over all, which shows why."""
-    shared = [match for match in matches if all(match.sides)] or matches
-    sides = [
-        [_described(cell, report) for match in shared for cell in match.sides[n]] for n, report in enumerate(reports)
-    ]
+    shared = [match for match in matches if match.in_every_run] or matches
+    sides = [[_described(cell, run) for match in shared for cell in match.sides[label]] for label, run in runs.items()]
     found = {}
     for path in dict.fromkeys(path for side in sides for flat in side for path in flat):
         values = [list(dict.fromkeys(flat.get(path, "-") for flat in side)) for side in sides]
@@ -75,23 +84,22 @@ def _offered(cell: CellReport) -> Flat:
     }
 
 
-def _variants(sides: list[list[CellReport]]) -> Iterator[tuple[Flat, list[list[CellReport]]]]:
+def _variants(sides: Sides) -> list[tuple[Flat, Sides]]:
     """A run may sweep something else under one load, such as a server flag. Those cells are not repeats."""
     swept: list[str] = []
-    for side in sides:
-        swept += _varying([_settings(cell) for cell in {cell.name: cell for cell in side}.values()])
-    variants: dict[tuple[str, ...], tuple[Flat, list[list[CellReport]]]] = {}
-    for n, side in enumerate(sides):
-        for cell in side:
-            settings = _settings(cell)
-            own = {path: settings.get(path, "-") for path in swept}
-            variants.setdefault(tuple(own.values()), (_offered(cell) | own, [[] for _ in sides]))[1][n].append(cell)
-    yield from variants.values()
+    for side in sides.values():
+        swept += _varying([_settings(repeats[-1]) for repeats in Repeats.by_name(side).values()])
+    return _grouped(sides, lambda cell: {path: _settings(cell).get(path, "-") for path in swept})
 
 
-def _is_level(path: str) -> bool:
-    """How long a cell lasts often grows with its load, and makes no new shape."""
-    return path in _LEVELS or path.startswith(("load.requests", "load.duration", "load.warmup"))
+def _grouped(sides: Sides, key_of: Callable[[CellReport], Flat]) -> list[tuple[Flat, Sides]]:
+    groups: dict[frozenset[tuple[str, str]], tuple[Flat, Sides]] = {}
+    for label, cells in sides.items():
+        for cell in cells:
+            key = key_of(cell)
+            _, group = groups.setdefault(frozenset(key.items()), (key, dict.fromkeys(sides, Repeats())))
+            group[label] = Repeats([*group[label], cell])
+    return list(groups.values())
 
 
 def _names(keys: Sequence[Flat], given: list[str]) -> list[str]:
@@ -124,31 +132,22 @@ def with_defaults(report: Report, registry: Registry) -> Report:
 
 
 def _settings(cell: CellReport) -> Flat:
-    settings = dict(cell.settings)
-    if len(settings["workload"]) == 1:
-        settings["workload"] = settings["workload"][0]
-    else:
-        settings["workload"] = dict(enumerate(settings["workload"], 1))
-    return dict(_flat("", settings))
+    mix = cell.settings["workload"]
+    workload = mix[0] if len(mix) == 1 else dict(enumerate(mix, 1))
+    return dict(_flat("", cell.settings | {"workload": workload}))
 
 
 def _completed(stored: Mapping[str, Any], settings_type: type[msgspec.Struct] | None) -> dict[str, Any]:
     completed = dict(stored)
-    for key, default in _defaults(settings_type).items() if settings_type else ():
-        if key not in stored:
-            completed[key] = validate.plain(default)
-        elif isinstance(default, Settings) and isinstance(stored[key], Mapping):
-            completed[key] = _completed(stored[key], type(default))
+    for field in _fields(settings_type) if settings_type else ():
+        if not field.required:
+            key = field.encode_name
+            default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+            if key not in stored:
+                completed[key] = validate.plain(default)
+            elif isinstance(default, Settings) and isinstance(stored[key], Mapping):
+                completed[key] = _completed(stored[key], type(default))
     return completed
-
-
-@cache
-def _defaults(settings_type: type[msgspec.Struct]) -> dict[str, Any]:
-    return {
-        field.encode_name: field.default_factory() if field.default is msgspec.NODEFAULT else field.default
-        for field in msgspec.structs.fields(settings_type)
-        if not field.required
-    }
 
 
 def _described(cell: CellReport, report: Report) -> Flat:

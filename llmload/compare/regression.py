@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from llmload.compare import same_work
-from llmload.compare.match import Match
+from llmload.compare.match import Match, Sides
 from llmload.compare.statistics import Contrast, beyond_noise, contrast
 from llmload.errors import Exit, UsageError
 from llmload.formatting import quantity
@@ -38,14 +38,6 @@ class Gate(NamedTuple):
         return self.sign * (after - before) > allowed
 
 
-class _Pair(NamedTuple):
-    """One cell in the baseline and in a later run."""
-
-    name: str
-    labels: tuple[str, str]
-    sides: tuple[Repeats, Repeats]
-
-
 def parse(text: str, metric_index: MetricIndex) -> Gate:
     path, _, amount = (part.strip() for part in text.rpartition(":"))
     try:
@@ -67,62 +59,54 @@ def parse(text: str, metric_index: MetricIndex) -> Gate:
     return Gate(path, tolerance, 1 if metric.better == "lower" else -1, metric.unit)
 
 
-def judge(
-    gates: Sequence[Gate], matches: Sequence[Match], labels: Sequence[str], metric_index: MetricIndex
-) -> list[Remark]:
+def judge(gates: Sequence[Gate], matches: Sequence[Match], metric_index: MetricIndex) -> list[Remark]:
     """Each later run against the first. A cell that passes outright gets no remark."""
-    if not gates:
-        return []
-    pairs = [
-        _Pair(match.name, (labels[0], label), (match.sides[0], side))
-        for match in matches
-        if all(match.sides)
-        for label, side in zip(labels[1:], match.sides[1:], strict=True)
-    ]
+    pairs = [(match.name, pair) for match in matches for pair in match.pairs()]
     remarks: list[Remark] = []
     alike = []
-    for pair in pairs:
-        found = list(same_work.differences(pair.sides, pair.labels))
+    for name, pair in pairs:
+        found = list(same_work.differences(pair))
         for each in found:
             text = f"{each.text} The runs did different work, so the gate can't pass."
-            remarks.append(Remark(_UNSETTLED if each.candidate_worse else "void", each.kind, text, pair.name))
+            remarks.append(Remark(_UNSETTLED if each.candidate_worse else "void", each.kind, text, name))
         if all(each.candidate_worse for each in found):
-            alike.append(pair)
+            alike.append((name, pair))
     for gate in gates:
         remarks += _apply(gate, alike, len(gates) * len(pairs), metric_index)
     unsettled = "warning" if any(remark.level == "fail" for remark in remarks) else "void"
     return [each._replace(level=unsettled) if each.level == _UNSETTLED else each for each in dict.fromkeys(remarks)]
 
 
-def _apply(gate: Gate, pairs: Sequence[_Pair], tests: int, metric_index: MetricIndex) -> Iterator[Remark]:
+def _apply(gate: Gate, pairs: Sequence[tuple[str, Sides]], tests: int, metric_index: MetricIndex) -> Iterator[Remark]:
     changes = []
-    for pair in pairs:
+    for name, pair in pairs:
         if doubts := list(_doubts(gate, pair, metric_index)):
-            yield from (Remark("void", gate.rule, text, pair.name) for text in doubts)
+            yield from (Remark("void", gate.rule, text, name) for text in doubts)
         else:
-            changes.append((pair, contrast(*(side.measured(gate.path) for side in pair.sides))))
-    standing = beyond_noise([change for _, change in changes], tests) if changes else []
-    for (pair, change), clear in zip(changes, standing, strict=True):
+            _, candidate = pair
+            changes.append((name, candidate, contrast(*(side.measured(gate.path) for side in pair.values()))))
+    standing = beyond_noise([change for _, _, change in changes], tests) if changes else []
+    for (name, candidate, change), clear in zip(changes, standing, strict=True):
         if gate.is_past(change.before, change.after):
-            text = _worsening(gate, change, pair.labels[1], clear)
-            yield Remark(_UNSETTLED if clear is False else "fail", gate.rule, text, pair.name)
+            text = _worsening(gate, change, candidate, clear)
+            yield Remark(_UNSETTLED if clear is False else "fail", gate.rule, text, name)
 
 
-def _doubts(gate: Gate, pair: _Pair, metric_index: MetricIndex) -> Iterator[str]:
+def _doubts(gate: Gate, pair: Sides, metric_index: MetricIndex) -> Iterator[str]:
     """A figure that is in doubt still decides if both ends of its bounds lie on one side of the tolerance."""
-    path, labelled = gate.path, list(zip(pair.labels, pair.sides, strict=True))
-    if missing := [label for label, side in labelled if len(side.measured(path)) < len(side)]:
+    path, (_, candidate) = gate.path, pair
+    if missing := [label for label, side in pair.items() if len(side.measured(path)) < len(side)]:
         yield from (f"{path} is not measured in {label}." for label in missing)
         return
-    if "slo" in metric_index.rests_on(path) and len({same_work.slo_of(side) for side in pair.sides}) > 1:
-        yield f"{path} is measured against another SLO in {pair.labels[1]}."
-    for label, side in labelled:
+    if same_work.has_other_slo(path, pair, metric_index):
+        yield f"{path} is measured against another SLO in {candidate}."
+    for label, side in pair.items():
         if same_work.is_estimate(path, side, metric_index):
             yield f"{path} rests on estimated token counts in {label}."
-    before, after = (_bounds(path, side) for side in pair.sides)
+    before, after = (_bounds(path, side) for side in pair.values())
     if len({gate.is_past(old, new) for old in before for new in after}) == 1:
         return
-    for (label, side), (low, high) in zip(labelled, (before, after), strict=True):
+    for (label, side), (low, high) in zip(pair.items(), (before, after), strict=True):
         if side.is_void(path):
             yield f"{path} is void in {label}."
         elif low < high:
@@ -141,22 +125,6 @@ def _bounds(path: str, repeats: Repeats) -> tuple[float, float]:
     return fmean(lows), fmean(highs)
 
 
-def omissions(matches: Sequence[Match], labels: Sequence[str]) -> Iterator[tuple[str, str, str]]:
-    """The kind, the sentence and the cell, for each thing that leaves a comparison incomplete."""
-    for match in matches:
-        for label, side in zip(labels, match.sides, strict=True):
-            if not side:
-                yield "unmatched", f"{label} has no cell with this workload and load.", match.name
-            for outcome in dict.fromkeys(cell.outcome for cell in side if cell.outcome != "finished"):
-                yield "incomplete", f"The cell did not finish in {label} ({outcome}).", match.name
-            for flaw in dict.fromkeys(cell.flaw for cell in side if cell.outcome == "finished"):
-                if flaw:
-                    yield "incomplete", f"The cell was not measured whole in {label} ({flaw}).", match.name
-            for finding in (finding for cell in side for finding in cell.findings):
-                if finding.severity == "invalid" and not finding.voids:  # it casts doubt on every figure
-                    yield finding.kind, f"In {label}: {finding.text}", match.name
-
-
 def exit_code(remarks: Sequence[Remark]) -> Exit:
     levels = {remark.level for remark in remarks}
     return Exit.UNTRUSTED if "void" in levels else Exit.FAILED if "fail" in levels else Exit.OK
@@ -169,14 +137,11 @@ def _worsening(gate: Gate, change: Contrast, label: str, clear: bool | None) -> 
     elif clear:
         noise = "That is more than the repeats vary."
     else:
-        noise = f"The repeats vary enough to explain that. {_remedy(change)}"
+        # Noise shrinks with the root of the repeats, and a change stands out at about three times its noise.
+        factor = max(2, math.ceil(9 * (change.noise or 0) / change.change**2))
+        remedy = f"To settle it, run both sides with about {factor:,} times the load.repeats, or with longer cells."
+        noise = f"The repeats vary enough to explain that. {remedy}"
     return (
         f"{gate.path} went from {quantity(change.before, gate.unit)} to {quantity(change.after, gate.unit)} in {label}"
         f"{size}; the tolerance is {quantity(gate.tolerance, 'share')}. {noise}"
     )
-
-
-def _remedy(change: Contrast) -> str:
-    """Noise shrinks with the root of the repeats, and a change stands out at about three times its noise."""
-    factor = max(2, math.ceil(9 * (change.noise or 0) / change.change**2))
-    return f"To settle it, run both sides with about {factor:,} times the load.repeats, or with longer cells."

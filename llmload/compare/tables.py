@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from llmload.compare import same_work
-from llmload.compare.match import Match
+from llmload.compare.match import Match, Sides
 from llmload.compare.statistics import Contrast, contrast
 from llmload.formatting import number
 from llmload.model.core import OVERLOADED
@@ -20,8 +20,6 @@ _INTERVAL = Column("95% interval", numeric=True)
 _FEW_CELLS = 3
 _MAIN_FIGURES = 4
 _LEAST_LEAD = 1.02  # with no interval to go by
-
-Sides = Sequence[Repeats]
 
 
 class Peak(NamedTuple):
@@ -38,7 +36,7 @@ class SideBySide:
         self, labels: list[str], matches: list[Match], metric_index: MetricIndex, gated: Sequence[str]
     ) -> None:
         self.labels, self.matches, self.metric_index = labels, matches, metric_index
-        self.cells = Repeats(cell for each in matches for side in each.sides for cell in side)
+        self.cells = Repeats(cell for each in matches for side in each.sides.values() for cell in side)
         self.shapes: dict[str, list[Match]] = {each.shape: [] for each in matches}
         for each in sorted(matches, key=lambda each: each.level or 0):
             self.shapes[each.shape].append(each)
@@ -70,7 +68,7 @@ class SideBySide:
         columns += [Column("Winner"), Column("Lead", numeric=True), _INTERVAL]
         rows = []
         for peak in self.peaks:
-            rates = [self._mean(_THROUGHPUT, side) for side in peak.sides]
+            rates = [self._mean(_THROUGHPUT, side) for side in peak.sides.values()]
             rows.append([peak.shape, *rates, peak.winner or "none", *_ratio(peak.lead)])
         note = "A run saturated only if its throughput had levelled off within the loads that were tried."
         if any(each.level == math.inf for each in self.matches):
@@ -96,57 +94,53 @@ class SideBySide:
     def _peaks(self) -> Iterator[Peak]:
         for shape, matches in self.shapes.items():
             sound = [each for each in matches if self._is_comparable(each)]
-            sustained = [self._sustained(sound, n) for n in range(len(self.labels))]
-            if not all(sustained):
+            sides = {label: self._best_sustained(sound, label) for label in self.labels}
+            if not all(sides.values()):
                 continue
-            sides = [max(own, key=lambda side: fmean(side.measured(_THROUGHPUT))) for own in sustained]
-            rates = [side.measured(_THROUGHPUT) for side in sides]
-            *_, second, best = sorted(range(len(sides)), key=lambda n: fmean(rates[n]))
+            rates = {label: side.measured(_THROUGHPUT) for label, side in sides.items()}
+            *_, second, best = sorted(rates, key=lambda label: fmean(rates[label]))
             lead = contrast(rates[second], rates[best])
             interval = lead.interval()
             clear = interval[0] > 1 if interval else lead.after > lead.before * _LEAST_LEAD
-            yield Peak(shape, sides, self.labels[best] if clear else None, lead)
+            yield Peak(shape, sides, best if clear else None, lead)
 
     def _is_comparable(self, match: Match) -> bool:
         """A cell that one run spoiled is left out of them all, or the others would win by its absence."""
-        labelled = list(zip(self.labels, match.sides, strict=True))
-        reasons = [f"{reason} in {label}" for label, side in labelled if (reason := self._unsound(_THROUGHPUT, side))]
-        reasons += [
-            f"other lengths in {label}"
-            for label, side in labelled[1:]
-            if any(same_work.lengths((match.sides[0], side), (self.labels[0], label)))
-        ]
+        unsound = {label: self._unsound(_THROUGHPUT, side) for label, side in match.sides.items()}
+        reasons = [f"{reason} in {label}" for label, reason in unsound.items() if reason]
+        reasons += [f"other lengths in {list(pair)[1]}" for pair in match.pairs() if any(same_work.lengths(pair))]
         self._left_out += [f"{match.name} ({reason})" for reason in reasons[:1]]
         return not reasons
 
-    def _sustained(self, matches: Sequence[Match], run: int) -> Sides:
-        """One run's cells below the first rate that overloaded it, and its batch."""
+    def _best_sustained(self, matches: Sequence[Match], label: str) -> Repeats:
+        """Among one run's cells below the first rate that overloaded it, and its batch. Empty if there are none."""
         kept, overloaded = [], False
         for each in matches:
-            overloaded |= each.sides[run].has(OVERLOADED)
+            overloaded |= each.sides[label].has(OVERLOADED)
             if overloaded and each.level != math.inf:
-                self._left_out.append(f"{each.name} (overloaded in {self.labels[run]})")
-            elif each.sides[run].is_unchecked(OVERLOADED):
-                self._left_out.append(f"{each.name} (too few requests to rule out overload in {self.labels[run]})")
+                self._left_out.append(f"{each.name} (overloaded in {label})")
+            elif each.sides[label].is_unchecked(OVERLOADED):
+                self._left_out.append(f"{each.name} (too few requests to rule out overload in {label})")
             else:
-                kept.append(each.sides[run])
-        return kept
+                kept.append(each.sides[label])
+        return max(kept, key=lambda side: fmean(side.measured(_THROUGHPUT)), default=Repeats())
 
     def _table(self, title: str, first: str, rows: Sequence[tuple[str, str, Sides]]) -> Table:
         columns = [Column(first), Column(self.labels[0])]
         for label in self.labels[1:]:
             columns += [Column(label), Column("Ratio", numeric=True), _INTERVAL]
-        few = any(len(side) < LEAST_REPEATS for _, _, sides in rows for side in sides)
+        few = any(len(side) < LEAST_REPEATS for _, _, sides in rows for side in sides.values())
         note = f"An interval takes {LEAST_REPEATS} repeats a side." if few else ""
         return Table(title, columns, [[name, *self._figures(path, sides)] for name, path, sides in rows], note)
 
     def _figures(self, path: str, sides: Sides) -> Iterator[TableEntry]:
-        for n, side in enumerate(sides):
+        baseline = sides[self.labels[0]]
+        for label, side in sides.items():
             values = side.measured(path)
             yield Value(fmean(values) if values else None, self.metric_index.column(path).unit, side.is_void(path))
-            if n:
-                sound = self._mean(path, sides[0]) and self._mean(path, side) is not None
-                yield from _ratio(contrast(sides[0].measured(path), values)) if sound else ("-", "-")
+            if label != self.labels[0]:
+                sound = self._mean(path, baseline) and self._mean(path, side) is not None
+                yield from _ratio(contrast(baseline.measured(path), values)) if sound else ("-", "-")
 
     def _chart(self, path: str, matches: Sequence[Match], axis: Column | None) -> Chart:
         """Lines along an axis of load; without one, bars."""
@@ -154,10 +148,7 @@ class SideBySide:
         x: Sequence[float | str] = levels if axis else [each.name for each in matches]
         if axis and math.inf in levels:
             x = ["all at once" if level == math.inf else number(level) for level in levels]
-        series = [
-            Series(label, x, [self._mean(path, each.sides[n]) for each in matches])
-            for n, label in enumerate(self.labels)
-        ]
+        series = [Series(label, x, [self._mean(path, each.sides[label]) for each in matches]) for label in self.labels]
         y = self.metric_index.column(path)
         log_x = levels[-1] >= 8 * levels[0]
         return Chart(y.title, "line" if axis else "bars", axis or Column("Cell"), y, series, log_x=log_x)

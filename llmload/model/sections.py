@@ -31,7 +31,7 @@ class Metric(Struct, frozen=True):
     headline: tuple[str, ...] = ()  # the paths that belong in the headline table, such as ttft_s.p99
     # What it is computed from: columns of the records, other metrics, "load", "gaps" or "samples". When one of them is
     # in doubt, so is this. None stands for the load, every column, and whatever else its plugin is seen to read.
-    # With "slo" among them, `compare` sets it only against a run that had the same limits.
+    # With "slo" among them, or a name that starts with slo_ or goodput_, `compare` gates it only under the same SLO.
     sources: tuple[str, ...] | None = None
     extremes: tuple[str, str] | None = None  # what the verdict calls those who got its min and its max
 

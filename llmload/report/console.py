@@ -14,8 +14,7 @@ from rich.text import Text
 
 from llmload.model.report import Report
 from llmload.report.summary import ReportSummary, abridged, summarise
-from llmload.report.text import printable
-from llmload.report.text_table import TextTable, as_text
+from llmload.report.text import TextTable, as_text, printable
 
 _MOST_ROWS = 24
 _MOST_LINES = 50  # of one table, in all its blocks

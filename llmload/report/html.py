@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 import msgspec
@@ -16,13 +16,12 @@ import yaml
 
 from llmload.formatting import quantity
 from llmload.model.report import CellReport, Report
-from llmload.model.sections import Chart, Section
+from llmload.model.sections import Section
 from llmload.report import timelines
 from llmload.report.downsampling import downsample
 from llmload.report.plotly_charts import figure
 from llmload.report.summary import SIMULATED, ReportSummary, remarks, result, summarise
-from llmload.report.text import printable
-from llmload.report.text_table import as_text
+from llmload.report.text import as_text, printable
 
 _MOST_BYTES = 4_800_000
 _LIVE_CELLS = 12
@@ -43,50 +42,22 @@ class Part(NamedTuple):
 
 def render(report: Report, *, live: bool = False, only: Collection[str] | None = None) -> str:
     """A `live` page fetches itself again every two seconds. `only` names the plugins whose sections are wanted."""
-    summary = summarise(report)
-    if only is not None:
-        report = _narrowed(report, only)
+    summary, bare = summarise(report), only is not None
+    report = timelines.joined(report) if only is None else _narrowed(report, only)
+    if bare:
         found = [(None, report.sections), *((cell, cell.sections) for cell in report.cells)]
         said = [(cell, section.findings, ()) for cell, sections in found for section in sections.values()]
         summary = msgspec.structs.replace(summary, remarks=remarks(report, said), headline=[])
-    else:
-        report = timelines.joined(report)
-    cells = [_cell(cell, report, setup=only is None) for cell in report.cells]
-    if live or only is not None:
-        cells.reverse()
-    whole = Part("run", report.sections, report.cells, setup=_setup(report) if only is None else {})
-    notice = f"The running cell's figures cover its last {quantity(report.live_window_s, 's')}."
-    return page(summary, whole, cells, live=live, bare=only is not None, notice=notice if report.live_window_s else "")
+    cells = [_cell(cell, report, bare=bare) for cell in report.cells]
+    return page(summary, _whole(report, bare=bare), cells[::-1] if live or bare else cells, live=live, bare=bare)
 
 
-def page(
-    summary: ReportSummary,
-    whole: Part,
-    cells: Sequence[Part],
-    *,
-    live: bool = False,
-    bare: bool = False,
-    notice: str = "",
-) -> str:
+def page(summary: ReportSummary, whole: Part, cells: Sequence[Part], *, live: bool = False, bare: bool = False) -> str:
     """Shows half as much of everything that is long, again and again, until the page is small enough."""
+    content = {"page": summary, "whole": whole, "cell_count": len(cells), "live": live, "bare": bare}
     for share in (0.5**n for n in range(2 if live else 0, 8)):
-        points, rows = int(2048 * share), max(8, int(256 * share))
-
-        def draw(chart: Chart, part: Part, points: int = points) -> tuple[Chart, dict[str, Any]]:
-            thinned = downsample(chart, points)
-            return thinned, figure(thinned, part.cells, simulated=summary.simulated)
-
-        text = _template().render(
-            page=summary,
-            whole=whole,
-            cells=cells[: _LIVE_CELLS if live else int(1024 * share)],
-            cell_count=len(cells),
-            rows=rows,
-            draw=draw,
-            live=live,
-            bare=bare,
-            notice=notice,
-        )
+        shown = cells[: _LIVE_CELLS if live else int(1024 * share)]
+        text = _template().render(content, cells=shown, points=int(2048 * share), rows=max(8, int(256 * share)))
         if len(text.encode()) <= _MOST_BYTES:
             break
     return text
@@ -114,9 +85,8 @@ def _template() -> jinja2.Template:
     )
     environment.filters["printable"] = printable
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    return environment.get_template(
-        "page.html", globals={"library": _packed_library, "as_text": as_text, "SIMULATED": SIMULATED, "FLAG": _FLAG}
-    )
+    environment.globals.update(library=_packed_library, as_text=as_text, downsample=downsample, draw=figure)
+    return environment.get_template("page.html", globals={"SIMULATED": SIMULATED, "FLAG": _FLAG})
 
 
 def _narrowed(report: Report, plugins: Collection[str]) -> Report:
@@ -127,7 +97,7 @@ def _narrowed(report: Report, plugins: Collection[str]) -> Report:
     return msgspec.structs.replace(report, cells=cells, sections=keep(report.sections))
 
 
-def _cell(cell: CellReport, report: Report, *, setup: bool) -> Part:
+def _cell(cell: CellReport, report: Report, *, bare: bool) -> Part:
     counts, several = cell.requests, len(report.cells) > 1
     facts = f"{counts.ok:,} ok, {counts.error:,} failed, {counts.cut:,} cut"
     if cell.window_s:
@@ -138,17 +108,19 @@ def _cell(cell: CellReport, report: Report, *, setup: bool) -> Part:
         "Server": _yaml(cell.server) if cell.server != report.run.server else "",
     }
     title = f"#{cell.index} {report.title_of(cell)}" if several else cell.name
-    return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell], report), own if setup else {})
+    return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell], report), {} if bare else own)
 
 
-def _setup(report: Report) -> dict[str, str]:
-    run = report.run
-    return {
+def _whole(report: Report, *, bare: bool) -> Part:
+    run, window_s = report.run, report.live_window_s
+    facts = f"The running cell's figures cover its last {quantity(window_s, 's')}." if window_s else ""
+    setup = {
         "Scenario": _yaml(run.scenario),
         "Overrides": "\n".join(map(printable, run.overrides)),
         "Server": _yaml(run.server),
         "Versions": _yaml({**run.versions, "clock": run.clock, "plugins": ", ".join(run.plugins)}),
     }
+    return Part("run", report.sections, report.cells, facts=facts, setup={} if bare else setup)
 
 
 def _yaml(value: object) -> str:

@@ -4,8 +4,7 @@ import html
 import re
 
 from llmload.report.summary import SIMULATED, ReportSummary, abridged
-from llmload.report.text import printable
-from llmload.report.text_table import TextTable, as_text
+from llmload.report.text import TextTable, as_text, printable
 
 _MOST_ROWS = 40
 _MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536

@@ -12,7 +12,6 @@ from llmload.model.report import CellReport
 from llmload.model.sections import Chart, Column, Mark, Series
 from llmload.report.downsampling import has_names
 from llmload.report.text import printable
-from llmload.report.timelines import spans
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Symbols and dashes repeat them for print.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#333333")
@@ -176,7 +175,10 @@ def _mark(layout: Json, marks: Sequence[Mark], x: _Axis, *, log: bool, widen: fl
 
 
 def _mark_time(layout: Json, x: _Axis, cells: Sequence[CellReport]) -> None:
-    titled, unmeasured = spans(cells)
+    """Shades the phases that are not measured, and names the cells, or the phases of a single one."""
+    phases = [phase for cell in cells for phase in cell.phases]
+    unmeasured = [phase for phase in phases if phase.label.replace("-", "") in ("build", "warmup", "drain")]
+    titled = [Mark(cell.name, cell.start_s, cell.end_s) for cell in cells] if len(cells) > 1 else phases
     if len(unmeasured) <= _MOST_MARKS:
         layout["shapes"] += [_shape("rect", x.at(s.x), x.at(s.end or s.x), fillcolor="#f1f3f5") for s in unmeasured]
     if not titled or len(titled) > _MOST_MARKS:

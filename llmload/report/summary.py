@@ -16,6 +16,7 @@ from llmload.stats import LEAST_REPEATS
 from llmload.wording import counted
 
 SIMULATED = "These figures are simulated. They come from a model of a server and measure no hardware."
+STATUSES: dict[int, str] = {Exit.OK: "passed", Exit.FAILED: "failed", Exit.UNTRUSTED: "untrusted"}
 _LEVELS = ("void", "fail", "invalid", "warning", "info")
 _FEW_CELLS = 2
 
@@ -66,18 +67,13 @@ def summarise(report: Report) -> ReportSummary:
         title=report.run.name,
         facts=[fact for fact in facts if fact],
         simulated=report.run.simulated,
-        status="running" if report.running else "stopped" if cut_short else status(report.exit_code),
+        status="running" if report.running else "stopped" if cut_short else STATUSES.get(report.exit_code, "stopped"),
         verdict=report.verdict,
         remarks=remarks(report, found),
         headline=[table for table in [_headline(report)] if table.rows],
         tables=tables,
         checks=Table("Every check", list(map(Column, ("Cell", "Rule", "Result", "Found"))), checks) if checks else None,
     )
-
-
-def status(exit_code: int) -> str:
-    statuses: dict[int, str] = {Exit.OK: "passed", Exit.FAILED: "failed", Exit.UNTRUSTED: "untrusted"}
-    return statuses.get(exit_code, "stopped")
 
 
 def remarks(

@@ -1,11 +1,11 @@
-"""Charts over time: those of several cells joined into one, and the cells and phases marked on them."""
+"""Joins the charts over time of several cells into one."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from llmload.model.report import CellReport, Report
-from llmload.model.sections import Chart, Mark, Section, Series
+from llmload.model.report import Report
+from llmload.model.sections import Chart, Section, Series
 
 
 def joined(report: Report) -> Report:
@@ -29,13 +29,6 @@ def joined(report: Report) -> Report:
         replace(cell, sections={name: rest(name, s) for name, s in cell.sections.items()}) for cell in report.cells
     ]
     return replace(report, sections=sections, cells=cells)
-
-
-def spans(cells: Sequence[CellReport]) -> tuple[list[Mark], list[Mark]]:
-    """What to name along a timeline, and what to shade: the phases that are not measured."""
-    phases = [phase for cell in cells for phase in cell.phases]
-    unmeasured = [phase for phase in phases if phase.label.replace("-", "") in ("build", "warmup", "drain")]
-    return [Mark(cell.name, cell.start_s, cell.end_s) for cell in cells] if len(cells) > 1 else phases, unmeasured
 
 
 def _join(charts: Sequence[Chart]) -> Chart:

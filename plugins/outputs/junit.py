@@ -14,20 +14,18 @@ def render(report: Report) -> dict[str, str]:
     # A search fails some cells on purpose. They must not turn red a build that the exit code leaves green.
     may_fail = report.run.is_search and report.outcome == "pass"
     for cell in report.cells:
-        title = f"{name}: {report.title_of(cell)}"
-        suite = _suite(root, title, cell.checks, cell.findings, may_fail=may_fail)
+        suite = _suite(f"{name}: {report.title_of(cell)}", cell.checks, cell.findings, may_fail=may_fail)
         suite.set("time", f"{cell.end_s - cell.start_s:.3f}")
+        root.append(suite)
     whole = Check("the run passed", report.outcome, report.verdict)
-    _suite(root, name, [*report.checks, whole], report.findings, may_fail=False)
+    root.append(_suite(name, [*report.checks, whole], report.findings, may_fail=False))
     _count(root)
     indent(root)
     return {"junit.xml": f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'}
 
 
-def _suite(
-    root: Element, name: str, checks: Sequence[Check], findings: Sequence[Finding], *, may_fail: bool
-) -> Element:
-    suite = SubElement(root, "testsuite", name=printable(name))
+def _suite(name: str, checks: Sequence[Check], findings: Sequence[Finding], *, may_fail: bool) -> Element:
+    suite = Element("testsuite", name=printable(name))
     for check in checks:
         case = SubElement(suite, "testcase", classname=printable(name), name=printable(check.rule))
         text = printable(check.text)

@@ -1,6 +1,6 @@
 """summary.json: each cell's settings, request counts, metrics and findings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -18,7 +18,7 @@ def render(report: Report) -> dict[str, bytes]:
             "requests": cell.requests,
             "metrics": _nested(cell.metrics),
             **({"void": cell.void} if cell.void else {}),
-            "findings": _findings(cell.findings),
+            "findings": list(map(_finding, cell.findings)),
         }
         for cell in report.cells
     ]
@@ -27,18 +27,16 @@ def render(report: Report) -> dict[str, bytes]:
         "simulated": report.run.simulated,
         "complete": report.complete,
         "cells": cells,
-        "findings": _findings(report.findings),
+        "findings": list(map(_finding, report.findings)),
     }
     # msgspec writes NaN and infinity as null. The hook is for numpy's scalars.
     encoded = msgspec.json.encode(summary, enc_hook=lambda value: value.tolist())
     return {"summary.json": msgspec.json.format(encoded) + b"\n"}
 
 
-def _findings(findings: Iterable[Finding]) -> list[dict[str, Any]]:
-    return [
-        {"kind": f.kind, "severity": f.severity, "text": f.text, **({"voids": f.voids} if f.voids else {})}
-        for f in findings
-    ]
+def _finding(finding: Finding) -> dict[str, Any]:
+    voids = {"voids": finding.voids} if finding.voids else {}
+    return {"kind": finding.kind, "severity": finding.severity, "text": finding.text, **voids}
 
 
 def _nested(metrics: Mapping[str, float | None]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from runs import Run
 
 from llmload.model.rows import Note, WorkerLost
 from llmload.report.summary import summarise
-from llmload.report.text_table import as_text
+from llmload.report.text import as_text
 
 
 def one_round(folder, requests=({},), **settings):

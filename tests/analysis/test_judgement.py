@@ -6,7 +6,7 @@ from runs import Run
 
 from llmload.model.rows import Setback
 from llmload.report.summary import summarise
-from llmload.report.text_table import as_text
+from llmload.report.text import as_text
 
 LIMITS = ["tpot_s.max < 50ms"]
 GOOD, SLOW, BUFFERED = [{}], [{"tpot_s": 0.06}], [{"ttft_s": 1, "tpot_s": 0}]

@@ -9,7 +9,7 @@ from llmload.errors import UsageError
 from llmload.model.report import Check, Counts, Uncertainty
 from llmload.model.sections import Finding, Metric
 from llmload.report import console, html, markdown
-from llmload.report.text_table import as_text
+from llmload.report.text import as_text
 
 # A published comparison of a TPU with two A100s: each shape's best output rate in tok/s, and its median TPOT in ms.
 SHAPES = {
@@ -70,19 +70,19 @@ def test_two_platforms_over_three_shapes():
 )
 def test_what_makes_cells_match(other, matched):
     base = {"workload": {"dataset": "/data/a.json"}}
-    assert (len(match([report(cell(**base)), report(cell("renamed", **base | other))])) == 1) == matched
+    assert (len(match({"a": report(cell(**base)), "b": report(cell("renamed", **base | other))})) == 1) == matched
 
 
 def test_cells_that_differ_in_a_server_flag_are_not_repeats():
     def capped(cap):
         return cell(f"cap {cap}", more={"server": {"flags": {"max-num-seqs": cap}}})
 
-    matches = match([report(capped(2), capped(2), capped(8)), report(capped(8))])
-    assert [(each.name, [len(side) for side in each.sides]) for each in matches] == [
+    matches = match({"a": report(capped(2), capped(2), capped(8)), "b": report(capped(8))})
+    assert [(each.name, [len(side) for side in each.sides.values()]) for each in matches] == [
         ("cap 2", [2, 0]),
         ("cap 8", [1, 1]),
     ]
-    assert len(match([report(capped(2)), report(capped(8))])) == 1
+    assert len(match({"a": report(capped(2)), "b": report(capped(8))})) == 1
 
 
 def test_the_interval_is_welchs():
@@ -326,7 +326,7 @@ def test_a_key_that_a_stored_run_lacks_has_its_default():
     same = report(cell(workload={"kind": "followup", "rounds": 2}, load={"users": 4, "drain": 30.0}, more=new))
     result = compare({"old": old, "new": same}, ["ttft_s.p99:10%"])
     assert (result.exit_code, [table.title for table in result.summary.headline[1:]]) == (0, [])
-    assert len(match([old, report(cell(workload={"kind": "followup", "rounds": 3}))])) == 2
+    assert len(match({"old": old, "new": report(cell(workload={"kind": "followup", "rounds": 3}))})) == 2
 
 
 def test_two_orders_of_release_are_set_side_by_side():
@@ -337,10 +337,21 @@ def test_two_orders_of_release_are_set_side_by_side():
     assert summarise.remarks[0][0].kind == "order"
 
 
-def test_attainment_of_another_slo_is_no_pass():
-    declared = [*DECLARED, Metric("slo_attainment", "share", "higher", "SLO attainment", sources=("slo",))]
+@pytest.mark.parametrize(
+    ("name", "sources"),
+    [
+        ("slo_attainment", ("slo",)),
+        ("in_time", ("slo",)),
+        ("slo_kept", None),
+        ("mine.goodput_tok_s", None),
+        ("goodput_tok_s", ("ttft_s",)),
+    ],
+)
+def test_attainment_of_another_slo_is_no_pass(name, sources):
+    declared = [*DECLARED, Metric(name, "share", "higher", "SLO attainment", sources=sources)]
     runs = {
-        label: report(cell(metrics={"slo_attainment": 1.0}, more={"slo": {"ttft_s": limit}}), declared=declared)
+        label: report(cell(metrics={name: 1.0}, more={"slo": {"ttft_s": limit}}), declared=declared)
         for label, limit in [("a", 0.1), ("b", 5)]
     }
-    assert [compare(runs, [rule]).exit_code for rule in ("slo_attainment:1%", "ttft_s.p99:10%")] == [3, 0]
+    assert [compare(runs, [rule]).exit_code for rule in (f"{name}:1%", "ttft_s.p99:10%")] == [3, 0]
+    assert compare({"a": runs["a"], "b": runs["a"]}, [f"{name}:1%"]).exit_code == 0

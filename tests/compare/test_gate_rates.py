@@ -20,16 +20,17 @@ def outcomes(path, tolerance, noise, factor, trials):
     """The shares of comparisons that fail and that are unknown, with the first cell's figure times `factor`."""
     rng, gates = np.random.default_rng(1), [regression.parse(f"{path}:{tolerance}", INDEX)]
     matches = [
-        Match(str(n), "", None, None, [Repeats(cell() for _ in range(5)) for _ in "ab"]) for n in range(len(noise))
+        Match(str(n), "", None, None, {run: Repeats(cell() for _ in range(5)) for run in "ab"})
+        for n in range(len(noise))
     ]
-    cells = [each for match in matches for side in match.sides for each in side]
+    cells = [each for match in matches for side in match.sides.values() for each in side]
     codes = []
     for _ in range(trials):
         values = rng.normal(1, np.array(noise)[:, None, None], (len(noise), 2, 5))
         values[0, 1] *= factor
         for each, value in zip(cells, values.ravel().tolist(), strict=True):
             each.metrics[path] = value
-        codes.append(regression.exit_code(regression.judge(gates, matches, ["a", "b"], INDEX)))
+        codes.append(regression.exit_code(regression.judge(gates, matches, INDEX)))
     return codes.count(1) / trials, codes.count(3) / trials
 
 
@@ -66,6 +67,6 @@ def test_replies_of_natural_length_are_seldom_taken_for_other_work(count, sigma)
         metrics = distribution("output_tokens", rng.lognormal(5, sigma, count))
         return Repeats([cell(metrics=metrics, requests=Counts(ok=count))])
 
-    doubted = np.mean([any(same_work.differences((side(), side()), ("a", "b"))) for _ in range(1000)])
+    doubted = np.mean([any(same_work.differences({"a": side(), "b": side()})) for _ in range(1000)])
     print(f"{count} replies, sigma {sigma}: {doubted:.1%}")
     assert doubted <= (0.005 if count > 10 else 0.03)

@@ -14,7 +14,7 @@ from llmload.model.report import Check, Counts, Report
 from llmload.model.sections import Column, Finding, Section, Table
 from llmload.report import markdown
 from llmload.report.summary import summarise
-from llmload.report.text_table import as_text
+from llmload.report.text import as_text
 
 VOID = Finding("client_bound", "invalid", "First tokens were read late.", ("ttft_s",))
 FILES = {"summary.json", "report.json", "cells.csv", "users.csv", "report.md", "junit.xml", "report.html"}

@@ -6,7 +6,7 @@ from runs import Run
 
 from llmload.model.report import Report
 from llmload.model.sections import Column, Table, Value
-from llmload.report.text_table import as_text
+from llmload.report.text import as_text
 
 STRANGER = """
     import numpy as np
