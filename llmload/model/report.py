@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from llmload.errors import Exit
 from llmload.model.rows import RunInfo, Setback
 from llmload.model.sections import Finding, Mark, Metric, Section
 from llmload.model.server import ServerInfo
@@ -104,13 +103,6 @@ class Report(Struct, kw_only=True):
     findings: list[Finding] = []
     checks: list[Check] = []
     sections: dict[str, Section] = {}
-
-    @property
-    def outcome(self) -> Outcome:
-        """As the exit code has it."""
-        if self.exit_code == Exit.OK:
-            return "pass"
-        return "fail" if self.exit_code == Exit.FAILED else "void"
 
     def title_of(self, cell: CellReport) -> str:
         repeated = any(other.name == cell.name and other.repeat != cell.repeat for other in self.cells)

@@ -1,10 +1,12 @@
 """junit.xml: a suite for the run and for each cell, with a case for each of its checks."""
 
 from collections.abc import Sequence
+from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from llmload.hooks import Check, Finding, Report, printable
 
+_BY_EXIT_CODE: dict[int, Literal["pass", "fail"]] = {0: "pass", 1: "fail"}
 _TAGS = {"fail": "failure", "void": "error"}
 
 
@@ -12,12 +14,12 @@ def render(report: Report) -> dict[str, str]:
     name = report.run.name + (" (simulated)" if report.run.simulated else "")
     root = Element("testsuites", name=printable(name))
     # A search fails some cells on purpose. They must not turn red a build that the exit code leaves green.
-    may_fail = report.run.is_search and report.outcome == "pass"
+    may_fail = report.run.is_search and report.exit_code == 0
     for cell in report.cells:
         suite = _suite(f"{name}: {report.title_of(cell)}", cell.checks, cell.findings, may_fail=may_fail)
         suite.set("time", f"{cell.end_s - cell.start_s:.3f}")
         root.append(suite)
-    whole = Check("the run passed", report.outcome, report.verdict)
+    whole = Check("the run passed", _BY_EXIT_CODE.get(report.exit_code, "void"), report.verdict)
     root.append(_suite(name, [*report.checks, whole], report.findings, may_fail=False))
     _count(root)
     indent(root)
