@@ -6,27 +6,24 @@ from msgspec.structs import replace
 
 from llmload import secrets
 from llmload.model.protocol import Protocol
-from llmload.model.server import Template
 from llmload.model.settings import Target
 from llmload.model.turn import Message, Turn, json_of, text_of
 
 
-def request_body(
-    target: Target, protocol: Protocol, turn: Turn, model: str, accepts: frozenset[str], template: Template
-) -> dict[str, Any]:
-    fitted = fit_to_template(turn, template) if protocol.takes_messages else turn
-    body = protocol.body(fitted, model, accepts | template.options) | _expanded(target.extra_body) | turn.extra_body
+def request_body(target: Target, protocol: Protocol, turn: Turn, model: str, options: frozenset[str]) -> dict[str, Any]:
+    fitted = fit_to_template(turn, options) if protocol.takes_messages else turn
+    body = protocol.body(fitted, model, options) | _expanded(target.extra_body) | turn.extra_body
     return {name: value for name, value in body.items() if value is not None}
 
 
-def fit_to_template(turn: Turn, template: Template) -> Turn:
+def fit_to_template(turn: Turn, options: frozenset[str]) -> Turn:
     """What the template does not take becomes plain text, in roles that alternate as strict templates demand."""
-    no_tools = template.tools == "text"
-    if template.system_role and not no_tools:
+    no_tools, no_system = "tools_as_text" in options, "no_system_role" in options
+    if not (no_tools or no_system):
         return turn
     messages: list[Message] = []
     for message in turn.messages:
-        if (message["role"] == "tool" and no_tools) or (message["role"] == "system" and not template.system_role):
+        if (message["role"] == "tool" and no_tools) or (message["role"] == "system" and no_system):
             message = {"role": "user", "content": text_of(message)}
         elif no_tools and message.get("tool_calls"):
             message = {"role": "assistant", "content": text_of(message)}

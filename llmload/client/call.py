@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING
 from gevent.event import Event
 
 from llmload.client.reply_builder import ReplyBuilder
-from llmload.client.route import Route
-from llmload.model.server import Preflight
-from llmload.model.settings import Timeouts
 from llmload.model.turn import Reply, Timing, Turn
 
 if TYPE_CHECKING:
-    from llmload.client.reader import Reader
+    from llmload.client.native import Endpoint
 
 
 class Call(ABC):
@@ -23,13 +20,14 @@ class Call(ABC):
     reply: Reply
     timing: Timing
 
-    def __init__(self, reader: "Reader", turn: Turn, timeouts: Timeouts, preflight: Preflight) -> None:
+    def __init__(self, endpoint: "Endpoint", turn: Turn) -> None:
         self.sent: float | None = None
         self.ended = False
-        self._reader = reader
+        self._endpoint = endpoint
+        self._reader = endpoint.reader
         self._turn = turn
-        self._timeouts = timeouts
-        self._builder = ReplyBuilder(turn.cap, expects_reason=preflight.gives_reasons)
+        self._timeouts = endpoint.target.timeouts
+        self._builder = ReplyBuilder(turn.cap, expects_reason=endpoint.preflight.gives_reasons)
         self._end_event = Event()
 
     @property
@@ -81,8 +79,8 @@ class Call(ABC):
         self._builder.fail(kind, cause, evidence)
         self._end()
 
-    def _fail_to_connect(self, route: Route, error: BaseException) -> None:
-        cause = f"can't connect to {route}"
+    def _fail_to_connect(self, error: BaseException) -> None:
+        cause = f"can't connect to {self._endpoint.route}"
         if isinstance(error, TimeoutError):
             self._abort("connect_timeout", f"{cause} within {self._timeouts.connect:g} s (target.timeouts.connect)")
         else:

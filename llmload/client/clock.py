@@ -1,6 +1,7 @@
 """The kernel's receive timestamps, on the `time.monotonic` scale."""
 
 import _socket
+import contextlib
 import functools
 import os
 import socket
@@ -15,7 +16,11 @@ _SMALLEST_STEP_S = 1e-4
 
 
 def kernel_stamps() -> bool:
-    return sys.platform == "linux" and os.environ.get("LLMLOAD_CLOCK") != "recv" and _stamps_work()
+    if sys.platform == "linux" and os.environ.get("LLMLOAD_CLOCK") != "recv":
+        with contextlib.suppress(OSError, IndexError, struct.error):
+            _measure_offset()
+            return True
+    return False
 
 
 class KernelClock:
@@ -54,11 +59,3 @@ def _probe_pair(_pid: int) -> tuple[_socket.socket, _socket.socket]:
     sender, receiver = _socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
     receiver.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
     return sender, receiver
-
-
-def _stamps_work() -> bool:
-    try:
-        _measure_offset()
-    except (OSError, IndexError, struct.error):
-        return False
-    return True

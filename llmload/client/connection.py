@@ -11,7 +11,7 @@ import sys
 from time import monotonic
 
 from llmload.client.clock import SO_TIMESTAMPNS, STAMP, STAMP_SPACE
-from llmload.client.deadline import Deadline
+from llmload.client.deadline import time_limit
 from llmload.client.route import Route
 
 _READ_BYTES = 1 << 16
@@ -33,7 +33,7 @@ class Connection:
             if context:
                 self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
                 self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=route.url.host)
-                with Deadline(timeout_s).limiting(sock):  # one limit is enough, since this is gevent's socket
+                with time_limit(sock, timeout_s):  # one limit is enough, since this is gevent's socket
                     self._shake_hands(self._tls, sock)
             # gevent's socket would wait where we want to be told that there is nothing.
             self._socket = _socket.socket(fileno=sock.detach())

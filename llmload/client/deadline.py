@@ -4,7 +4,7 @@ import io
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from socket import socket
 from typing import Any
 
@@ -14,30 +14,25 @@ MAX_BODY_BYTES = 64 << 20
 _CUT_OFF = "the connection closed in the middle of the answer"
 
 
-class Deadline:
-    def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
-
-    @contextmanager
-    def limiting(self, sock: socket) -> Iterator[None]:
-        """Put it around each call that waits for the socket. Raises TimeoutError."""
-        left_s = self._end - time.monotonic()
-        if left_s <= 0:
-            raise TimeoutError("timed out")
-        sock.settimeout(left_s)
-        if not type(sock).__module__.startswith("gevent"):
-            yield
-            return
-        # Within one call, gevent's TLS sockets wait anew for each piece of a record.
-        with sys.modules["gevent"].Timeout(left_s, TimeoutError("timed out")):
-            yield
+@contextmanager
+def time_limit(sock: socket, seconds: float) -> Iterator[None]:
+    """Put it around each call that waits for the socket. Raises TimeoutError."""
+    if seconds <= 0:
+        raise TimeoutError("timed out")
+    sock.settimeout(seconds)
+    # Within one call, gevent's TLS sockets wait anew for each piece of a record.
+    is_gevents = type(sock).__module__.startswith("gevent")
+    with sys.modules["gevent"].Timeout(seconds, TimeoutError("timed out")) if is_gevents else nullcontext():
+        yield
 
 
-def read_response(sock: socket, deadline: Deadline, method: str) -> tuple[Any, bytes]:
-    """An `http.client.HTTPResponse`, and its body. Raises OSError."""
+def exchange(sock: socket, method: str, request: bytes, timeout_s: float) -> tuple[Any, bytes]:
+    """Sends the request, and returns an `http.client.HTTPResponse` with its body. Raises OSError."""
     import http.client  # it imports ssl: see address.py
 
-    source: Any = _Incoming(sock, deadline)
+    source: Any = _Incoming(sock, time.monotonic() + timeout_s)
+    with time_limit(sock, timeout_s):
+        sock.sendall(request)
     try:
         with http.client.HTTPResponse(source, method=method) as reply:
             reply.begin()
@@ -56,7 +51,7 @@ def read_response(sock: socket, deadline: Deadline, method: str) -> tuple[Any, b
 class _Incoming(io.RawIOBase):
     """What `http.client` reads in place of the socket, so that the limits hold for headers and trailers too."""
 
-    def __init__(self, sock: socket, deadline: Deadline) -> None:
+    def __init__(self, sock: socket, deadline: float) -> None:
         self._socket, self._deadline = sock, deadline
         self._received = 0
 
@@ -67,7 +62,7 @@ class _Incoming(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with self._deadline.limiting(self._socket):
+        with time_limit(self._socket, self._deadline - time.monotonic()):
             count = self._socket.recv_into(buffer)
         self._received += count
         if self._received > MAX_BODY_BYTES:

@@ -1,27 +1,26 @@
-"""Small blocking requests, for everything but the load itself."""
+"""Small blocking requests, for everything but the load itself, which is never sent twice."""
 
 import contextlib
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urljoin
 
 import msgspec
+from msgspec.structs import replace
 
-from llmload.client.address import (
-    Url,
-    fill_headers,
-    parse_url,
-    remember_target,
-    remember_url,
-    root_url,
-    target_headers,
-    tls_context,
-)
-from llmload.client.deadline import Deadline, read_response
-from llmload.client.retry import status_may_pass, with_retries
+from llmload.client import address
+from llmload.client.address import Url, parse_url, root_url
+from llmload.client.deadline import exchange, time_limit
 from llmload.client.route import Route, http_head
 from llmload.model.protocol import Protocol
 from llmload.model.settings import Target
 from llmload.secrets import remember_variables
+
+T = TypeVar("T")
+
+_PAUSES_S = (0.1, 0.3, 0.9)
+_MOST_TIMEOUTS = 2  # each has already taken long
 
 
 class Response(NamedTuple):
@@ -42,13 +41,13 @@ def fetch(target: Target, url_or_path: str | Url, *, json: Any = None, timeout_s
         remember_variables(url)
         url = root_url(target).below(url) if url.startswith("/") else parse_url(url)
     with contextlib.closing(BlockingConnection(target, url, timeout_s)) as connection:
-        response = connection.exchange(url, json)
+        reply, body = connection.request(url, json)
     # Older vLLMs send /metrics on to /metrics/. Nothing is followed to another origin.
-    moved = urljoin(url.origin + url.resource, connection.location) if response.status in (307, 308) else ""
-    if not moved.startswith(url.origin + "/") or "${" in moved:
-        return response
-    with contextlib.closing(BlockingConnection(target, url, timeout_s)) as connection:
-        return connection.exchange(msgspec.structs.replace(parse_url(moved), credentials=url.credentials), json)
+    moved = urljoin(url.origin + url.resource, reply.getheader("location")) if reply.status in (307, 308) else ""
+    if moved.startswith(url.origin + "/") and "${" not in moved:
+        with contextlib.closing(BlockingConnection(target, url, timeout_s)) as connection:
+            reply, body = connection.request(replace(parse_url(moved), credentials=url.credentials), json)
+    return Response(reply.status, body)
 
 
 def fetch_patiently(target: Target, url_or_path: str | Url, *, json: Any = None, timeout_s: float = 5) -> Response:
@@ -68,36 +67,53 @@ def fetch_json(target: Target, url_or_path: str | Url, *, json: Any = None, time
         return {}
 
 
+def status_may_pass(status: int) -> bool:
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
+def with_retries(attempt: Callable[[], T], may_pass: Callable[[T], bool] = lambda _: False) -> T:
+    """The first result that is not a passing failure, or else the last result or OSError."""
+    import ssl  # see address.py
+
+    timeouts = 0
+    for pause_s in _PAUSES_S:
+        try:
+            if not may_pass(result := attempt()):
+                return result
+        except TimeoutError:
+            if (timeouts := timeouts + 1) == _MOST_TIMEOUTS:
+                raise
+        except (ConnectionError, ssl.SSLEOFError):
+            pass
+        time.sleep(pause_s)
+    return attempt()
+
+
 class BlockingConnection:
     """To a URL's origin. Only the target's own origin gets its key and headers."""
 
     def __init__(self, target: Target, url: Url, timeout_s: float, protocol: Protocol | None = None) -> None:
-        remember_target(target, protocol)
-        remember_url(url)
-        self.location: str | None = None  # of the last response
+        address.remember_target(target, protocol)
+        address.remember_url(url)
         self._timeout_s = timeout_s
         self._headers = {"authorization": url.basic} if url.basic else {}
         if url.origin == root_url(target).origin:
-            self._headers |= fill_headers(target_headers(target, protocol), conversation="llmload", user=0)
-        context = tls_context(target.tls) if url.scheme == "https" else None
+            self._headers |= address.fill_headers(address.target_headers(target, protocol), "llmload", user=0)
+        context = address.tls_context(target.tls) if url.scheme == "https" else None
         connect_s = min(timeout_s, target.timeouts.connect)
         self._socket = Route(url).dial(connect_s)
         if context:
-            with Deadline(connect_s).limiting(self._socket):
+            with time_limit(self._socket, connect_s):
                 self._socket = context.wrap_socket(self._socket, server_hostname=url.host)
 
-    def exchange(self, url: Url, json: Any = None, timeout_s: float | None = None) -> Response:
+    def request(self, url: Url, json: Any = None, timeout_s: float | None = None) -> tuple[Any, bytes]:
         route = Route(url)
         method, body, headers = "GET", b"", route.headers | self._headers
         if json is not None:
             method, body = "POST", msgspec.json.encode(json)
             headers |= {"content-type": "application/json", "content-length": str(len(body))}
-        deadline = Deadline(timeout_s or self._timeout_s)
-        with deadline.limiting(self._socket):
-            self._socket.sendall(http_head(method, route.request_target, headers) + body)
-        reply, received = read_response(self._socket, deadline, method)
-        self.location = reply.getheader("location")
-        return Response(reply.status, received)
+        request = http_head(method, route.request_target, headers) + body
+        return exchange(self._socket, method, request, timeout_s or self._timeout_s)
 
     def close(self) -> None:
         self._socket.close()

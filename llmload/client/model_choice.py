@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from llmload.client.address import api_url, models_url
-from llmload.client.fetch import fetch_patiently
+from llmload.client.fetch import fetch_patiently, with_retries
 from llmload.client.probe import Answer
 from llmload.client.reply_builder import excerpt
-from llmload.client.retry import with_retries
 from llmload.client.route import Route
 from llmload.client.server_info import Model, parse_models
 from llmload.errors import UsageError

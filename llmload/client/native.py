@@ -3,8 +3,10 @@
 import contextlib
 import math
 import random
+import re
 from collections.abc import Iterator
-from time import monotonic
+from email.utils import parsedate
+from time import gmtime, monotonic
 from typing import Any
 
 import gevent
@@ -15,7 +17,6 @@ from llmload.client.address import endpoint_url, fill_headers, header_safe, targ
 from llmload.client.body import request_body
 from llmload.client.call import Call
 from llmload.client.connection import Connection
-from llmload.client.cookies import Cookies
 from llmload.client.parser import ReplyParser
 from llmload.client.reader import TICK_S, WRITABLE, Reader
 from llmload.client.route import Route, http_head
@@ -57,7 +58,7 @@ class Endpoint:
         self._context = tls_context(target.tls) if self.route.url.scheme == "https" else None
 
     def body(self, turn: Turn, model: str) -> dict[str, Any]:
-        return request_body(self.target, self.protocol, turn, model, self.preflight.accepts, self.preflight.template)
+        return request_body(self.target, self.protocol, turn, model, self.preflight.accepts)
 
     def headers(self, request_id: str, conversation: str, user: int) -> dict[str, str]:
         return fill_headers(self._headers, conversation, user) | {"x-request-id": header_safe(request_id)}
@@ -72,7 +73,7 @@ class NativeSession:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._idle: Connection | None = None
-        self.cookies = Cookies()
+        self._cookies: dict[str, str] = {}  # each name=value, by its name
         self._refresh: Any = None
         self._closed = False
 
@@ -81,7 +82,8 @@ class NativeSession:
         body = msgspec.json.encode(endpoint.body(turn, model))
         headers = endpoint.route.headers | {"content-type": "application/json"}
         headers |= endpoint.headers(request_id, conversation, user) | {"content-length": str(len(body))}
-        self.cookies.add_to(headers)
+        if self._cookies:
+            headers["cookie"] = "; ".join(filter(None, [headers.get("cookie"), *self._cookies.values()]))
         request = http_head("POST", endpoint.route.request_target, headers) + body
         endpoint.reader.attend()
         try:
@@ -93,8 +95,17 @@ class NativeSession:
             self._refresh.start(gevent.spawn, self._replace, self._idle)
         return NativeCall(self, turn, request)
 
+    def keep_cookie(self, set_cookie: str) -> None:
+        """For routers that pin sessions. They all go to one URL, so only a cookie's lifetime matters."""
+        pair, _, attributes = set_cookie.partition(";")
+        name = pair.partition("=")[0].strip()
+        if _cookie_expired(attributes):
+            self._cookies.pop(name, None)
+        else:
+            self._cookies[name] = pair.strip()
+
     def forget(self) -> None:
-        self.cookies = Cookies()
+        self._cookies.clear()
 
     def close(self) -> None:
         self._closed = True
@@ -133,17 +144,24 @@ class NativeSession:
             self.give_back(fresh)
 
 
+def _cookie_expired(attributes: str) -> bool:
+    if max_age := re.search(r"(?i)max-age=(-?\d{1,18})", attributes):
+        return int(max_age[1]) <= 0
+    expires = re.search(r"(?i)expires=([^;]+)", attributes)
+    date = parsedate(expires[1]) if expires else None
+    return date is not None and date[:6] < gmtime()[:6]
+
+
 class NativeCall(Call):
     _connection: Connection  # from the send on
 
     def __init__(self, session: NativeSession, turn: Turn, request: bytes, refusal: OSError | None = None) -> None:
-        endpoint = session.endpoint
-        super().__init__(endpoint.reader, turn, endpoint.target.timeouts, endpoint.preflight)
+        super().__init__(session.endpoint, turn)
         self._session = session
         self._request = request
         self._refusal = refusal
-        self._parser = ReplyParser(self._builder, endpoint.protocol)
-        self._watched = next(endpoint.watch_sample)
+        self._parser = ReplyParser(self._builder, self._endpoint.protocol)
+        self._watched = next(self._endpoint.watch_sample)
         self._keeps_place = False
         self._writer: Any = None
         self._last_read = 0.0
@@ -159,7 +177,7 @@ class NativeCall(Call):
 
     def launch(self) -> None:
         if self._refusal:
-            self._fail_to_connect(self._session.endpoint.route, self._refusal)
+            self._fail_to_connect(self._refusal)
         elif connection := self._session.take():
             self._write(connection)
         else:
@@ -177,9 +195,9 @@ class NativeCall(Call):
 
     def _reconnect(self) -> None:
         try:
-            connection = self._session.endpoint.connect()
+            connection = self._endpoint.connect()
         except OSError as error:
-            return self._fail_to_connect(self._session.endpoint.route, error)
+            return self._fail_to_connect(error)
         return self._session.give_back(connection) if self.ended else self._write(connection)
 
     def _write(self, connection: Connection) -> None:
@@ -269,14 +287,14 @@ class NativeCall(Call):
         connection = self._connection
         timing.connect_s, connection.connect_s = connection.connect_s, 0.0
         timing.watched, timing.merged_chunks, timing.first_doubtful = self._watched, self._merged, self._first_doubtful
-        if name := session.endpoint.target.replica_header:
+        if name := self._endpoint.target.replica_header:
             timing.replica = next(iter(parser.header(name)), None)
         for cookie in parser.header("set-cookie"):
-            session.cookies.keep(cookie)
+            session.keep_cookie(cookie)
         self._reader.unwatch(connection.fd)
         if self._writer:
             self._writer.close()
-        stays_open = session.endpoint.preflight.keeps_connections and not connection.at_eof
+        stays_open = self._endpoint.preflight.keeps_connections and not connection.at_eof
         if parser.reusable and stays_open and not self._writer:
             connection.idle_since = timing.ended
             session.give_back(connection)

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Sequence
 
 from llmload.client import model_choice
-from llmload.client.address import endpoint_url, remember_target
+from llmload.client.address import remember_target
 from llmload.client.fetch import fetch_patiently
-from llmload.client.probe import HELLO, Answer, Prober, usual_options
+from llmload.client.probe import HELLO, Answer, Prober
 from llmload.client.reply_builder import error_message, excerpt
 from llmload.client.server_info import Model, describe
 from llmload.client.tokenizer import Tokenizer, find_tokenizer
 from llmload.client.vocabulary import measure_vocabulary
 from llmload.errors import UsageError
 from llmload.model.protocol import Protocol
-from llmload.model.server import Preflight, ServerInfo, Template, ToolMode, Vocabulary
+from llmload.model.server import Preflight, ServerInfo, Vocabulary
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
 from llmload.secrets import redact_echo
@@ -28,30 +28,29 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False, *
     model = model_choice.choose_model(target, models, listed, unlisted_because)
     prober = Prober(target, model, protocol=protocol)
     answer = prober.negotiate()
-    _refuse_if_hopeless(target, protocol, model, answer, listed)
+    _refuse_if_hopeless(prober, model, answer, listed)
     works = answer.problem is None
     answers = {model: answer}
     for name in models:
         if name not in answers and (works or name not in listed):
-            answers[name] = prober.ask_model(name)
-            _refuse_if_hopeless(target, protocol, name, answers[name], listed)
+            answers[name] = prober.ask(HELLO, model=name)
+            _refuse_if_hopeless(prober, name, answers[name], listed)
     forced = prober.force_length() if works else answer
     accepts = prober.accepts
     if answer.status != 200:
         is_vllm = any(entry.owned_by == "vllm" for entry in listed.values())
-        accepts = usual_options(protocol) if is_vllm else frozenset(protocol.safe_options)
-    tool_mode: ToolMode = "parsed"
+        accepts = prober.usual_options if is_vllm else frozenset(protocol.safe_options)
     if tools:
-        tool_mode = prober.tool_mode() if works else "text"
-        accepts |= {"tools"} if tool_mode == "parsed" else set()
+        accepts |= {prober.tool_option() if works else "tools_as_text"}
     tokenizer = find_tokenizer(target, protocol, model)
     vocabulary, system_role = measure_vocabulary(tokenizer, prober)
-    tokenized = tokenizer.count(HELLO, Template()) if tokenizer and answer.input_tokens else None
+    tokenized = tokenizer.count(HELLO) if tokenizer and answer.input_tokens else None
     used = {model, *models, *(one.model for one in answers.values() if one.model)}
     server = describe(target, model, used, listed, is_llama_cpp=tokenizer is not None and tokenizer.kind == "llama.cpp")
 
     gaps = [*_reply_gaps(protocol, accepts, answer, forced), *_prompt_gaps(vocabulary, tokenized, answer, server)]
     if not system_role:
+        accepts |= {"no_system_role"}
         gaps.append("The chat template has no system role, so system prompts start the first user message.")
     if works:
         gaps += _model_gaps(answers, listed, prober, server.simulated)
@@ -62,8 +61,7 @@ def preflight(target: Target, models: Sequence[str] = (), tools: bool = False, *
         vocabulary=vocabulary,
         accepts=accepts,
         gaps=tuple(map(redact_echo, gaps)),
-        template=Template(tools=tool_mode, system_role=system_role),
-        keeps_connections=not (answer.hung_up and prober.hangs_up()),
+        keeps_connections=not (answer.hung_up and prober.ask(HELLO, reuse=True).hung_up),
         gives_reasons=answer.gave_reason,
         tokenizer=tokenizer.kind if tokenizer else None,
         unredacted_model=None if server.model == model else model,
@@ -76,7 +74,7 @@ def count_tokens(target: Target, preflight: Preflight, turn: Turn, *, protocol: 
         return None
     tokenizer = Tokenizer(target, protocol, preflight.model, preflight.tokenizer)
     if tokenizer.kind != "local" or not protocol.takes_messages:
-        return tokenizer.count(turn, preflight.template)
+        return tokenizer.count(turn, preflight.accepts)
     vocabulary, roles = preflight.vocabulary, [message["role"] for message in turn.messages]
     template = vocabulary.system_overhead if "system" in roles else vocabulary.user_overhead
     text = len(tokenizer.ids(turn.as_text()) or ()) - len(tokenizer.ids("") or ())
@@ -138,13 +136,11 @@ def _model_gaps(answers: dict[str, Answer], listed: dict[str, Model], prober: Pr
             yield f"The server answered a request for {name} with its model {other}, so that is what is tested."
         elif name not in listed:
             unconfirmed.append(name)
-    if unconfirmed and not simulated and prober.ask_model("llmload-no-such-model").problem is None:
+    if unconfirmed and not simulated and prober.ask(HELLO, model="llmload-no-such-model").problem is None:
         yield f"The server answers to any model's name, so it is not known whether it has {', '.join(unconfirmed)}."
 
 
-def _refuse_if_hopeless(
-    target: Target, protocol: Protocol, model: str, answer: Answer, listed: dict[str, Model]
-) -> None:
+def _refuse_if_hopeless(prober: Prober, model: str, answer: Answer, listed: dict[str, Model]) -> None:
     """A server that is overloaded or failing is still tested: the run is there to show that."""
     model_choice.refuse_if_not_served(model, answer, listed)
     status = answer.status or 0
@@ -155,10 +151,9 @@ def _refuse_if_hopeless(
     elif status in (404, 405):
         advice = f"Check the host's path, target.endpoint, and that the model is called {redact_echo(model)!r}."
     elif answer.refused:
-        advice = f"Check target.extra_body. {protocol.refusal_advice}".strip()
+        advice = f"Check target.extra_body. {prober.protocol.refusal_advice}".strip()
     elif 300 <= status < 400:
         advice = "Redirects are not followed: give the final address as the host."
     else:
         return
-    trial = f"a trial request for {redact_echo(model)}"
-    raise UsageError(f"{endpoint_url(target, protocol)} refused {trial} ({answer.problem}). {advice}")
+    raise UsageError(f"{prober.url} refused a trial request for {redact_echo(model)} ({answer.problem}). {advice}")

@@ -11,12 +11,10 @@ from msgspec.structs import replace
 
 from llmload.client.address import endpoint_url, models_url
 from llmload.client.body import request_body
-from llmload.client.fetch import BlockingConnection
+from llmload.client.fetch import BlockingConnection, status_may_pass, with_retries
 from llmload.client.parser import EventParser
 from llmload.client.reply_builder import ReplyBuilder, error_message, excerpt
-from llmload.client.retry import status_may_pass, with_retries
 from llmload.model.protocol import Protocol
-from llmload.model.server import Template, ToolMode
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
 
@@ -66,83 +64,72 @@ class Answer(NamedTuple):
         return self.problem is not None and (self.status is None or self.status == 200 or status_may_pass(self.status))
 
 
-def usual_options(protocol: Protocol) -> frozenset[str]:
-    return frozenset([*protocol.options, *protocol.length_options[:1]])
-
-
 class Prober:
     def __init__(self, target: Target, model: str, *, protocol: Protocol) -> None:
         extra_body = {name: value for name, value in target.extra_body.items() if name not in protocol.length_fields}
         self._target = replace(target, extra_body=extra_body)
-        self._model, self._protocol = model, protocol
+        self._model, self.protocol = model, protocol
+        self.url = endpoint_url(target, protocol)
         limits = target.timeouts
         self._timeout_s = min(_PATIENCE_S, limits.total or _PATIENCE_S, limits.first_token or _PATIENCE_S)
-        self.accepts = usual_options(protocol)  # what is sent, which includes options that the server ignores
+        self.usual_options = frozenset([*protocol.options, *protocol.length_options[:1]])
+        self.accepts = self.usual_options  # what is sent, which includes options that the server ignores
         self.unanswered: dict[str, str] = {}  # what the trials that kept failing were to show, and how they failed
         self._has_usage = False  # a reply has come with usage
 
     def negotiate(self) -> Answer:
         """Narrows `accepts` to what the server takes. A lenient server costs one request."""
-        answer = self._ask(HELLO, self.accepts, reuse=True)
+        answer = self.ask(HELLO, reuse=True)
         if not answer.refused and answer.status != 500:
             return answer
         self.accepts = frozenset()
-        answer = self._ask(HELLO, self.accepts, reuse=True)
-        for option in self._protocol.fallback_options:
-            if answer.refused and (tried := self._ask(HELLO, self.accepts | {option}, reuse=True)).status == 200:
+        answer = self.ask(HELLO, reuse=True)
+        for option in self.protocol.fallback_options:
+            if answer.refused and (tried := self.ask(HELLO, self.accepts | {option}, reuse=True)).status == 200:
                 self.accepts, answer = self.accepts | {option}, tried
         if answer.status != 200:
             return answer
-        for option in [*self._protocol.options, *self._protocol.length_options]:
-            tried = self._ask(HELLO, self.accepts | {option}, about=f"whether it takes {option}", reuse=True)
+        for option in [*self.protocol.options, *self.protocol.length_options]:
+            tried = self.ask(HELLO, self.accepts | {option}, about=f"whether it takes {option}", reuse=True)
             if tried.status == 200:
                 self.accepts, answer = self.accepts | {option}, tried
         return answer
 
-    def hangs_up(self) -> bool:
-        """llama.cpp closes the connection just after a stream, unannounced, and so loses the next request on it."""
-        return self._ask(HELLO, self.accepts, reuse=True).hung_up
-
     def force_length(self) -> Answer:
         """A lenient server ignores an option that it does not know, so only a reply's length shows that it works."""
         about = "whether lengths can be forced"
-        answer = self._ask(_STOPS_EARLY, self.accepts, about=about)
+        answer = self.ask(_STOPS_EARLY, about=about)
         if answer.refused:
             self.unanswered[about] = str(answer.problem)
-        options = self._protocol.length_options
+        options = self.protocol.length_options
         for other in options[1:]:
             if answer.problem is None and not answer.full_length and options[0] in self.accepts:
                 instead = self.accepts - {options[0]} | {other}
-                if (tried := self._ask(_STOPS_EARLY, instead, about=f"whether {other} works")).full_length:
+                if (tried := self.ask(_STOPS_EARLY, instead, about=f"whether {other} works")).full_length:
                     self.accepts, answer = instead, tried
         return answer
 
-    def ask_model(self, model: str) -> Answer:
-        return self._ask(HELLO, self.accepts, model=model)
-
-    def tool_mode(self) -> ToolMode:
+    def tool_option(self) -> str:
         """Without a tool parser, vLLM refuses `tools` unless calls to them are forbidden."""
-        modes: tuple[ToolMode, ...] = ("parsed", "unparsed")
-        if not self._protocol.takes_messages:
-            return "text"
-        for mode in modes:
-            if self._ask(_TOOL_TURN, self.accepts, about="whether it takes tools", tool_mode=mode).status == 200:
-                return mode
-        return "text"
+        if self.protocol.takes_messages:
+            for option in ("tools", "no_tool_calls"):
+                if self.ask(_TOOL_TURN, self.accepts | {option}, about="whether it takes tools").status == 200:
+                    return option
+        return "tools_as_text"
 
     def takes_system_role(self) -> bool:
         turn = replace(HELLO, messages=[{"role": "system", "content": "Hello"}, *HELLO.messages])
-        return self._ask(turn, self.accepts, about="whether it takes a system role").status not in (400, 422, 500)
+        return self.ask(turn, about="whether it takes a system role").status not in (400, 422, 500)
 
     def count(self, turns: Sequence[Turn]) -> list[int | None]:
         """All at once, since each waits for a first token. Those that fail so are asked again, one at a time."""
         if not self._has_usage:
             return [None] * len(turns)
-        answers: dict[int, Answer] = {}
+        answers = [Answer(None, "no answer")] * len(turns)
 
         def ask(index: int) -> None:
             with contextlib.suppress(OSError):
-                answers[index] = self._ask_once(turns[index], self.accepts, "parsed", self._model, reuse=False)
+                answers[index] = self._ask_once(turns[index], self.accepts, self._model, reuse=False)
 
         threads = [threading.Thread(target=ask, args=(index,), daemon=True) for index in range(len(turns))]
         for thread in threads:
@@ -151,21 +138,22 @@ class Prober:
             thread.join()
         about = "how it counts a prompt"
         for index, turn in enumerate(turns):
-            if (index not in answers or answers[index].may_pass) and about not in self.unanswered:
-                answers[index] = self._ask(turn, self.accepts, about=about)
-        return [answers[index].input_tokens if index in answers else None for index in range(len(turns))]
+            if answers[index].may_pass and about not in self.unanswered:
+                answers[index] = self.ask(turn, about=about)
+        return [answer.input_tokens for answer in answers]
 
-    def _ask(
+    def ask(
         self,
         turn: Turn,
-        accepts: frozenset[str],
+        options: frozenset[str] | None = None,
         *,
-        about: str | None = None,
-        tool_mode: ToolMode = "parsed",
-        model: str | None = None,
+        about: str = "",
+        model: str = "",
         reuse: bool = False,
     ) -> Answer:
-        attempt = functools.partial(self._ask_once, turn, accepts, tool_mode, model or self._model, reuse)
+        """With the options that are accepted so far, unless others are given. `reuse` also tests the connection."""
+        options = self.accepts if options is None else options
+        attempt = functools.partial(self._ask_once, turn, options, model or self._model, reuse)
         try:
             answer = with_retries(attempt, lambda answer: answer.may_pass)
         except OSError as error:
@@ -174,17 +162,17 @@ class Prober:
             self.unanswered[about] = str(answer.problem)
         return answer
 
-    def _ask_once(self, turn: Turn, accepts: frozenset[str], tool_mode: ToolMode, model: str, reuse: bool) -> Answer:
+    def _ask_once(self, turn: Turn, options: frozenset[str], model: str, reuse: bool) -> Answer:
         """Raises OSError."""
-        body = request_body(self._target, self._protocol, turn, model, accepts, Template(tools=tool_mode))
-        url = endpoint_url(self._target, self._protocol)
+        body = request_body(self._target, self.protocol, turn, model, options)
         timeout_s = _PATIENCE_S if turn is _STOPS_EARLY else self._timeout_s
-        with contextlib.closing(BlockingConnection(self._target, url, timeout_s, self._protocol)) as connection:
-            status, stream = connection.exchange(url, body)
+        with contextlib.closing(BlockingConnection(self._target, self.url, timeout_s, self.protocol)) as connection:
+            response, stream = connection.request(self.url, body)
+            status = response.status
             hung_up = status == 200 and reuse and not self._takes_another(connection)
         if status != 200:
             return Answer(status, f"HTTP {status}: {excerpt(error_message(stream))}")
-        events = EventParser(ReplyBuilder(), self._protocol)
+        events = EventParser(ReplyBuilder(), self.protocol)
         events.feed(stream)
         events.close()
         reply = events.builder.reply(turn)
@@ -204,8 +192,9 @@ class Prober:
         )
 
     def _takes_another(self, connection: BlockingConnection) -> bool:
+        """llama.cpp closes the connection just after a stream, unannounced, and so loses the next request on it."""
         try:
-            connection.exchange(models_url(self._target), timeout_s=min(self._timeout_s, _REUSE_PATIENCE_S))
+            connection.request(models_url(self._target), timeout_s=min(self._timeout_s, _REUSE_PATIENCE_S))
         except OSError:
             return False
         return True

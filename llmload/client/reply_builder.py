@@ -62,8 +62,10 @@ class ReplyBuilder:
                 totals.append(total)
         if carries:
             times.append(time)
-            if not 1 < len(times) <= self._most_chunks:
-                self._note_first_or_excess()
+            if (count := len(times)) == 1:
+                self._first_bytes = len(self._shown())
+            elif count > self._most_chunks:
+                self.fail("endless_reply", f"the reply went on for {count:,} chunks, past its cap of {self._cap}")
         if total is not None:
             self._counts, self._counted_chunks = chunk, len(times)
             if chunk.cached_tokens is not None:
@@ -178,12 +180,6 @@ class ReplyBuilder:
     def _shown(self) -> bytes:
         calls = "".join(call["function"]["name"] + call["function"]["arguments"] for call in self._calls.values())
         return b"".join([self._reasoning, self._text, calls.encode()])
-
-    def _note_first_or_excess(self) -> None:
-        if len(self.times) == 1:
-            self._first_bytes = len(self._shown())
-        else:
-            self.fail("endless_reply", f"the reply went on for {len(self.times):,} chunks, past its cap of {self._cap}")
 
     def _add_calls(self, parts: Sequence[ToolCallPart]) -> None:
         for part in parts:

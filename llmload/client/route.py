@@ -1,5 +1,6 @@
 """Opens a TCP connection that leads to a URL, directly or through a proxy."""
 
+import contextlib
 import functools
 import socket
 import time
@@ -7,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from llmload.client.address import Url, proxy_for, remember_url
-from llmload.client.deadline import Deadline, read_response
+from llmload.client.deadline import exchange
 
 _DNS_LIFETIME_S = 60
 
@@ -34,10 +35,8 @@ class Route:
         peer = self.proxy or self.url
         *others, last = _resolve(self._sockets, peer.host, peer.port, int(time.monotonic() / _DNS_LIFETIME_S))
         for family, *_, address in others:
-            try:
+            with contextlib.suppress(OSError):
                 return self._connect(family, address, timeout_s)
-            except OSError:
-                continue
         return self._connect(last[0], last[-1], timeout_s)
 
     def _connect(self, family: int, address: Any, timeout_s: float) -> socket.socket:
@@ -47,17 +46,15 @@ class Route:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.connect(address)
             if self.proxy and self.url.scheme == "https":
-                self._tunnel(sock, Deadline(timeout_s))
+                self._tunnel(sock, timeout_s)
         except BaseException:
             sock.close()
             raise
         return sock
 
-    def _tunnel(self, sock: socket.socket, deadline: Deadline) -> None:
-        sock.sendall(
-            http_head("CONNECT", self.url.host_and_port, {"host": self.url.host_and_port} | self._proxy_headers)
-        )
-        reply, _ = read_response(sock, deadline, "HEAD")  # as with HEAD, no body follows
+    def _tunnel(self, sock: socket.socket, timeout_s: float) -> None:
+        request = http_head("CONNECT", self.url.host_and_port, {"host": self.url.host_and_port} | self._proxy_headers)
+        reply, _ = exchange(sock, "HEAD", request, timeout_s)  # as with HEAD, no body follows
         if not 200 <= reply.status < 300:
             raise ConnectionError(f"the proxy refused the tunnel: {reply.status} {reply.reason[:100]}")
 

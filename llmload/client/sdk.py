@@ -60,12 +60,11 @@ class SdkSession:
 
 class SdkCall(Call):
     def __init__(self, session: SdkSession, turn: Turn, arguments: dict[str, Any]) -> None:
-        self._endpoint = endpoint = session.endpoint
-        super().__init__(endpoint.reader, turn, endpoint.target.timeouts, endpoint.preflight)
+        super().__init__(session.endpoint, turn)
         self._create = session.create
         self._arguments = arguments
         self._greenlet: Any = None
-        self._replica: str | None = None
+        self._headers: Any = {}  # of the reply
 
     def launch(self) -> None:
         self._reader.track(self, monotonic())
@@ -79,7 +78,7 @@ class SdkCall(Call):
         try:
             self._stream()
         except openai.APIStatusError as error:
-            self._note_replica(error.response)
+            self._headers = error.response.headers
             self._abort(f"http_{error.status_code}", f"HTTP {error.status_code}", error_message(error.response.content))
         except Exception as error:  # the SDK lets those of its HTTP and JSON libraries through
             self._fail_with(error)
@@ -89,13 +88,13 @@ class SdkCall(Call):
         builder, protocol, started = self._builder, self._endpoint.protocol, False
         decode = protocol.decoder()
         with self._create(**self._arguments) as stream:
-            self._note_replica(stream.response)
+            self._headers = stream.response.headers
             for event in stream:
                 if self.ended or builder.failure:
                     return
                 time, started = monotonic(), True
                 builder.add(decode(msgspec.convert(event, protocol.event_type, from_attributes=True), ""), time)
-            content_type = stream.response.headers.get("content-type", "")
+        content_type = self._headers.get("content-type", "")
         if started:
             builder.close(protocol.end_marker)  # the SDK keeps that marker to itself, so it never counts
         elif "event-stream" in content_type:
@@ -106,9 +105,9 @@ class SdkCall(Call):
     def _fail_with(self, error: Exception) -> None:
         cause = error.__cause__ if isinstance(error, openai.APIConnectionError) and error.__cause__ else error
         if isinstance(error, openai.APITimeoutError):
-            self._fail_to_connect(self._endpoint.route, TimeoutError())
+            self._fail_to_connect(TimeoutError())
         elif type(cause).__name__ in ("ConnectError", "ProxyError"):  # its HTTP library differs between versions
-            self._fail_to_connect(self._endpoint.route, cause)
+            self._fail_to_connect(cause)
         elif isinstance(cause, openai.APIError):
             self._abort("stream_error", "the server sent an error", cause.message)
         elif isinstance(cause, ValueError | RecursionError):
@@ -116,11 +115,8 @@ class SdkCall(Call):
         else:
             self._abort("disconnected", "the connection broke", str(cause) or type(cause).__name__)
 
-    def _note_replica(self, response: Any) -> None:
-        if name := self._endpoint.target.replica_header:
-            self._replica = response.headers.get(name)
-
     def _release(self, timing: Timing) -> None:
-        timing.replica = self._replica
+        if name := self._endpoint.target.replica_header:
+            timing.replica = self._headers.get(name)
         if self._greenlet is not None and self._greenlet is not gevent.getcurrent():
             self._greenlet.kill(block=False)

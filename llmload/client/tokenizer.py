@@ -10,7 +10,7 @@ from llmload.client.body import fit_to_template
 from llmload.client.fetch import fetch_json
 from llmload.errors import UsageError
 from llmload.model.protocol import Protocol
-from llmload.model.server import Template, TokenizerKind
+from llmload.model.server import TokenizerKind
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
 
@@ -30,13 +30,13 @@ class Tokenizer:
             return list(_load(self._target.tokenizer).encode(text).ids)
         return self._ask({"prompt": text} if self.kind == "vllm" else {"content": text, "add_special": True})
 
-    def count(self, turn: Turn, template: Template) -> int | None:
+    def count(self, turn: Turn, options: frozenset[str] = frozenset()) -> int | None:
         """With the chat template, which only the server knows."""
         ids = None
         if not self._protocol.takes_messages:
             ids = self.ids(turn.as_text())
         elif tokenize_body := self._protocol.tokenize_body:
-            fields = tokenize_body(fit_to_template(turn, template), template.options)
+            fields = tokenize_body(fit_to_template(turn, options), options)
             extra = self._target.extra_body | turn.extra_body
             fields |= {name: extra[name] for name in _TEMPLATE_FIELDS if name in extra}
             if self.kind == "vllm":

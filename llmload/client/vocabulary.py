@@ -1,31 +1,31 @@
 """Finds which of our words are one token each, and what the chat template adds."""
 
-import functools
 import itertools
 import statistics
 from importlib.resources import files
 
 from llmload.client.probe import Prober
 from llmload.client.tokenizer import Tokenizer
-from llmload.model.server import Template, Vocabulary
+from llmload.model.server import Vocabulary
 from llmload.model.turn import Turn
 
 OPENER = "The"  # one token with or without a space before it; no word of ours starts with a capital
 _FEWEST_WORDS = 16
 _PROBED_WORDS = 192  # the commonest; a server has to prefill these
+_WORDS = files("llmload.client").joinpath("words.txt").read_text().split()
 
 
 def measure_vocabulary(tokenizer: Tokenizer | None, prober: Prober) -> tuple[Vocabulary, bool]:
     """Also tells whether the template takes a system message."""
     words = _single_tokens(tokenizer) if tokenizer else []
     roles = [["user"], ["system", "user"], ["user", "assistant", "user"]]
-    shapes = [_turn(names, words[:1] or _words()[:1]) for names in roles]  # two tokens a message
+    shapes = [_turn(names, words[:1] or _WORDS[:1]) for names in roles]  # two tokens a message
     if tokenizer and words:
-        counts = [tokenizer.count(turn, Template()) for turn in shapes]
+        counts = [tokenizer.count(turn) for turn in shapes]
         if counts[0] is None:
             counts = prober.count(shapes)
     else:
-        *counts, together = prober.count([*shapes, _turn(["user"], _words()[:_PROBED_WORDS])])
+        *counts, together = prober.count([*shapes, _turn(["user"], _WORDS[:_PROBED_WORDS])])
         words = _single_by_usage(counts[0], together, prober)
     alone, with_system, with_exchange = counts
     system_role = alone is None or with_system is not None or prober.takes_system_role()
@@ -38,7 +38,7 @@ def measure_vocabulary(tokenizer: Tokenizer | None, prober: Prober) -> tuple[Voc
         system = user
     vocabulary = Vocabulary(
         opener=OPENER,
-        words=tuple(words or _words()),
+        words=tuple(words or _WORDS),
         exact=exact,
         user_overhead=user,
         system_overhead=system,
@@ -55,18 +55,18 @@ def _single_tokens(tokenizer: Tokenizer) -> list[str]:
     def are_single(words: list[str]) -> bool:
         return len(tokenizer.ids(" ".join([OPENER, *words, *[OPENER] * 3])) or ()) == len(openers) + len(words)
 
-    if are_single(_words()):
-        return _words()
-    ids = tokenizer.ids(" ".join([OPENER, *(f"{OPENER} {word}" for word in _words()), OPENER])) or []
+    if are_single(_WORDS):
+        return _WORDS
+    ids = tokenizer.ids(" ".join([OPENER, *(f"{OPENER} {word}" for word in _WORDS), OPENER])) or []
     runs = itertools.groupby(ids[openers.index(opener_id) :], lambda id_: id_ == opener_id)
     lengths = [len(list(run)) for is_opener, run in runs if not is_opener]
-    words = [word for word, length in zip(_words(), lengths, strict=False) if length == 1]
+    words = [word for word, length in zip(_WORDS, lengths, strict=False) if length == 1]
     return words if len(words) >= _FEWEST_WORDS and are_single(words) else []
 
 
 def _single_by_usage(one_word: int | None, together: int | None, prober: Prober) -> list[str]:
     """No word is less than a token, so if a group's count equals its size, each of its words is exactly one."""
-    words = _words()[:_PROBED_WORDS]
+    words = _WORDS[:_PROBED_WORDS]
     if one_word is None or together is None or together - one_word < len(words) - 1:
         return []
     if together - one_word == len(words) - 1:
@@ -78,8 +78,3 @@ def _single_by_usage(one_word: int | None, together: int | None, prober: Prober)
 
 def _turn(roles: list[str], words: list[str]) -> Turn:
     return Turn(messages=[{"role": role, "content": " ".join([OPENER, *words])} for role in roles], output_tokens=1)
-
-
-@functools.cache
-def _words() -> list[str]:
-    return files("llmload.client").joinpath("words.txt").read_text().split()

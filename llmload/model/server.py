@@ -4,8 +4,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-# How a turn's tools are sent: as they are, with calls to them forbidden, or written into the messages.
-ToolMode = Literal["parsed", "unparsed", "text"]
 TokenizerKind = Literal["vllm", "llama.cpp", "local"]
 
 
@@ -32,24 +30,14 @@ class ServerInfo(Struct, frozen=True, kw_only=True):
     simulated: bool = False
 
 
-class Template(Struct, frozen=True, kw_only=True):
-    """Which shapes of message the server's chat template takes."""
-
-    tools: ToolMode = "parsed"
-    system_role: bool = True  # if not, a system message goes to the start of the first user message
-
-    @property
-    def options(self) -> set[str]:
-        """What a protocol's body is told of it."""
-        return {"no_tool_calls"} if self.tools == "unparsed" else set()
-
-
 class Preflight(Struct, frozen=True, kw_only=True):
     server: ServerInfo
     vocabulary: Vocabulary
-    accepts: frozenset[str] = frozenset()  # the protocol's options that it takes; "tools" if it parses calls
+    # The protocol's options that it takes, and how a turn has to be fitted to its chat template. Tools go as they are
+    # ("tools"), with calls to them forbidden ("no_tool_calls"), or written into the messages ("tools_as_text").
+    # With "no_system_role", a system message goes to the start of the first user message.
+    accepts: frozenset[str] = frozenset()
     gaps: tuple[str, ...] = ()  # a sentence for each thing that the server lacks, and what that costs
-    template: Template = Template()
     keeps_connections: bool = True  # open after a stream
     gives_reasons: bool = False  # a whole reply has a finish_reason
     tokenizer: TokenizerKind | None = None

@@ -7,7 +7,7 @@ import trustme
 from scripted_server import ScriptedServer
 
 from llmload import secrets
-from llmload.client import retry
+from llmload.client import fetch
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +21,7 @@ def clean_environment(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_pauses_between_retries(monkeypatch):
-    monkeypatch.setattr(retry, "_PAUSES_S", (0,) * len(retry._PAUSES_S))
+    monkeypatch.setattr(fetch, "_PAUSES_S", (0,) * len(fetch._PAUSES_S))
 
 
 @pytest.fixture

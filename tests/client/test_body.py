@@ -2,7 +2,6 @@ import pytest
 from llmload_plugins.protocols import CHAT
 
 from llmload.client.body import request_body
-from llmload.model.server import Template
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
 
@@ -20,7 +19,7 @@ HELLO = [{"role": "user", "content": "Hello"}]
     ],
 )
 def test_optional_fields(lengths, accepts, fields):
-    body = request_body(Target(), CHAT, Turn(messages=HELLO, **lengths), "m", accepts, Template())
+    body = request_body(Target(), CHAT, Turn(messages=HELLO, **lengths), "m", accepts)
     assert body == {"model": "m", "messages": HELLO, "stream": True} | fields
 
 
@@ -28,7 +27,7 @@ def test_extra_body_overrides_and_null_removes(monkeypatch):
     monkeypatch.setenv("TEAM", "blue")
     target = Target(extra_body={"temperature": 1, "ignore_eos": None, "metadata": {"teams": ["${TEAM}"]}})
     turn = Turn(messages=HELLO, output_tokens=8, extra_body={"temperature": 0})
-    body = request_body(target, CHAT, turn, "m", {"ignore_eos"}, Template())
+    body = request_body(target, CHAT, turn, "m", {"ignore_eos"})
     assert (body["temperature"], body["metadata"], "ignore_eos" in body) == (0, {"teams": ["blue"]}, False)
 
 
@@ -54,7 +53,7 @@ def test_rewriting_for_a_plain_template_alternates_roles_and_leaves_the_history_
         {"role": "tool", "content": "b"},
     ]
     turn, before = Turn(messages=messages, tools=[{"name": "ls"}]), repr(messages)
-    assert request_body(Target(), CHAT, turn, "m", set(), Template(tools="text", system_role=False))["messages"] == [
+    assert request_body(Target(), CHAT, turn, "m", {"tools_as_text", "no_system_role"})["messages"] == [
         {"role": "user", "content": '[{"name":"ls"}] Be brief Hello'},
         {"role": "assistant", "content": '{"name":"ls"}'},
         {"role": "user", "content": "a b"},

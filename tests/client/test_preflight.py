@@ -239,18 +239,18 @@ TOOL_TURN = Turn(
 
 
 @pytest.mark.parametrize(
-    ("is_wrong", "mode"),
+    ("is_wrong", "option"),
     [
-        (lambda body: False, "parsed"),
-        (lambda body: "tools" in body and body.get("tool_choice") != "none", "unparsed"),
-        (lambda body: "tools" in body or any(len(message) > 2 for message in body["messages"]), "text"),
+        (lambda body: False, "tools"),
+        (lambda body: "tools" in body and body.get("tool_choice") != "none", "no_tool_calls"),
+        (lambda body: "tools" in body or any(len(message) > 2 for message in body["messages"]), "tools_as_text"),
     ],
 )
-def test_tools_work_whatever_the_server_makes_of_them(serve, is_wrong, mode):
+def test_tools_work_whatever_the_server_makes_of_them(serve, is_wrong, option):
     server = serve(refusing(is_wrong), trial=refusing(is_wrong))
     target = Target(host=server.url)
     found = preflight(target, tools=True)
-    assert (found.template.tools, "tools" in found.accepts) == (mode, mode == "parsed")
+    assert found.accepts == VLLM_FIELDS | {option}
     assert send(target, found, TOOL_TURN).input_tokens == count_tokens(target, found, TOOL_TURN)
     assert server.completions[0].body.count(b"ls") >= 2  # its definition and its call
 
@@ -268,7 +268,7 @@ def test_a_passing_failure_is_not_taken_for_a_missing_system_role(serve):
         return [whole(429, b"busy")] if request.json["messages"][0]["role"] == "system" else stream()(request)
 
     found = preflight(Target(host=serve(trial=trial, routes={"/tokenize": None}).url))
-    assert (found.template.system_role, found.vocabulary.exact) == (True, False)
+    assert ("no_system_role" in found.accepts, found.vocabulary.exact) == (False, False)
     assert "A trial request failed (HTTP 429: busy), so it is not known whether it takes a system role." in found.gaps
 
 
