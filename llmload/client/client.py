@@ -1,5 +1,6 @@
 """The way in for the runner: a client for each process, a session for each user, a call for each request."""
 
+import contextlib
 import functools
 import gc
 import importlib
@@ -95,12 +96,10 @@ def raise_file_limit(needed: int) -> str | None:
         return None
     # Take all that there is, since an open loop can't know what it will need. Only root can pass the hard limit.
     for limits in ((max(hard, needed),) * 2, (hard, hard), (needed, hard)):
-        try:
+        with contextlib.suppress(ValueError, OSError):
             if limits[0] > soft:
                 resource.setrlimit(resource.RLIMIT_NOFILE, limits)
                 soft = limits[0]
-        except (ValueError, OSError):
-            continue
     if soft >= needed:
         return None
     return (

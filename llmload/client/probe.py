@@ -143,13 +143,7 @@ class Prober:
         return [answer.input_tokens for answer in answers]
 
     def ask(
-        self,
-        turn: Turn,
-        options: frozenset[str] | None = None,
-        *,
-        about: str = "",
-        model: str = "",
-        reuse: bool = False,
+        self, turn: Turn, options: frozenset[str] | None = None, about: str = "", model: str = "", reuse: bool = False
     ) -> Answer:
         """With the options that are accepted so far, unless others are given. `reuse` also tests the connection."""
         options = self.accepts if options is None else options
