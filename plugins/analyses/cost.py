@@ -21,7 +21,7 @@ from llmload.hooks import (
     hookimpl,
 )
 
-from .left_out import left_out_sentence, why_left_out
+from .common import left_out_sentence, why_left_out
 
 # Each is the price of a second, over a rate, for so many units.
 _COSTS = {

@@ -1,21 +1,10 @@
 """llmload's own live figures on a Prometheus endpoint. It follows the run folder, so it sees every worker."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from llmload.hooks import (
-    Count,
-    Declaration,
-    Health,
-    Moment,
-    Record,
-    Sampler,
-    Settings,
-    Tail,
-    Traffic,
-    UsageError,
-    hookimpl,
-)
+from llmload.hooks import Count, Declaration, Health, Moment, Record, Settings, Tail, Traffic, UsageError, hookimpl
 
 _BUCKETS_S = [round(step * 10.0**power, 4) for power in range(-3, 4) for step in (1, 1.5, 2, 3, 5, 7)]
 _PHASES = ("build", "warmup", "measure", "drain")
@@ -38,7 +27,7 @@ def declare() -> Declaration:
 
 
 @hookimpl
-def start_sampler(settings: ExporterSettings) -> Sampler:
+def start_sampler(settings: ExporterSettings) -> "Exporter":
     return Exporter(settings)
 
 
@@ -48,33 +37,21 @@ class Exporter:
 
         metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = CollectorRegistry()
-        self._counters = {
-            name: Counter(f"llmload_{name}", text, (*_LABELS, *more), registry=registry)
-            for name, text, *more in (
-                ("requests", "Requests that have ended", "status"),
-                ("input_tokens", "Prompt tokens of the requests that have ended"),
-                ("output_tokens", "Tokens received"),
-            )
-        }
-        self._histograms = {
-            name: Histogram(f"llmload_{name}_seconds", text, _LABELS, registry=registry, buckets=_BUCKETS_S)
-            for name, text in (
-                ("ttft", "Time to the first token"),
-                ("tpot", "Time per output token"),
-                ("e2e", "Time to the last token"),
-                ("send_lag", "Sent minus due"),
-            )
-        }
-        self._gauges = {
-            name: Gauge(f"llmload_{name}", text, registry=registry)
-            for name, text in (
-                ("cell", "The running cell, from 0"),
-                ("users", "Running users"),
-                ("in_flight", "Requests in flight"),
-                ("longest_wait_seconds", "The longest wait for a first token among them"),
-                ("loop_lag_seconds", "The worst delay in a load generator's event loop"),
-            )
-        }
+        counter = partial(Counter, labelnames=_LABELS, registry=registry)
+        self._requests = counter("llmload_requests", "Requests that have ended", labelnames=(*_LABELS, "status"))
+        self._input_tokens = counter("llmload_input_tokens", "Prompt tokens of the requests that have ended")
+        self._output_tokens = counter("llmload_output_tokens", "Tokens received")
+        histogram = partial(Histogram, labelnames=_LABELS, registry=registry, buckets=_BUCKETS_S)
+        self._ttft = histogram("llmload_ttft_seconds", "Time to the first token")
+        self._tpot = histogram("llmload_tpot_seconds", "Time per output token")
+        self._e2e = histogram("llmload_e2e_seconds", "Time to the last token")
+        self._send_lag = histogram("llmload_send_lag_seconds", "Sent minus due")
+        gauge = partial(Gauge, registry=registry)
+        self._cell = gauge("llmload_cell", "The running cell, from 0")
+        self._users = gauge("llmload_users", "Running users")
+        self._in_flight = gauge("llmload_in_flight", "Requests in flight")
+        self._longest_wait = gauge("llmload_longest_wait_seconds", "The longest wait for a first token among them")
+        self._loop_lag = gauge("llmload_loop_lag_seconds", "The worst delay in a load generator's event loop")
         self._phase = Enum("llmload_phase", "The running phase", registry=registry, states=_PHASES)
         self._follower: _Follower | None = None
         try:
@@ -86,7 +63,7 @@ class Exporter:
             ) from error
 
     def sample(self, moment: Moment) -> None:
-        self._gauges["cell"].set(moment.cell)
+        self._cell.set(moment.cell)
         self._phase.state(moment.phase)
         if moment.edge and not (moment.idle and moment.edge == "end"):
             return  # the test is waiting
@@ -95,13 +72,13 @@ class Exporter:
             for record in records:
                 self._count(record)
         for row in follower.catch_up(moment.t_s):
-            self._counters["output_tokens"].labels(row.phase, row.workload).inc(row.tokens)
+            self._output_tokens.labels(row.phase, row.workload).inc(row.tokens)
         traffic = [] if moment.idle else [row for rows in follower.latest_traffic.values() for row in rows]
         health = follower.latest_health.values()
-        self._gauges["users"].set(sum(row.users for row in health))
-        self._gauges["loop_lag_seconds"].set(max((row.loop_lag_s for row in health), default=0))
-        self._gauges["in_flight"].set(sum(row.in_flight for row in traffic))
-        self._gauges["longest_wait_seconds"].set(max((row.longest_wait_s for row in traffic), default=0))
+        self._users.set(sum(row.users for row in health))
+        self._loop_lag.set(max((row.loop_lag_s for row in health), default=0))
+        self._in_flight.set(sum(row.in_flight for row in traffic))
+        self._longest_wait.set(max((row.longest_wait_s for row in traffic), default=0))
 
     def close(self) -> None:
         self._server.shutdown()
@@ -109,13 +86,13 @@ class Exporter:
 
     def _count(self, record: Record) -> None:
         labels = record.phase, record.workload
-        self._counters["requests"].labels(*labels, record.status).inc()
-        self._counters["input_tokens"].labels(*labels).inc(record.input_tokens or 0)
+        self._requests.labels(*labels, record.status).inc()
+        self._input_tokens.labels(*labels).inc(record.input_tokens or 0)
         tpot_s = record.tpot_s if record.status == "ok" else None
-        seconds = {"ttft": record.ttft_s, "tpot": tpot_s, "e2e": record.e2e_s, "send_lag": record.lag_s}
-        for name, value in seconds.items():
+        seconds = {self._ttft: record.ttft_s, self._tpot: tpot_s, self._e2e: record.e2e_s, self._send_lag: record.lag_s}
+        for histogram, value in seconds.items():
             if value is not None:
-                self._histograms[name].labels(*labels).observe(value)
+                histogram.labels(*labels).observe(value)
 
 
 class _Follower:

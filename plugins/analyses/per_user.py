@@ -1,7 +1,6 @@
 """Every user's own speed: who was slowest, how fair it was, and whether users fell into two groups."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +26,8 @@ from llmload.hooks import (
     hookimpl,
     quantity,
 )
+
+from .common import cell_label, finite
 
 _GAP = 1.25  # between neighbouring speeds
 _SMALLEST_GROUP = 2
@@ -59,8 +60,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     users = _users(data)
     speeds, peers = users["speed"], users["peers"].astype(np.intp)
     # Jain's index. Users who all got nothing were not treated fairly or unfairly.
-    jain = np.bincount(peers, speeds) ** 2 / (np.bincount(peers) * np.bincount(peers, speeds**2))
-    jain = jain[np.isfinite(jain)]
+    jain = finite(np.bincount(peers, speeds) ** 2 / (np.bincount(peers) * np.bincount(peers, speeds**2)))
     return {**distribution("user_tok_s", speeds), "fairness": min(jain.min(), 1) if len(jain) else None}
 
 
@@ -103,8 +103,8 @@ def _users(data: Slice) -> Columns:
 
 class _Split(NamedTuple):
     ratio: float
-    peers: Columns  # slowest first
-    slow: int
+    slow: Columns  # slowest first
+    fast: Columns
 
 
 @hookimpl
@@ -113,8 +113,7 @@ def analyse_cell(cell: CellData) -> Section:
     if not len(users):
         return Section("Users", unchecked={"two_groups": "run a closed loop (load.users) whose requests are served"})
     mixed = len(set(users["workload"])) > 1
-    edges = np.append(np.flatnonzero(np.diff(users["peers"], prepend=-1)), len(users))
-    groups = [users.where(slice(start, end)) for start, end in pairwise(edges)]
+    groups = [peers for _, peers in users.groups("peers")]
     trusted = "user_tok_s.mean" not in cell.void
     splits = {place: split for place, peers in enumerate(groups) if trusted and (split := _split(peers))}
     widest = max(splits, key=lambda place: splits[place].ratio, default=None)
@@ -123,11 +122,14 @@ def analyse_cell(cell: CellData) -> Section:
     named = {place: _name(groups[place], mixed) for place in shown}
     note = f"{len(shown)} of {len(groups):,} rounds, the slowest among them." if len(shown) < len(groups) else ""
 
-    focus = slowest if widest is None else widest
-    marks = [] if widest is None else _marks(splits[widest], named[widest])
+    focus, marks, findings = slowest, [], []
+    if widest is not None:
+        focus, split, name = widest, splits[widest], named[widest]
+        edge = len(split.slow) + 0.5
+        marks = [Mark(f"Slow, {name}", 0.5, edge), Mark("Fast", edge, edge + len(split.fast))]
+        findings = [_two_groups(split.slow, split.fast, name, len(splits), len(groups))]
     series = [_sorted_speeds(named[place], groups[place]) for place in shown]
     speeds = Chart("Each user's speed", "points", Column("Rank"), Column("Speed", "tok/s"), series, marks, note=note)
-    findings = [] if widest is None else [_two_groups(splits[widest], named[widest], len(splits), len(groups))]
     tables = [_summary([(named[place], groups[place], splits.get(place)) for place in shown], note), _every_user(users)]
     unchecked = {}
     if not trusted:
@@ -146,7 +148,7 @@ def analyse_run(run: RunData) -> Section | None:
     tables = [cell.sections["per_user"].tables[0] for cell in in_rounds]
     kept = [place for place, column in enumerate(tables[0].columns) if column.title != "Who"]
     rows = [
-        [f"{cell.name} (repeat {cell.repeat})" if cell.repeat > 1 else cell.name, *(row[place] for place in kept)]
+        [cell_label(cell), *(row[place] for place in kept)]
         for cell, table in zip(in_rounds, tables, strict=True)
         for row in table.rows
     ]
@@ -171,8 +173,8 @@ def _split(peers: Columns) -> _Split | None:
     if not len(ratios) or ratios.max() < _GAP:
         return None
     gap, slow = float(ratios.max()), int(ratios.argmax()) + _SMALLEST_GROUP
-    groups = np.split(peers["speed"], [slow])
-    return _Split(gap, peers, slow) if all(_is_one_group(group, gap) for group in groups) else None
+    groups = peers.where(slice(slow)), peers.where(slice(slow, None))
+    return _Split(gap, *groups) if all(_is_one_group(group["speed"], gap) for group in groups) else None
 
 
 def _is_one_group(speeds: NDArray[np.float64], gap: float) -> bool:
@@ -185,11 +187,10 @@ def _is_one_group(speeds: NDArray[np.float64], gap: float) -> bool:
 
 def _comparable(peers: Columns) -> bool:
     """Without rounds, users differ by what they happened to ask, unless all replies are of one length."""
-    lengths = peers["reply_tokens"]
-    return bool(peers["round"][0]) or len(set(lengths[np.isfinite(lengths)])) <= 1
+    return bool(peers["round"][0]) or len(set(finite(peers["reply_tokens"]))) <= 1
 
 
-def _two_groups(split: _Split, name: str, count: int, of: int) -> Finding:
+def _two_groups(slow: Columns, fast: Columns, name: str, count: int, of: int) -> Finding:
     def group(users: Columns) -> str:
         low, high = users["speed"][[0, -1]].tolist()
         speeds = dict.fromkeys([quantity(low), quantity(high)])
@@ -198,17 +199,12 @@ def _two_groups(split: _Split, name: str, count: int, of: int) -> Finding:
     def wait(users: Columns) -> str:
         return quantity(float(np.median(users["wait_s"] / users["requests"])), "s")
 
-    slow, fast = split.peers.where(slice(split.slow)), split.peers.where(slice(split.slow, None))
     where = "" if name == _EVERYONE else f" in {name}"
     text = (
         f"Users fell into two groups{where}: {group(slow)} and {group(fast)}, so the mean describes neither."
         f" The slow ones typically waited {wait(slow)} for a first token, the fast ones {wait(fast)}."
     )
     return Finding("two_groups", "warning", f"{text} They split in {count:,} of {of:,} rounds." if count > 1 else text)
-
-
-def _marks(split: _Split, name: str) -> list[Mark]:
-    return [Mark(f"Slow, {name}", 0.5, split.slow + 0.5), Mark("Fast", split.slow + 0.5, len(split.peers) + 0.5)]
 
 
 def _evenly(count: int, most: int) -> NDArray[np.intp]:
@@ -231,9 +227,8 @@ def _lanes(peers: Columns, name: str) -> Iterator[Chart]:
             Series("Decode", lanes, (first_s + shown["decode_s"]).tolist(), first_s.tolist()),
         ]
         note = f"{len(shown)} of {len(peers):,} users, evenly by speed." if len(shown) < len(peers) else ""
-        yield Chart(
-            f"Wait and decode, {name}", "lanes", Column("User"), Column("Since release", "s"), series, note=note
-        )
+        title = f"Wait and decode, {name}"
+        yield Chart(title, "lanes", Column("User"), Column("Since release", "s"), series, note=note)
 
 
 def _summary(groups: Sequence[tuple[str, Columns, _Split | None]], note: str) -> Table:
@@ -241,7 +236,7 @@ def _summary(groups: Sequence[tuple[str, Columns, _Split | None]], note: str) ->
     for name, peers, split in groups:
         speeds, (slowest, fastest) = peers["speed"], peers["user"][[0, -1]]
         jain = speeds.sum() ** 2 / (len(speeds) * speeds @ speeds)
-        sizes = f"{split.slow} slow, {len(split.peers) - split.slow} fast" if split else None
+        sizes = f"{len(split.slow)} slow, {len(split.fast)} fast" if split else None
         ends = [speeds[0], f"user {slowest}", speeds[-1], f"user {fastest}"]
         rows.append([name, len(peers), *ends, speeds.mean(), np.median(speeds), jain, sizes])
     speed = [Column(title, "tok/s") for title in ("Slowest", "Fastest", "Mean", "Median")]

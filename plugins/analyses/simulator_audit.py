@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +24,8 @@ from llmload.hooks import (
     quantity,
 )
 
+from .common import varying_keys
+
 _LOST = re.compile(rb"^llmload_simulator_lost_seconds_total (\S+)$", re.MULTILINE)
 
 
@@ -35,15 +37,10 @@ def declare() -> Declaration:
 class LostTimeSampler:
     """Reads the simulator's count of lost time at each boundary. A real server is sent nothing."""
 
-    def __init__(self) -> None:
-        self._simulated_by_cell: dict[int, bool] = {}
-
     def sample(self, moment: Moment) -> Mapping[str, float] | None:
         if moment.edge is None or moment.phase != "measure":
             return None
-        if moment.cell not in self._simulated_by_cell:
-            self._simulated_by_cell[moment.cell] = json.loads((moment.folder / "run.json").read_bytes())["simulated"]
-        if not self._simulated_by_cell[moment.cell]:
+        if not json.loads((moment.folder / "run.json").read_bytes())["simulated"]:
             return None
         try:
             found = _LOST.search(fetch(moment.target, "/metrics", timeout_s=2).body)
@@ -108,7 +105,7 @@ def analyse_run(run: RunData) -> Section | None:
         if cell.command and settings.target.host == "sim":
             without_port = tuple(word for before, word in pairwise(["", *cell.command]) if before != "--port")
             by_simulator[without_port].append(_server_settings(settings))
-    ignored = dict.fromkeys(key for servers in by_simulator.values() for key in _varying_keys(servers))
+    ignored = dict.fromkeys(key for servers in by_simulator.values() for key in varying_keys(servers))
     if not ignored:
         return None
     text = (
@@ -116,11 +113,6 @@ def analyse_run(run: RunData) -> Section | None:
         " model that difference. Comparing them says nothing about it: that takes a real server."
     )
     return Section("Simulator", findings=[Finding("flag_ignored", "warning", text)])
-
-
-def _varying_keys(servers: Sequence[Mapping[str, object]]) -> list[str]:
-    keys = dict.fromkeys(key for server in servers for key in server)
-    return [key for key in keys if len({repr(server.get(key)) for server in servers}) > 1]
 
 
 def _server_settings(settings: CellSettings) -> dict[str, object]:

@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 from llmload.hooks import (
     CellData,
     CellSettings,
-    Chart,
     Column,
     Declaration,
     Finding,
     Mark,
     Section,
-    Series,
     Slice,
     Span,
     Table,
     hookimpl,
     quantity,
 )
+
+from .common import finite, timeline
 
 _COLUMNS = {
     "output_tok_s": Column("Output throughput", "tok/s"),
@@ -79,13 +79,11 @@ def analyse_cell(cell: CellData) -> Section | None:
         columns = [Column("From", "s"), Column("To", "s"), Column("Requests"), *_COLUMNS.values()]
         tables.append(Table("By time window", columns, rows, detail=True, export="windows"))
         marks = [Mark("Outage", *outage) for outage in outages[:_LISTED]]
+        middles = [(start + end) / 2 for start, end in edges]
         for path in ("tpot_s.p50", "error_rate"):
             if any(values := [window.metrics[path] for window in windows]):
                 y = _COLUMNS[path]
-                series = [Series(y.title, [(start + end) / 2 for start, end in edges], values)]
-                charts.append(
-                    Chart(f"{y.title} by window", "line", Column("Time", "s"), y, series, marks, timeline=True)
-                )
+                charts.append(timeline(f"{y.title} by window", y, middles, {y.title: values}, marks))
     return Section("Over time", tables, charts, findings, unchecked)
 
 
@@ -113,8 +111,7 @@ def _steady(windows: Sequence[Slice], outages: Sequence[Span], settings: CellSet
 
 def _drift(windows: Sequence[Slice]) -> Iterator[Finding]:
     def moved(path: str, worse: int, least: float) -> str | None:
-        values = np.array([window.metrics[path] for window in windows], float)
-        values = values[np.isfinite(values)]
+        values = finite(np.array([window.metrics[path] for window in windows], float))
         if not drifts(values, worse, least):
             return None
         (early, late), column = _ends(values), _COLUMNS[path]

@@ -16,15 +16,14 @@ from llmload.hooks import (
     GapHistogram,
     Metric,
     Section,
-    Series,
     Slice,
-    Table,
-    Value,
     counted,
     distribution,
     hookimpl,
     quantity,
 )
+
+from .common import finite, stats_table, timeline
 
 _DISTRIBUTIONS = (
     Metric("ttft_s", "s", "lower", "TTFT", STATS, ("ttft_s.p50", "ttft_s.p99"), sources=("ttft_s",)),
@@ -54,20 +53,16 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     requests, starved, gaps = data.requests, data.starved, _least_merged_gaps(data)
     cut, ok = (requests.where(requests["status"] == status) for status in ("cut", "ok"))
     cut = cut.where(cut["elapsed_s"] > 0)  # the others were never sent
-    open_gaps_s = np.append(cut["silent_s"], starved["silent_s"])
+    open_gaps_s = finite(np.append(cut["silent_s"], starved["silent_s"]))
     hung = cut.where(cut["silent_s"] >= _HUNG_S)
     answer_s = ok["answer_s"][np.isfinite(ok["ttft_s"])]
-    speeds, with_hung = (
-        distribution("decode_tok_s", 1 / rows) for rows in (ok["tpot_s"], np.append(ok["tpot_s"], hung["tpot_s"]))
-    )
+    speeds = distribution("decode_tok_s", 1 / ok["tpot_s"])
+    with_hung = distribution("decode_tok_s", 1 / np.append(ok["tpot_s"], hung["tpot_s"]))
 
     def with_waits(name: str) -> dict[str, float | None]:
-        known = np.concatenate([ok[name], cut[name]])
-        waits = [
-            cut["elapsed_s"][np.isnan(cut[name])],
-            np.where(np.isnan(starved[name]), starved["elapsed_s"], starved[name]),
-        ]
-        return distribution(name, known, at_least=np.concatenate(waits))
+        cut_s = cut["elapsed_s"][np.isnan(cut[name])]
+        starved_s = np.where(np.isnan(starved[name]), starved["elapsed_s"], starved[name])
+        return distribution(name, np.append(ok[name], cut[name]), at_least=np.append(cut_s, starved_s))
 
     return {
         **with_waits("ttft_s"),
@@ -75,7 +70,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
         **with_waits("e2e_s"),
         **distribution("tpot_s", ok["tpot_s"], at_least=hung["tpot_s"]),
         **{path: speed and min(speed, speeds[path] or speed) for path, speed in with_hung.items()},
-        **gaps.distribution("itl_s", at_least=open_gaps_s[np.isfinite(open_gaps_s)]),
+        **gaps.distribution("itl_s", at_least=open_gaps_s),
         "unanswered_share": float(np.isnan(answer_s).mean()) if len(answer_s) else None,
         "itl_merged_share": gaps.merged_share,
     }
@@ -91,15 +86,11 @@ def analyse_cell(cell: CellData) -> Section | None:
     figures, measured = cell.measured.metrics, cell.measured
     reasons = bool(figures["unanswered_share"]) or figures["answer_s.mean"] != figures["ttft_s.mean"]
     shown = [m for m in _DISTRIBUTIONS if figures[f"{m.name}.mean"] is not None and (m.name != "answer_s" or reasons)]
-    rows: list[list[str | Value]]
-    rows = [[m.label, *(Value(figures[f"{m.name}.{stat}"], "s") for stat in STATS)] for m in shown if m.unit == "s"]
-    if figures["decode_tok_s.mean"] is not None:
-        rows.append(["Decode speed, tok/s", *(Value(figures[f"decode_tok_s.{stat}"]) for stat in STATS)])
     note = ""
     if _least_merged_gaps(measured) is not measured.gaps:
         merged, kept = quantity(measured.gaps.merged_share, "share"), counted(len(measured.watched_gaps), "gap")
         note = f"{merged} of all gaps merged while unread, so ITL comes from the {kept} of the streams read eagerly."
-    tables = [Table("Token timing", [Column("Figure"), *map(Column, STATS)], rows, note)] if rows else []
+    tables = [stats_table("Token timing", shown, figures, note)] if shown else []
     charts = list(_timelines(cell))
     return Section("Token timing", tables, charts, list(_findings(measured))) if tables or charts else None
 
@@ -131,25 +122,21 @@ def _timelines(cell: CellData) -> Iterator[Chart]:
     length_s = ends_s.max() - starts_s.min()
     edges = np.linspace(starts_s.min(), ends_s.max(), int(np.clip(np.rint(length_s), 1, _POINTS)) + 1)
     middles = np.round((edges[1:] + edges[:-1]) / 2, 3).tolist()
-
-    def chart(title: str, y: Column, lines: Mapping[str, Any]) -> Chart:
-        series = [Series(name, middles, list(values)) for name, values in lines.items()]
-        return Chart(title, "line", Column("Time", "s"), y, series, timeline=True)
-
     received = _mean_sum(edges, starts_s, ends_s, traffic["tokens"] / np.maximum(traffic["span_s"], 1e-6))
-    yield chart("Output throughput at the client", Column("Received", "tok/s"), {"Received": received})
+    yield timeline("Output throughput at the client", Column("Received", "tok/s"), middles, {"Received": received})
     if traffic["in_flight"][ends_s == ends_s.max()].any():  # some have no record yet
         in_flight = _mean_sum(edges, starts_s, ends_s, traffic["in_flight"])
     else:
         sent_s = requests["start_s"]
         in_flight = _mean_sum(edges, sent_s, sent_s + requests["elapsed_s"], np.ones(len(requests)))
-    yield chart("Requests in flight", Column("In flight", "requests"), {"In flight": in_flight})
+    yield timeline("Requests in flight", Column("In flight", "requests"), middles, {"In flight": in_flight})
     timed = np.isfinite(requests["ttft_s"])
     steps = np.split(requests["ttft_s"][timed], np.searchsorted(requests["start_s"][timed], edges[1:-1]))
     p50, p99 = np.transpose([np.percentile(step, (50, 99)) if len(step) else (np.nan, np.nan) for step in steps])
     waits_s = np.full(len(middles), np.nan)
     np.fmax.at(waits_s, np.searchsorted(edges[1:-1], ends_s), traffic["longest_wait_s"])
-    yield chart("TTFT by time of sending", Column("TTFT", "s"), {"p50": p50, "p99": p99, "Still waiting": waits_s})
+    lines = {"p50": p50, "p99": p99, "Still waiting": waits_s}
+    yield timeline("TTFT by time of sending", Column("TTFT", "s"), middles, lines)
 
 
 def _mean_sum(edges: NDArray[Any], starts_s: NDArray[Any], ends_s: NDArray[Any], levels: NDArray[Any]) -> list[float]:

@@ -18,10 +18,11 @@ from llmload.hooks import (
     Series,
     Slice,
     Table,
-    Value,
     distribution,
     hookimpl,
 )
+
+from .common import stats_table
 
 _METRICS = (
     Metric("input_tokens", "tokens", None, "Input tokens", STATS, sources=("input_tokens",)),
@@ -54,7 +55,9 @@ def declare() -> Declaration:
 def measure(data: Slice) -> Mapping[str, float | None]:
     ok = data.requests.where(data.requests["status"] == "ok")
     reasoning_s = _reasoning_s(ok)
-    whole_s, unfinished_s = _tasks_s(data.requests) if _holds_whole_tasks(data) else (np.zeros(0), np.zeros(0))
+    # A task's turns may go to several replicas, or fall in several time windows.
+    holds_whole_tasks = "tags.task" in data.requests.names and data.scope.kind not in ("replica", "window")
+    whole_s, unfinished_s = _tasks_s(data.requests) if holds_whole_tasks else (np.zeros(0), np.zeros(0))
     return {
         **distribution("input_tokens", ok["input_tokens"]),
         **distribution("output_tokens", ok["output_tokens"]),
@@ -81,11 +84,6 @@ def _task_times(whole_s: NDArray[np.float64], unfinished_s: NDArray[np.float64])
             time_s = np.diff(ended_share, prepend=0) @ whole_s if stat == "mean" else reached_s[0]
             figures[f"task_s.{stat}"] = float(time_s)
     return figures
-
-
-def _holds_whole_tasks(data: Slice) -> bool:
-    """A task's turns may go to several replicas, or fall in several time windows."""
-    return "tags.task" in data.requests.names and data.scope.kind not in ("replica", "window")
 
 
 def _reasoning_s(ok: Columns) -> NDArray[np.float64]:
@@ -115,12 +113,7 @@ def _tasks_s(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.float64
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
     figures, requests = cell.measured.metrics, cell.measured.requests
-    rows: list[list[str | Value]] = [
-        [m.label, *(Value(figures[f"{m.name}.{stat}"], "s" if m.unit == "s" else "") for stat in STATS)]
-        for m in _METRICS
-        if figures[f"{m.name}.min"] is not None
-    ]
-    if not rows:
+    if not (shown := [metric for metric in _METRICS if figures[f"{metric.name}.min"] is not None]):
         return None
     note = ""
     if "tags.task" in requests.names:
@@ -129,7 +122,7 @@ def analyse_cell(cell: CellData) -> Section | None:
         if unfinished and figures["task_s.p50"] is None:
             note += " Too few ended for a median: run for longer."
     lengths_only = not note and figures["reasoning_s.mean"] is None
-    tables = [Table("Lengths and times", [Column("Figure"), *map(Column, STATS)], rows, note, detail=lengths_only)]
+    tables = [stats_table("Lengths and times", shown, figures, note, detail=lengths_only)]
 
     # The turns of a follow-up cell are its rounds, which have tables of their own.
     conversations = requests.where((requests["status"] != "error") & np.isnan(requests["round"]))

@@ -3,21 +3,12 @@
 import math
 from collections.abc import Mapping
 
-from llmload.hooks import (
-    CellData,
-    CellSettings,
-    Count,
-    Declaration,
-    Metric,
-    RunData,
-    Section,
-    Settings,
-    Share,
-    Slice,
-    hookimpl,
-)
+from llmload.hooks import CellData, CellSettings, Count, Declaration, Metric, Section, Settings, Share, Slice, hookimpl
 
-from . import limits, overload, spill, sweep
+from . import limits, overload, spill
+from .sweep import analyse_run
+
+__all__ = ["analyse_cell", "analyse_run", "declare", "measure"]
 
 
 class DiagnosisSettings(Settings, frozen=True):
@@ -71,8 +62,3 @@ def analyse_cell(cell: CellData, settings: DiagnosisSettings) -> Section:
     for finding in findings:
         unchecked.pop(finding.kind, None)
     return Section("Diagnosis", findings=findings, unchecked=unchecked)
-
-
-@hookimpl
-def analyse_run(run: RunData) -> Section:
-    return sweep.build(run.cells)

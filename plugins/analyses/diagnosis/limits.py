@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from llmload.hooks import CellSettings, Finding, counted, quantity
 
-Metrics = Mapping[str, float | None]
+from ..common import Figures, below
 
 _STEP_BUDGET_TOKENS = 2048  # the smallest default of --max-num-batched-tokens
 _FEWEST_READINGS = 3
@@ -22,8 +22,8 @@ def declared_cap(settings: CellSettings) -> int | None:
     return next((int(cap) for cap in reversed(caps) if str(cap).isdecimal()), None)
 
 
-def sequence_cap(metrics: Metrics, cap: int | None) -> Finding | None:
-    queue = _queue(metrics)
+def sequence_cap(metrics: Figures, cap: int | None) -> Finding | None:
+    queue = below(metrics, "server.queued")
     if queue.get("samples", 0) < _FEWEST_READINGS or queue["share"] < 0.1 or not queue["running"]:
         return None
     if _at_cap(queue, cap):
@@ -44,8 +44,8 @@ def sequence_cap(metrics: Metrics, cap: int | None) -> Finding | None:
     return Finding("sequence_cap", "warning", text)
 
 
-def kv_full(metrics: Metrics, cap: int | None) -> Finding | None:
-    queue, preemptions = _queue(metrics), metrics.get("server.preemptions")
+def kv_full(metrics: Figures, cap: int | None) -> Finding | None:
+    queue, preemptions = below(metrics, "server.queued"), metrics.get("server.preemptions")
     full = queue.get("no_room_share", 0)
     blocked = round(queue.get("samples", 0) * full) >= 2 and not _at_cap(queue, cap)
     most = metrics.get("server.kv_use.max")
@@ -67,7 +67,7 @@ def kv_full(metrics: Metrics, cap: int | None) -> Finding | None:
     return Finding("kv_full", "warning", text)
 
 
-def unchecked(metrics: Metrics, window_s: float) -> dict[str, str]:
+def unchecked(metrics: Figures, window_s: float) -> dict[str, str]:
     """The server's gauges are read once a second."""
     needs = {
         "sequence_cap": ("server.queued.samples", "running and waiting requests"),
@@ -80,18 +80,13 @@ def unchecked(metrics: Metrics, window_s: float) -> dict[str, str]:
     }
 
 
-def _queue(metrics: Metrics) -> dict[str, float]:
-    prefix = "server.queued."
-    return {path.removeprefix(prefix): x for path, x in metrics.items() if path.startswith(prefix) and x is not None}
-
-
 def _at_cap(queue: Mapping[str, float], cap: int | None) -> bool:
     # The gauge is read after a step, when the requests that have just ended are gone and not yet replaced.
     running = queue.get("running", 0)
     return cap is not None and 0.95 * cap <= running <= cap < running + queue.get("waiting", 0)
 
 
-def _looks_capped(queue: Mapping[str, float], metrics: Metrics) -> bool:
+def _looks_capped(queue: Mapping[str, float], metrics: Figures) -> bool:
     """Requests waited while running was at its highest, and not for KV space, transfers, or the tokens of a step."""
     if queue["flat_share"] < _FLAT_SHARE or round(queue["samples"] * queue["flat_share"]) < _FEWEST_READINGS:
         return False

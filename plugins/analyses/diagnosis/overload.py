@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from llmload.hooks import Columns, Finding, quantity
 
+from ..common import finite
+
 _FEWEST_REQUESTS = 12
 _SHORTEST_ARRIVALS_S = 0.05
 _HARMLESS_WAIT_S = 0.05
@@ -36,13 +38,10 @@ def overloaded(requests: Columns) -> Finding | None:
 
 def unchecked(requests: Columns) -> dict[str, str]:
     """For a cell with a finite rate that was not found overloaded."""
-    requests = _in_order(requests)
-    measured = requests.where(requests["phase"] == "measure")
-    if len(measured) >= _FEWEST_REQUESTS:
-        arrivals_s = np.ptp(_due_s(measured))
-        if arrivals_s >= max(_SHORTEST_ARRIVALS_S, np.median(measured["elapsed_s"])):
-            return {}
-    if _plainly_kept_up(measured):
+    measured = _in_order(requests.where(requests["phase"] == "measure"))
+    enough = len(measured) >= _FEWEST_REQUESTS
+    long_enough = enough and np.ptp(_due_s(measured)) >= max(_SHORTEST_ARRIVALS_S, np.median(measured["elapsed_s"]))
+    if long_enough or _plainly_kept_up(measured):
         return {}
     return {"overloaded": f"measure at least {_FEWEST_REQUESTS} requests, arriving over more time than a reply takes"}
 
@@ -59,7 +58,7 @@ def _plainly_kept_up(measured: Columns) -> bool:
         return False
     earlier = measured.where(slice(-1))
     unfinished = (earlier["status"] != "ok") | (earlier["start_s"] + earlier["elapsed_s"] > due_s[-1])
-    tpot_s = _tpot_s(measured)
+    tpot_s = finite(measured["tpot_s"])
     return bool(unfinished.sum() <= len(measured) / 3 or not len(tpot_s) or np.median(tpot_s) <= 2 * tpot_s.min())
 
 
@@ -84,7 +83,7 @@ def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str 
     end_s = requests["start_s"] + requests["elapsed_s"]
     # Any server fills up for as long as arrivals speed up, or a reply takes; but then its tokens keep their pace.
     arrivals = np.histogram(ours_s, 4)[0]
-    tpot_s = _tpot_s(requests.where(due_s <= ours_s[-1]))
+    tpot_s = finite(requests["tpot_s"][due_s <= ours_s[-1]])
     if len(tpot_s) < _FEWEST_REQUESTS or arrivals[3] - arrivals[1] > 0.1 * arrivals[1] + noise:
         return None
     if _by_quarter(tpot_s)[2] <= 2 * np.median(tpot_s[:3]):
@@ -92,11 +91,8 @@ def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str 
     times_s = np.linspace(ours_s[0], ours_s[-1], 200)
     ended_s = np.sort(end_s[requests["status"] == "ok"])
     _, second, third, last = _by_quarter(np.searchsorted(due_s, times_s) - np.searchsorted(ended_s, times_s))
-    if (
-        last - second > 1.25 * noise
-        and min(last - third, third - second) > 0.3 * (last - second)
-        and last > 1.3 * second
-    ):
+    growth = last - second
+    if growth > 1.25 * noise and min(last - third, third - second) > 0.3 * growth and last > 1.3 * second:
         return f"unfinished requests grew from {quantity(second)} to {quantity(last)} and kept growing"
     return None
 
@@ -111,11 +107,6 @@ def _waits_s(requests: Columns) -> NDArray[np.float64]:
     """For a first token, from when each was due; so far, for one that got none."""
     waits_s = requests["lag_s"] + np.where(np.isnan(requests["ttft_s"]), requests["elapsed_s"], requests["ttft_s"])
     return np.asarray(waits_s, dtype=np.float64)
-
-
-def _tpot_s(requests: Columns) -> NDArray[np.float64]:
-    tpot_s = np.asarray(requests["tpot_s"], dtype=np.float64)
-    return tpot_s[np.isfinite(tpot_s)]
 
 
 def _due_s(requests: Columns) -> NDArray[np.float64]:

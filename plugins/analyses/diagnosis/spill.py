@@ -1,19 +1,17 @@
 """History that was not in the GPU's cache when its user came back."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from llmload.hooks import Columns, Finding, ServerInfo, quantity
+
+from ..common import Figures
 
 _NOTICEABLE_SHARE = 0.05
 _TEMPLATE_TOKENS = 32  # the end of a prompt, which the next turn's template may write differently
 
 
-def cache_spill(metrics: Mapping[str, float | None], requests: Columns, server: ServerInfo | None) -> Finding | None:
-    cached, live_share = metrics.get("kv.cached_share"), metrics.get("kv.live_share")
-    if cached is None:
-        return None
+def cache_spill(metrics: Figures, requests: Columns, server: ServerInfo | None) -> Finding | None:
+    cached, live_share = metrics.get("kv.cached_share") or 0, metrics.get("kv.live_share")
     cache = server.cache if server else {}
     block = cache.get("block_size", "")
     seen = _seen_share(requests, int(block) if block.isdecimal() else 256)

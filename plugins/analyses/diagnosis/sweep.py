@@ -1,14 +1,11 @@
 """Over a sweep: the knee, the peak and the best load that meets the SLO, in sentences and tables."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from llmload.hooks import CellReport, Chart, Column, Finding, Section, Table, counted, quantity
+from llmload.hooks import Chart, Column, Finding, RunData, Section, Table, hookimpl, quantity
 
-from ..left_out import left_out_sentence
 from . import charts
-from .curves import LOADS, Curves, Point, along, swept
-from .saturation import Saturation
+from .curves import LOADS, Curve, Point, along, swept
 
 _BY_LOAD = {
     "output_tok_s": Column("Output", "tok/s"),
@@ -34,57 +31,50 @@ _NO_CURVE = "sweep load.users or load.rate over three loads or more, each measur
 _NO_ATTAINMENT = "set an slo, and sweep load.users or load.rate over loads that are each measured whole"
 
 
-def build(cells: Sequence[CellReport]) -> Section:
-    cells = [cell for cell in cells if cell.outcome != "unfinished"]  # the running cell of a live view
+@hookimpl
+def analyse_run(run: RunData) -> Section:
+    cells = [cell for cell in run.cells if cell.outcome != "unfinished"]  # the running cell of a live view
     tables: list[Table] = []
     drawn: list[Chart] = []
-    findings: list[Finding] = []
-    judged: list[Saturation] = []
+    judged: list[Curve] = []
     for axis in swept(cells):
         if not (curves := along(cells, axis)):
             continue
         drawn += charts.against(axis, curves)
         if axis in LOADS:
-            by_label = {label: Saturation(points) for label, points in curves.items()}
             drawn += charts.trade_off(axis, curves)
-            tables += [_saturation(axis, by_label), _by_load(axis, curves)]
-            findings += [finding for label, curve in by_label.items() for finding in _findings(axis, label, curve)]
-            judged += by_label.values()
+            tables += [_saturation(curves), _by_load(curves)]
+            judged += curves
+    findings = [finding for curve in judged for finding in _findings(curve)]
     return Section("Against load" if tables else "Across the sweep", tables, drawn, findings, _unchecked(judged))
 
 
-def _unchecked(curves: Sequence[Saturation]) -> dict[str, str]:
+def _unchecked(curves: Sequence[Curve]) -> dict[str, str]:
     unchecked: dict[str, str] = {}
     if not curves or not all(curve.knee or (len(curve.sound) >= 3 and not curve.left_out) for curve in curves):
         unchecked |= {"knee": _NO_CURVE, "peak": _NO_CURVE}
-    if not curves or not all(map(_nearest_to_slo, curves)):
+    if not curves or not all(curve.nearest_to_slo for curve in curves):
         unchecked["best_load"] = _NO_ATTAINMENT
     return unchecked
-
-
-def _load(axis: str, x: float) -> str:
-    if axis == "load.users":
-        return counted(x, "user")
-    return f"{x:g} arrivals/s" if math.isfinite(x) else "all at once"
 
 
 def _output(point: Point) -> str:
     return quantity(point.output_tok_s, "tok/s")
 
 
-def _findings(axis: str, label: str, curve: Saturation) -> Iterator[Finding]:
-    texts = {"knee": _knee(axis, curve), "peak": _peak(axis, curve), "best_load": _best_load(axis, curve)}
+def _findings(curve: Curve) -> Iterator[Finding]:
+    texts = {"knee": _knee(curve), "peak": _peak(curve), "best_load": _best_load(curve)}
     for kind, text in texts.items():
         if text:
-            opened = f"With {label}, {text}" if label else text[0].upper() + text[1:]
-            yield Finding(kind, "info", f"{opened} {_left_out(axis, curve)}".rstrip())
+            opened = f"With {curve.label}, {text}" if curve.label else text[0].upper() + text[1:]
+            yield Finding(kind, "info", f"{opened} {curve.left_out}".rstrip())
 
 
-def _knee(axis: str, curve: Saturation) -> str | None:
+def _knee(curve: Curve) -> str | None:
     knee, peak = curve.knee, curve.peak
     if not knee or not peak:
         return None
-    text = f"the knee is at {_load(axis, knee.x)}"
+    text = f"the knee is at {knee.load}"
     if curve.knee_is_last_kept_up:
         text += f", the highest rate that the server kept up with, and gives {_output(knee)}."
     else:
@@ -92,64 +82,49 @@ def _knee(axis: str, curve: Saturation) -> str | None:
         if knee is peak:
             text += f", where throughput peaks at {_output(peak)}."
         else:
-            text += f", with {_output(knee)}; throughput peaks at {_output(peak)} at {_load(axis, peak.x)}."
+            text += f", with {_output(knee)}; throughput peaks at {_output(peak)} at {peak.load}."
     before, after = knee.mean("ttft_s.p50"), curve.sound[-1].mean("ttft_s.p50")
     if before and after and after > 1.2 * before:
         text += (
             f" More load mostly adds waiting: median TTFT goes from {quantity(before, 's')} to"
-            f" {quantity(after, 's')} at {_load(axis, curve.sound[-1].x)}."
+            f" {quantity(after, 's')} at {curve.sound[-1].load}."
         )
     return f"{text} A batch, sent all at once, gave {_output(curve.batch)}." if curve.batch else text
 
 
-def _peak(axis: str, curve: Saturation) -> str | None:
+def _peak(curve: Curve) -> str | None:
     peak = curve.peak
     if not peak or not curve.still_rising or len(curve.sound) < 3:
         return None
     largest = "largest load" if peak is curve.points[-1] else "largest load that counts"
-    there = f"{_output(peak)} at {_load(axis, peak.x)}"
+    there = f"{_output(peak)} at {peak.load}"
     return f"throughput was highest at the {largest}, {there}, so the peak may lie beyond it."
 
 
-def _best_load(axis: str, curve: Saturation) -> str | None:
+def _best_load(curve: Curve) -> str | None:
     best = curve.best_load
-    if not (shown := best or _nearest_to_slo(curve)):
+    if not (shown := best or curve.nearest_to_slo):
         return None
     within = f"{quantity(shown.attainment, 'share')} of requests within it"
     if best:
-        return f"the best load that meets the SLO is {_load(axis, best.x)}: {_output(best)}, with {within}."
+        return f"the best load that meets the SLO is {best.load}: {_output(best)}, with {within}."
     unsettled = " but a queue that never settled" if shown.has("overloaded") else ""
-    return f"no load meets the SLO; the nearest is {_load(axis, shown.x)}, with {within}{unsettled}."
+    return f"no load meets the SLO; the nearest is {shown.load}, with {within}{unsettled}."
 
 
-def _nearest_to_slo(curve: Saturation) -> Point | None:
-    """With no sound load, the lowest overloaded one still shows that none will do."""
-    points = curve.sound or ([curve.overloaded] if curve.overloaded else [])
-    known = [point for point in points if point.attainment is not None]
-    return max(known, key=lambda point: point.attainment or 0, default=None)
-
-
-def _left_out(axis: str, curve: Saturation) -> str:
-    named = [
-        f"{'a repeat of ' if each.one_repeat else ''}{_load(axis, each.x)} ({each.reason})" for each in curve.left_out
-    ]
-    return left_out_sentence(named)
-
-
-def _saturation_row(axis: str, curve: Saturation) -> list[float | str | None]:
+def _saturation_row(curve: Curve) -> list[float | str | None]:
     """A value for each of `_SATURATION`."""
 
     def at(point: Point | None, suffix: str = "") -> list[float | str | None]:
-        return [_load(axis, point.x) + suffix, point.output_tok_s] if point else [None, None]
+        return [point.load + suffix, point.output_tok_s] if point else [None, None]
 
     peak, batch = curve.peak, curve.batch
     loads = [*at(curve.knee), *at(curve.best_load), *at(peak, " or more" if curve.still_rising else "")]
     return [*loads, peak.mean("tpot_s.p50") if peak else None, batch.output_tok_s if batch else None]
 
 
-def _saturation(axis: str, by_label: Mapping[str, Saturation]) -> Table:
-    curves = list(by_label.values())
-    by_curve = {label: _saturation_row(axis, curve) for label, curve in by_label.items()}
+def _saturation(curves: Sequence[Curve]) -> Table:
+    by_curve = {curve.label: _saturation_row(curve) for curve in curves}
     shown = [n for n in range(len(_SATURATION)) if any(row[n] for row in by_curve.values())]
     columns = [_SATURATION[n] for n in shown] or [Column("Peak")]
     rows = [[label or None, *([row[n] for n in shown] or ["none"])] for label, row in by_curve.items()]
@@ -158,18 +133,14 @@ def _saturation(axis: str, by_label: Mapping[str, Saturation]) -> Table:
         notes.append("A knee is the smallest load with 90% of the peak throughput.")
     if any(curve.knee_is_last_kept_up for curve in curves):
         notes.append("Below an overloaded rate, the knee is the highest rate that the server kept up with.")
-    notes += [
-        f"{label}: {left_out}" if label else left_out
-        for label, curve in by_label.items()
-        if (left_out := _left_out(axis, curve))
-    ]
+    notes += [f"{one.label}: {one.left_out}" if one.label else one.left_out for one in curves if one.left_out]
     detail = all(len(curve.points) < 3 and not curve.best_load for curve in curves)
     return Table("Saturation", [Column("Sweep"), *columns], rows, " ".join(notes), detail)
 
 
-def _by_load(axis: str, curves: Curves) -> Table:
-    placed = [(label, point) for label, points in curves.items() for point in points]
+def _by_load(curves: Sequence[Curve]) -> Table:
+    placed = [(curve.label, point) for curve in curves for point in curve.points]
     paths = [path for path in _BY_LOAD if any(point.mean(path) is not None for _, point in placed)]
-    rows = [[label or None, _load(axis, point.x), *map(point.mean, paths)] for label, point in placed]
+    rows = [[label or None, point.load, *map(point.mean, paths)] for label, point in placed]
     columns = [Column("Sweep"), Column("Load", numeric=True), *(_BY_LOAD[path] for path in paths)]
     return Table("Figures by load", columns, rows, detail=True)

@@ -1,45 +1,53 @@
 """Where prompt tokens came from: the GPU's cache, RAM, disk, or computed again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 from msgspec.structs import replace
 
-from llmload.hooks import CellData, Declaration, RunData, Scope, Section, Slice, hookimpl
+from llmload.hooks import CellData, Chart, Column, Declaration, RunData, Scope, Section, Series, Table, hookimpl
 
-from . import figures, tables, waits
+from ..common import Figures, cell_label
+from . import waits
+from .figures import METRICS, SOURCES, measure
 
-_TITLE = "KV cache tiers"
-_READ = [*(metric.name for metric in figures.METRICS), "server.kv_capacity_tokens", "server.prefill_s.mean"]
+__all__ = ["analyse_cell", "analyse_run", "declare", "measure"]
+
+Rows = Mapping[str, Figures]  # the metrics of each phase or cell, by its label
+
+_TITLE = "Where prompt tokens came from"
+_TRAFFIC = {
+    "kv.live_tokens": Column("Live history", "tokens"),
+    "server.kv_capacity_tokens": Column("GPU cache", "tokens"),
+    "kv.live_share": Column("History / cache", "share"),
+    "kv.loaded_bytes": Column("Loaded", "bytes"),
+    "kv.stored_bytes": Column("Stored", "bytes"),
+    "kv.disk_read_bytes": Column("Read from disk", "bytes"),
+}
+_SECTION = "KV cache tiers"
+_READ = [*(metric.name for metric in METRICS), "server.kv_capacity_tokens", "server.prefill_s.mean"]
 
 
 @hookimpl
 def declare() -> Declaration:
     reads = ("server.counted", "server.kv_capacity_tokens", "server.prefill_s")
-    return Declaration(metrics=figures.METRICS, reads=reads, findings=("longest_wait",), tab="Server")
-
-
-@hookimpl
-def measure(data: Slice) -> Mapping[str, float | None]:
-    return figures.measure(data)
+    return Declaration(metrics=METRICS, reads=reads, findings=("longest_wait",), tab="Server")
 
 
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
-    rounds = [part for part in cell.parts.values() if part.scope.kind == "round"]
-    parts = [part for part in cell.parts.values() if part.scope.kind == "build"] + (rounds or [cell.measured])
+    build = {"Build": cell.parts[Scope("build")]} if "build" in cell.parts else {}
+    rounds = {f"Round {scope.name}": part for scope, part in cell.parts.items() if scope.kind == "round"}
+    parts = build | (rounds or {"Measured": cell.measured})
     # Read through `cell.metrics`, so that the finding is unknown if one of them is void.
-    rows = {_label(part.scope): {path: cell.metrics.get(part.scope.path(path)) for path in _READ} for part in parts}
+    rows = {label: {path: cell.metrics.get(part.scope.path(path)) for path in _READ} for label, part in parts.items()}
     if all(row.get("kv.prompt_tokens") is None for row in rows.values()):
-        return Section(_TITLE, unchecked={"longest_wait": "the server does not say what it had cached"})
-    longest = [wait for part in rounds if (wait := waits.longest_wait(part))]
-    shown = [*tables.by_phase(rows), *waits.tables(longest)]
+        return Section(_SECTION, unchecked={"longest_wait": "the server does not say what it had cached"})
+    longest = [wait for part in rounds.values() if (wait := waits.longest_wait(part))]
+    shown = [*_by_phase(rows), *waits.tables(longest)]
     if not rounds and not cell.metrics.get("kv.external_tokens"):
         shown = [replace(table, detail=True) for table in shown]  # nothing spilled, so they are of less interest
-    return Section(_TITLE, shown, [tables.chart(rows, "Phase")], list(waits.findings(longest)))
-
-
-def _label(scope: Scope) -> str:
-    return {"cell": "Measured", "build": "Build", "round": f"Round {scope.name}"}[scope.kind]
+    return Section(_SECTION, shown, [_chart(rows, "Phase")], list(waits.findings(longest)))
 
 
 @hookimpl
@@ -49,6 +57,51 @@ def analyse_run(run: RunData) -> Section | None:
     at_stake = any(cell.metrics.get("kv.external_tokens") or "round.1.error_rate" in cell.metrics for cell in cells)
     if len(cells) < 2 or not at_stake:
         return None
-    rows = {f"{cell.name} (repeat {cell.repeat})" if cell.repeat > 1 else cell.name: cell.metrics for cell in cells}
-    table = replace(tables.by_cell(rows), detail=len(cells) == 2 or run.info.is_search)
-    return Section(_TITLE, [table], [tables.chart(rows, "Cell")])
+    rows = {cell_label(cell): cell.metrics for cell in cells}
+    columns = _shares(rows) | {path: _TRAFFIC[path] for path in ("kv.live_share", "kv.disk_read_bytes")}
+    table = Table(f"{_TITLE}, by cell", *_grid("Cell", rows, columns), detail=len(cells) == 2 or run.info.is_search)
+    return Section(_SECTION, [table], [_chart(rows, "Cell")])
+
+
+def _by_phase(rows: Rows) -> Iterator[Table]:
+    sources, note = _sources(rows), ""
+    if "cached" in sources:
+        note = "From the replies' own cached_tokens, which do not name the tier: that takes vLLM's /metrics."
+    elif "external" in sources:
+        note = "This server does not tell RAM from disk; vLLM's own offloading does, from 0.32 on."
+    yield Table(_TITLE, *_grid("Phase", rows, _shares(rows)), note)
+    counts = {f"kv.{source}_tokens": Column(SOURCES[source]) for source in sources}
+    counts["kv.prompt_tokens"] = Column("All")
+    yield Table("Prompt tokens by tier", *_grid("Phase", rows, counts), detail=True)
+    known = {path: _TRAFFIC[path] for path in _TRAFFIC if any(row.get(path) is not None for row in rows.values())}
+    if len(known) > 1:
+        note = "A prefix that conversations share counts once for each of them."
+        yield Table("History and offload traffic", *_grid("Phase", rows, known), note)
+
+
+def _chart(rows: Rows, x_title: str) -> Chart:
+    series = [
+        Series(column.title, list(rows), [row.get(path) for row in rows.values()])
+        for path, column in _shares(rows).items()
+    ]
+    return Chart(_TITLE, "stacked", Column(x_title), Column("Prompt tokens", "share"), series)
+
+
+def _grid(first: str, rows: Rows, columns: Mapping[str, Column]) -> tuple[list[Column], list[list[float | str | None]]]:
+    return [Column(first), *columns.values()], [[label, *map(row.get, columns)] for label, row in rows.items()]
+
+
+def _shares(rows: Rows) -> dict[str, Column]:
+    return {f"kv.{source}_share": Column(SOURCES[source], "share") for source in _sources(rows)}
+
+
+def _sources(rows: Rows) -> list[str]:
+    """The finest split that holds for every row."""
+    known = [row for row in rows.values() if row.get("kv.prompt_tokens") is not None]
+    if any(row.get("kv.gpu_tokens") is None for row in known):
+        return ["cached", "recomputed"]
+    for row in known:
+        ram, disk, external = (row.get(f"kv.{source}_tokens") for source in ("ram", "disk", "external"))
+        if ram is None or not np.isclose(ram + (disk or 0), external or 0):
+            return ["gpu", "external", "recomputed"]
+    return ["gpu", "ram", "disk", "recomputed"]

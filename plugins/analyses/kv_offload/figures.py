@@ -5,7 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from llmload.hooks import Columns, Metric, Slice
+from llmload.hooks import Columns, Metric, Slice, hookimpl
+
+from ..common import below
 
 SOURCES = {
     "gpu": "GPU",
@@ -41,13 +43,9 @@ METRICS = (
 )
 
 
+@hookimpl
 def measure(data: Slice) -> dict[str, float | None]:
-    prefix = "server.counted."
-    counted = {
-        path.removeprefix(prefix): value
-        for path, value in data.metrics.items()
-        if path.startswith(prefix) and value is not None
-    }
+    counted = below(data.metrics, "server.counted")
     tokens = _by_server(counted) or _by_records(data.requests)
     figures: dict[str, float | None] = {f"{source}_tokens": count for source, count in tokens.items()}
     figures |= {f"{source}_share": tokens[source] / tokens["prompt"] for source in SOURCES if source in tokens}
@@ -100,15 +98,15 @@ def _by_records(requests: Columns) -> dict[str, float]:
 
 def _live_tokens(data: Slice) -> float | None:
     """The most context that unfinished conversations held at one time."""
-    known = np.flatnonzero(np.isfinite(data.requests["input_tokens"]))
+    known = data.requests.where(np.isfinite(data.requests["input_tokens"]))
     if not len(known):
         return None
-    order = known[np.lexsort((data.requests["start_s"][known], data.requests["user"][known]))]
-    user, turn, start_s = (data.requests[name][order] for name in ("user", "turn", "start_s"))
-    size = data.requests["input_tokens"][order] + data.requests["output_tokens"][order]
+    ordered = known.where(np.lexsort((known["start_s"], known["user"])))
+    user, turn, start_s = ordered["user"], ordered["turn"], ordered["start_s"]
+    size = ordered["input_tokens"] + ordered["output_tokens"]
     if data.scope.kind in ("build", "round"):
         return float(size.sum())
     goes_on = np.append((user[1:] == user[:-1]) & (turn[1:] > turn[:-1]), False)
-    end_s = np.where(goes_on, np.roll(start_s, -1), start_s + data.requests["elapsed_s"][order])
+    end_s = np.where(goes_on, np.roll(start_s, -1), start_s + ordered["elapsed_s"])
     by_time = np.argsort(np.concatenate([end_s, start_s]), kind="stable")
     return float(np.concatenate([-size, size])[by_time].cumsum().max())

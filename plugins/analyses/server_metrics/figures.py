@@ -1,13 +1,14 @@
-"""Stored samples -> the `server.*` metrics of a slice, and the same figures over time."""
+"""The `server.*` metrics of a slice, from the stored samples, and the same figures over time."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.hooks import Columns, ServerMetrics, Slice
+from llmload.hooks import Columns, Metric, ServerMetrics, Slice, hookimpl
 
-from .metrics import QUANTILES
+from ..common import finite
 from .reading import GAUGES
 from .sampler import AFRESH, BALANCER, RESET
 
@@ -16,6 +17,47 @@ Figures = dict[str, float | None]
 
 STEP_S = 5.0  # counters move in jumps, so a rate over one second says little
 COUNTERS, HISTOGRAMS = ServerMetrics.COUNTERS, ServerMetrics.HISTOGRAMS
+_QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
+_BOTH = ("mean", "max")
+_sampled = partial(Metric, sources=("load", "samples"))  # one that holds only if its time was sampled throughout
+
+LEVELS_AND_RATES = (
+    _sampled("server.running", "", None, "Requests running", _BOTH),
+    _sampled("server.waiting", "", "lower", "Requests waiting", _BOTH),
+    _sampled("server.deferred", "", "lower", "Of those, deferred", _BOTH),
+    _sampled("server.kv_use", "share", None, "KV cache in use", _BOTH),
+    _sampled("server.prompt_tok_s", "tok/s", "higher", "Prompt throughput", _BOTH),
+    _sampled("server.output_tok_s", "tok/s", "higher", "Output throughput", _BOTH),
+    _sampled("server.total_tok_s", "tok/s", "higher", "Total throughput", _BOTH),
+    _sampled("server.preemptions_per_s", "/s", "lower", "Preemptions", _BOTH),
+    _sampled("server.prefix_hit_rate", "share", "higher", "GPU prefix hit rate", _BOTH),
+    _sampled("server.spec_acceptance", "share", "higher", "Speculative acceptance", _BOTH),
+)
+LATENCY_NAMES = {
+    "server.queue_s": "queue time",
+    "server.prefill_s": "prefill",
+    "server.decode_s": "decode",
+    "server.ttft_s": "TTFT",
+    "server.tpot_s": "TPOT",
+    "server.itl_s": "token gap",
+    "server.e2e_s": "E2E",
+}
+LATENCY_STATS = ("mean", "peak", *_QUANTILES)
+METRICS = (
+    *LEVELS_AND_RATES,
+    *(_sampled(name, "s", "lower", f"Server's {label}", LATENCY_STATS) for name, label in LATENCY_NAMES.items()),
+    Metric("server.preemptions", "", "lower", "Preemptions", sources=("server.counted",)),
+    Metric("server.kv_capacity_tokens", "tokens", None, "KV cache size", sources=("samples",)),
+    _sampled("server.queued.samples", "", None, "Samples with a queue"),
+    _sampled("server.queued.share", "share", "lower", "Time with a queue"),
+    _sampled("server.queued.waiting", "", "lower", "Waiting, when any are"),
+    _sampled("server.queued.running", "", None, "Running, while others wait"),
+    _sampled("server.queued.kv_use", "share", None, "KV cache in use, while requests wait"),
+    _sampled("server.queued.flat_share", "share", None, "Queue time with running at its highest"),
+    _sampled("server.queued.no_room_share", "share", "lower", "Queue time with no KV room"),
+    # Totals are given only where the counters ran on from edge to edge, so a hole between the edges does no harm.
+    Metric("server.counted", "", None, "Server's counters", COUNTERS, sources=("load",)),
+)
 
 # Each is what some counters gained, over what another did.
 _RATIOS = {
@@ -28,6 +70,7 @@ _RATIOS = {
 }
 
 
+@hookimpl
 def measure(data: Slice) -> Figures:
     samples = _join(data.samples)
     if not len(samples) or BALANCER in losses(samples):
@@ -47,8 +90,12 @@ def measure(data: Slice) -> Figures:
         during &= ~np.isin(samples["edge"].astype(object), ("start", "end"))  # there, the gauges are 0 by design
 
     known = {name for name in (*COUNTERS, *HISTOGRAMS) if not np.isnan(samples[name]).all()}
-    figures = _levels(samples.where(during)) | _queue(samples.where(during))
-    sizes = samples["kv_capacity"][np.isfinite(samples["kv_capacity"])]
+    figures: Figures = {}
+    for name in GAUGES:
+        if not np.isnan(levels := samples[name][during]).all():
+            figures |= {f"{name}.mean": float(np.nanmean(levels)), f"{name}.max": float(np.nanmax(levels))}
+    figures |= _queue(samples.where(during))
+    sizes = finite(samples["kv_capacity"])
     figures["kv_capacity_tokens"] = float(sizes[-1]) if len(sizes) else None
     if whole:
         figures |= {f"counted.{name}": float(np.nansum(gains[name])) for name in COUNTERS if name in known}
@@ -80,7 +127,7 @@ def _rates(gains: Columns, known: set[str], window_s: float | None) -> Figures:
             below = window_s
         if below and known.issuperset(counters):
             mean = figures[f"{name}.mean"] = float(above / below)
-            highest = max(mean, _highest(by_step(gains, name, steps)) or 0)
+            highest = float(finite(by_step(gains, name, steps)).max(initial=max(mean, 0)))
             if name in _RATIOS:
                 figures[f"{name}.max"] = highest
             else:
@@ -120,16 +167,8 @@ def _bounds(gains: Columns, name: str) -> Figures:
     """Each quantile's bucket, by its upper bound. To interpolate would turn a queue time of 1 ms into 150."""
     buckets = _buckets(gains, name)
     up_to = np.cumsum([np.nansum(gains[key]) for key in buckets.values()])
-    bounds = {stat: list(buckets)[np.searchsorted(up_to, share * up_to[-1])] for stat, share in QUANTILES.items()}
+    bounds = {stat: list(buckets)[np.searchsorted(up_to, share * up_to[-1])] for stat, share in _QUANTILES.items()}
     return {f"{name}.{stat}": bound if np.isfinite(bound) else None for stat, bound in bounds.items()}
-
-
-def _levels(samples: Columns) -> Figures:
-    figures: Figures = {}
-    for name in GAUGES:
-        if (highest := _highest(samples[name])) is not None:
-            figures |= {f"{name}.mean": float(np.nanmean(samples[name])), f"{name}.max": highest}
-    return figures
 
 
 def _queue(samples: Columns) -> Figures:
@@ -163,7 +202,3 @@ def _join(parts: Sequence[Columns]) -> Columns:
     if len(parts) < 2:
         return parts[0] if parts else Columns({})
     return Columns({name: np.concatenate([part[name] for part in parts]) for name in parts[0].names})
-
-
-def _highest(values: Floats) -> float | None:
-    return None if np.isnan(values).all() else float(np.nanmax(values))

@@ -62,19 +62,17 @@ class Names:
                 engine = point.origin, point.labels.get(self._engine_labels[point.metric], "")
                 engines[engine][point.metric].append(point)
         for engine, by_metric in engines.items():
-            counters = self._totals(by_metric, ServerMetrics.COUNTERS) | self._histograms(by_metric)
+            counters = self._totals(by_metric, (*ServerMetrics.COUNTERS, *ServerMetrics.HISTOGRAMS))
             reading.counters |= {(engine, name): value for name, value in counters.items()}
             if gauges := self._gauges(by_metric):
                 reading.engines[engine] = gauges
         return reading
 
     def _totals(self, by_metric: ByMetric, quantities: Sequence[str]) -> dict[str, float]:
-        totals = {}
+        totals: dict[str, float] = {}
         for quantity in quantities:
-            for selector in self._selectors[quantity]:
-                if values := _values(by_metric, selector):
-                    totals[quantity] = max(values) if quantity in _NOT_ADDED else sum(values)
-                    break
+            alternatives = (_total(by_metric, quantity, selector) for selector in self._selectors[quantity])
+            totals |= next(filter(None, alternatives), {})
         return totals
 
     def _gauges(self, by_metric: ByMetric) -> dict[str, float]:
@@ -84,29 +82,22 @@ class Names:
             gauges["kv_capacity"] = capacity
         return gauges
 
-    def _histograms(self, by_metric: ByMetric) -> dict[str, float]:
-        """Each becomes a counter for its sum, `ttft_s`, and one for each bucket alone, such as `ttft_s<=0.25`."""
-        counters = {}
-        for quantity in ServerMetrics.HISTOGRAMS:
-            for selector in self._selectors[quantity]:
-                if sums := _selected(by_metric, selector, "_sum"):
-                    counters[quantity] = sum(point.value for point in sums)
-                    counters |= _buckets(quantity, _selected(by_metric, selector, "_bucket"))
-                    break
-        return counters
 
+def _total(by_metric: ByMetric, quantity: str, selector: Selector) -> dict[str, float]:
+    """A histogram becomes a counter for its sum, `ttft_s`, and one for each bucket alone, such as `ttft_s<=0.25`."""
 
-def _selected(by_metric: ByMetric, selector: Selector, suffix: str = "") -> list[Point]:
-    return [point for point in by_metric.get(selector.metric + suffix, ()) if selector.matches(point.labels)]
+    def selected(suffix: str = "") -> list[Point]:
+        return [point for point in by_metric.get(selector.metric + suffix, ()) if selector.matches(point.labels)]
 
-
-def _values(by_metric: ByMetric, selector: Selector) -> Sequence[float]:
-    points = _selected(by_metric, selector)
-    if selector.value_label is None:
-        return [point.value for point in points]
-    # Each series of an info metric describes the whole engine, so one is enough.
-    texts = [point.labels.get(selector.value_label, "") for point in points]
-    return [int(text) for text in texts if text.isdecimal()][-1:]
+    if quantity in ServerMetrics.HISTOGRAMS:
+        sums = [point.value for point in selected("_sum")]
+        return {quantity: sum(sums), **_buckets(quantity, selected("_bucket"))} if sums else {}
+    values: Sequence[float] = [point.value for point in selected()]
+    if selector.value_label is not None:
+        # Each series of an info metric describes the whole engine, so one is enough.
+        texts = [point.labels.get(selector.value_label, "") for point in selected()]
+        values = [int(text) for text in texts if text.isdecimal()][-1:]
+    return {quantity: max(values) if quantity in _NOT_ADDED else sum(values)} if values else {}
 
 
 def _buckets(quantity: str, points: Sequence[Point]) -> dict[str, float]:

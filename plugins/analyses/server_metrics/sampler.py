@@ -5,8 +5,7 @@ from collections import deque
 from llmload.hooks import Moment, ServerMetrics, redact
 
 from .reading import Reading
-from .settings import ServerMetricsSettings
-from .sources import Direct, Prometheus, Source
+from .sources import Direct, Prometheus, ServerMetricsSettings
 
 # Stored in place of figures, under `lost`; any other text there is the cause of a failed reading.
 RESET = "reset"
@@ -20,7 +19,7 @@ class ServerSampler:
     def __init__(self, settings: ServerMetricsSettings) -> None:
         self._settings = settings
         self._cell: int | None = None
-        self._source: Source | None = None
+        self._source: Direct | Prometheus | None = None
         self._history = History()
         self._settled = False
 

@@ -5,18 +5,44 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from llmload.hooks import ServerMetrics, Target, expand, fetch, metrics_urls
+from llmload.hooks import Seconds, ServerMetrics, Settings, Target, expand, fetch, metrics_urls
 
 from .names import PROCESS_START, Names, Point
 from .reading import Reading
-from .settings import PrometheusSettings
 
 _SETTLE_STEP_S = 0.02
 _SETTLE_LIMIT_S = 0.5
 _GRACE_S = 0.1  # the wait for an address whose last reading failed
 
 
-class Source:
+class PrometheusSettings(Settings, frozen=True, kw_only=True):
+    url: str
+    selector: str = ""
+    interval: Seconds = 15.0
+    headers: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if not self.url.startswith(("http://", "https://", "${")):
+            raise ValueError("url must start with http:// or https://, as in http://prometheus:9090")
+        if not 0 < self.interval <= 60:
+            raise ValueError("interval is Prometheus's scrape interval, and must be above 0 and at most 1m")
+
+
+class ServerMetricsSettings(Settings, frozen=True):
+    prometheus: PrometheusSettings | None = None
+    timeout: Seconds = 2.0
+
+    def __post_init__(self) -> None:
+        if self.timeout <= 0:
+            raise ValueError("timeout must be above 0; write 2s")
+
+    @property
+    def scrape_interval_s(self) -> float:
+        """How old a reading can be when it is taken."""
+        return self.prometheus.interval if self.prometheus else 0
+
+
+class _Source:
     """Reads in threads, so that replicas are read at one moment and one that hangs can be left behind."""
 
     def __init__(self, addresses: list[str], timeout_s: float, servers: Sequence[ServerMetrics]) -> None:
@@ -26,13 +52,6 @@ class Source:
         self._pool = ThreadPoolExecutor(len(addresses))
         self._last: dict[str, Future[list[Point]]] = {}
 
-    def read(self) -> Reading:
-        raise NotImplementedError
-
-    def read_settled(self) -> Reading:
-        """A reading that includes all of the requests that have just ended."""
-        raise NotImplementedError
-
     def close(self) -> None:
         self._pool.shutdown(wait=False)
 
@@ -40,25 +59,21 @@ class Source:
         raise NotImplementedError
 
     def _points(self) -> list[Point]:
+        silence = f"no answer within {self._timeout_s:g} s"
         for address, future in self._last.items():
             if not future.done():
-                raise OSError(f"{address}: no answer within {self._timeout_s:g} s")
-        healthy = not any(future.exception() for future in self._last.values())
-        earlier = self._last
+                raise OSError(f"{address}: {silence}")
+        earlier = {address: future.exception() for address, future in self._last.items()}
         self._last = {address: self._pool.submit(self._ask, address) for address in self._addresses}
-        wait(self._last.values(), self._timeout_s if healthy else _GRACE_S)
-        points = []
+        wait(self._last.values(), _GRACE_S if any(earlier.values()) else self._timeout_s)
         for address, future in self._last.items():
-            if not future.done():
-                cause = None if healthy else earlier[address].exception()
-                raise OSError(f"{address}: {cause or f'no answer within {self._timeout_s:g} s'}")
-            if error := future.exception():
-                raise OSError(f"{address}: {error}")
-            points += future.result()
-        return points
+            cause = future.exception() if future.done() else earlier.get(address) or silence
+            if cause:
+                raise OSError(f"{address}: {cause}")
+        return [point for future in self._last.values() for point in future.result()]
 
 
-class Direct(Source):
+class Direct(_Source):
     def __init__(self, target: Target, timeout_s: float, servers: Sequence[ServerMetrics]) -> None:
         super().__init__(list(dict.fromkeys(metrics_urls(target))), timeout_s, servers)
         self._target = target
@@ -68,6 +83,7 @@ class Direct(Source):
         return self._names.reading(self._points(), at_s)
 
     def read_settled(self) -> Reading:
+        """A reading that includes all of the requests that have just ended."""
         deadline = time.monotonic() + _SETTLE_LIMIT_S
         before = self.read()
         while True:
@@ -90,7 +106,7 @@ class Direct(Source):
         return points
 
 
-class Prometheus(Source):
+class Prometheus(_Source):
     """Sees a server only as of Prometheus's last scrape of it, which is a reading's `at_s`."""
 
     def __init__(
@@ -110,25 +126,22 @@ class Prometheus(Source):
         self._client = PrometheusConnect(self._addresses[0], headers, retry=0, session=session, timeout=timeout_s)
 
     def read(self) -> Reading:
-        return self._read()[0]
+        points = self._points()
+        clock = {point.metric: point.value for point in points if not point.origin}
+        reading = self._names.reading([point for point in points if point.origin], clock["scraped"])
+        reading.age_s = clock["now"] - clock["scraped"]
+        return reading
 
     def read_settled(self) -> Reading:
         asked = time.monotonic()
         while True:
             waited_s = time.monotonic() - asked
-            reading, age_s = self._read()
-            if age_s < waited_s - _SETTLE_STEP_S:
+            reading = self.read()
+            if reading.age_s < waited_s - _SETTLE_STEP_S:
                 return reading
             if waited_s > 2 * self._interval_s + self._timeout_s:
                 raise OSError(f"Prometheus made no scrape in {waited_s:.0f} s; set prometheus.interval to its own")
             time.sleep(min(0.25, self._interval_s / 4))
-
-    def _read(self) -> tuple[Reading, float]:
-        """With its age."""
-        points = self._points()
-        clock = {point.metric: point.value for point in points if not point.origin}
-        reading = self._names.reading([point for point in points if point.origin], clock["scraped"])
-        return reading, clock["now"] - clock["scraped"]
 
     def _ask(self, address: str) -> list[Point]:
         times = " or ".join(f"timestamp({metric}{{{self._selector}}})" for metric in self._names.identifying)

@@ -1,16 +1,16 @@
 """The server's side of a cell, as tables and timelines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
-from llmload.hooks import Chart, Column, Columns, Series, Table, Value
+from llmload.hooks import Chart, Column, Columns, Table, Value
 
-from .figures import STEP_S, by_step
-from .metrics import LATENCY_NAMES, LATENCY_STATS, LEVELS_AND_RATES
+from ..common import Figures, timeline
+from .figures import LATENCY_NAMES, LATENCY_STATS, LEVELS_AND_RATES, STEP_S, by_step
 
 _LABELS = {metric.name: metric.label for metric in LEVELS_AND_RATES}
-_LABELS |= {f"server.{name}": label[0].upper() + label[1:] for name, label in LATENCY_NAMES.items()}
+_LABELS |= {name: label[0].upper() + label[1:] for name, label in LATENCY_NAMES.items()}
 _POINTS = 300
 _TIMELINES = {
     "Server's output throughput": (Column("Throughput", "tok/s"), ["output_tok_s"]),
@@ -25,7 +25,7 @@ _TIMELINES = {
 }
 
 
-def tables(metrics: Mapping[str, float | None], scrape_interval_s: float) -> Iterator[Table]:
+def figure_tables(metrics: Figures, scrape_interval_s: float) -> Iterator[Table]:
     note = f"A rate's maximum is over {STEP_S:g} s. With several engines, KV use is the fullest one's."
     if scrape_interval_s:
         note += (
@@ -39,7 +39,7 @@ def tables(metrics: Mapping[str, float | None], scrape_interval_s: float) -> Ite
     ]
     if rows:
         yield Table("The server's own figures", [Column("Figure"), Column("Mean"), Column("Maximum")], rows, note)
-    if shown := [f"server.{name}" for name in LATENCY_NAMES if metrics.get(f"server.{name}.mean") is not None]:
+    if shown := [name for name in LATENCY_NAMES if metrics.get(f"{name}.mean") is not None]:
         titles = ("Mean", f"Highest {STEP_S:g} s mean", "p50 at most", "p90 at most", "p99 at most")
         yield Table(
             "The server's own latencies",
@@ -57,11 +57,11 @@ def timelines(samples: Columns) -> Iterator[Chart]:
     occupied, steps = np.unique((times - times.min()) // step_s, return_inverse=True)
     x = (np.bincount(steps, weights=times) / np.bincount(steps)).round(2).tolist()
     for title, (axis, names) in _TIMELINES.items():
-        series = []
+        lines = {}
         for name in names:
             y = by_step(samples, name, steps)
             if np.nansum(y) or (name == "waiting" and np.isfinite(y).any()):
-                rounded = [None if np.isnan(one) else float(f"{one:.4g}") for one in y]  # keeps the page small
-                series.append(Series(_LABELS[f"server.{name}"], x, rounded))
-        if series and len(occupied) > 1:
-            yield Chart(title, "line", Column("Time", "s"), axis, series, timeline=True)
+                # Rounding keeps the page small.
+                lines[_LABELS[f"server.{name}"]] = [None if np.isnan(one) else float(f"{one:.4g}") for one in y]
+        if lines and len(occupied) > 1:
+            yield timeline(title, axis, x, lines)

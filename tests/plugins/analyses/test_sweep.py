@@ -39,6 +39,10 @@ def changed(report, **fields):
     return msgspec.structs.replace(report, **fields)
 
 
+def swept(cells):
+    return sweep.analyse_run(RunData(info=None, cells=cells))
+
+
 def best_cost(cells):
     return finding(cost.analyse_run(RunData(info=None, cells=cells), cost.CostSettings(per_hour=1)), "best_cost")
 
@@ -52,7 +56,7 @@ def chart(section, title):
 
 
 def test_the_knee_and_the_peak():
-    section = sweep.build(by_users(SHORT))
+    section = swept(by_users(SHORT))
     assert finding(section, "knee") == (
         "The knee is at 400 users, with 8,869 tok/s; throughput peaks at 9,354 tok/s at 800 users."
     )
@@ -65,7 +69,7 @@ def test_each_other_axis_is_a_line_but_a_cap_that_follows_the_users_is_not():
         for size, rates in (("full", FULL_KV), ("half", HALF_KV))
         for users, rate in rates.items()
     ]
-    section = sweep.build(cells)
+    section = swept(cells)
     assert section.tables[0].rows == [
         ["kv=full", "200 users", 7620, "800 users", 8153],
         ["kv=half", "200 users", 7773, "800 users", 8362],
@@ -77,7 +81,7 @@ def test_each_other_axis_is_a_line_but_a_cap_that_follows_the_users_is_not():
 
 def test_shapes_are_never_joined_into_one_curve():
     sizes = [(4, 32768), (8, 16384), (16, 8192)]
-    section = sweep.build([cell({"load.users": n, "workload.history_tokens": size}, 100) for n, size in sizes])
+    section = swept([cell({"load.users": n, "workload.history_tokens": size}, 100) for n, size in sizes])
     assert (section.tables, section.charts) == ([], [])
     assert section.unchecked.keys() == {"knee", "peak", "best_load"}
 
@@ -91,18 +95,18 @@ def test_shapes_are_never_joined_into_one_curve():
     ],
 )
 def test_no_knee_without_evidence(rates, expected):
-    assert kinds(sweep.build(by_users(rates))) == expected
+    assert kinds(swept(by_users(rates))) == expected
 
 
 def test_repeats_are_averaged_and_unfinished_or_void_cells_left_out():
     cells = by_users({1: 10, 2: 20}) + by_users({1: 12, 2: 30})
     cells += [cell({"load.users": 4}, 1, outcome="stopped"), changed(cell({"load.users": 8}, 1), uncertain=VOID)]
-    (series,) = chart(sweep.build(cells), "Output").series
+    (series,) = chart(swept(cells), "Output").series
     assert (series.x, series.y) == ([1, 2, 4, 8], [11, 25, None, None])
 
 
 def test_all_at_once_is_shown_as_a_batch_and_is_no_peak():
-    section = sweep.build([cell({"load.rate": rate}, n) for rate, n in {1: 256, 4: 950, 8: 990, "inf": 1004}.items()])
+    section = swept([cell({"load.rate": rate}, n) for rate, n in {1: 256, 4: 950, 8: 990, "inf": 1004}.items()])
     assert section.tables[0].rows == [[None, "4 arrivals/s", 950, "8 arrivals/s", 990, 1004]]
     assert chart(section, "Output").series[0].x == ["1", "4", "8", "all at once"]
     assert chart(section, "Output").marks[0].x == 1
@@ -110,16 +114,14 @@ def test_all_at_once_is_shown_as_a_batch_and_is_no_peak():
 
 
 def test_a_sweep_over_context_is_charted_against_it():
-    section = sweep.build([cell({"workload.input_tokens": n}, 100, ttft_s__p50=n / 8000) for n in (1000, 8000, 64000)])
+    section = swept([cell({"workload.input_tokens": n}, 100, ttft_s__p50=n / 8000) for n in (1000, 8000, 64000)])
     ttft = chart(section, "Median TTFT")
     assert (ttft.x.title, ttft.log_x, ttft.series[0].y) == ("Input tokens", True, [0.125, 1, 8])
     assert not section.findings
 
 
 def test_throughput_against_user_speed():
-    section = sweep.build(
-        [cell({"load.users": n}, n * speed, user_tok_s__p50=speed) for n, speed in [(1, 50), (8, 30)]]
-    )
+    section = swept([cell({"load.users": n}, n * speed, user_tok_s__p50=speed) for n, speed in [(1, 50), (8, 30)]])
     (series,) = chart(section, "Throughput against user speed").series
     assert (series.x, series.y) == ([50, 30], [50, 240])
 
@@ -137,13 +139,13 @@ def test_the_best_load_meets_the_slo_with_a_queue_that_settles():
         with_slo(4, 1, [Finding("overloaded", "warning", "")]),
         with_slo(8, 0.4),
     ]
-    assert "is 2 arrivals/s: 200 tok/s, with 99.5%" in finding(sweep.build(cells), "best_load")
+    assert "is 2 arrivals/s: 200 tok/s, with 99.5%" in finding(swept(cells), "best_load")
     section = cost.analyse_run(RunData(info=None, cells=cells), cost.CostSettings(per_hour=1))
     assert "(rate=2), a million output tokens cost $4.00," in finding(section, "best_cost")
 
 
 def test_no_load_meets_the_slo():
-    section = sweep.build([with_slo(1, 0.8), with_slo(2, 0.5)])
+    section = swept([with_slo(1, 0.8), with_slo(2, 0.5)])
     assert finding(section, "best_load").startswith("No load meets the SLO; the nearest is 1 arrivals/s, with 80%")
 
 
@@ -170,18 +172,18 @@ def test_cost_needs_a_price():
 @pytest.mark.parametrize("kind", ["sequence_cap", "kv_full"])
 def test_no_headroom_is_claimed_for_a_server_at_its_limit(kind):
     limited = cell({"load.users": 24}, 600, findings=[Finding(kind, "warning", "")])
-    section = sweep.build([*by_users({12: 400, 16: 500}), limited])
+    section = swept([*by_users({12: 400, 16: 500}), limited])
     assert (kinds(section), section.tables[0].rows) == (set(), [[None, "24 users", 600]])
 
 
 def test_a_peak_below_a_void_load_is_only_a_lower_bound():
     void = changed(cell({"load.users": 32}, 6000), uncertain=VOID)
-    assert sweep.build([*by_users({2: 900, 8: 3000}), void]).tables[0].rows == [[None, "8 users or more", 3000]]
+    assert swept([*by_users({2: 900, 8: 3000}), void]).tables[0].rows == [[None, "8 users or more", 3000]]
 
 
 @pytest.mark.parametrize(("reason", "fields"), SPOILED.items(), ids=SPOILED)
 def test_a_spoiled_cell_makes_no_knee_and_is_named(reason, fields):
-    section = sweep.build([*by_users({1: 100, 2: 200, 4: 390}), changed(cell({"load.users": 8}, 150), **fields)])
+    section = swept([*by_users({1: 100, 2: 200, 4: 390}), changed(cell({"load.users": 8}, 150), **fields)])
     assert kinds(section) == {"peak"}
     assert finding(section, "peak").endswith(f"so the peak may lie beyond it. Left out: 8 users ({reason}).")
     assert "knee" in section.unchecked
@@ -190,13 +192,13 @@ def test_a_spoiled_cell_makes_no_knee_and_is_named(reason, fields):
 @pytest.mark.parametrize(("reason", "fields"), SPOILED.items(), ids=SPOILED)
 def test_a_spoiled_cell_is_neither_the_best_load_nor_the_cheapest(reason, fields):
     cells = [with_slo(1, 1), with_slo(2, 1), changed(with_slo(4, 1), **fields)]
-    best = finding(sweep.build(cells), "best_load")
+    best = finding(swept(cells), "best_load")
     assert "is 2 arrivals/s" in best and best.endswith(f"Left out: 4 arrivals/s ({reason}).")
     assert "(rate=2)" in best_cost(cells) and best_cost(cells).endswith(f"Left out: rate=4 ({reason}).")
 
 
 def test_a_spoiled_repeat_leaves_the_others_to_count():
-    section = sweep.build([*by_users(SHORT), changed(cell({"load.users": 400}, 10), spoiled_by="an outage")])
+    section = swept([*by_users(SHORT), changed(cell({"load.users": 400}, 10), spoiled_by="an outage")])
     assert finding(section, "knee").startswith("The knee is at 400 users, with 8,869 tok/s")
     assert finding(section, "knee").endswith("Left out: a repeat of 400 users (an outage).")
 
@@ -204,7 +206,7 @@ def test_a_spoiled_repeat_leaves_the_others_to_count():
 def test_past_saturation_the_answers_are_the_highest_rate_that_the_server_keeps_up_with():
     batch = changed(with_slo(64, 1), name="rate=inf", axes={"load.rate": "inf"}, settings={"load": {"rate": "inf"}})
     cells = [with_slo(2, 1), with_slo(3.8, 1), with_slo(4, 1), with_slo(8, 1, OVERLOADED), with_slo(16, 1), batch]
-    section = sweep.build(cells)
+    section = swept(cells)
     assert finding(section, "knee") == (
         "The knee is at 4 arrivals/s, the highest rate that the server kept up with, and gives 400 tok/s."
         " A batch, sent all at once, gave 6,400 tok/s."
@@ -218,12 +220,12 @@ def test_past_saturation_the_answers_are_the_highest_rate_that_the_server_keeps_
 def test_a_rate_that_may_have_been_too_much_is_left_out():
     brief = changed(with_slo(4, 1), unchecked={"overloaded": ""})
     cells = [with_slo(1, 1), with_slo(2, 1), brief]
-    assert "is 2 arrivals/s" in finding(sweep.build(cells), "best_load")
+    assert "is 2 arrivals/s" in finding(swept(cells), "best_load")
     assert "(rate=2)" in best_cost(cells)
 
 
 def test_when_every_rate_is_too_much_there_is_no_knee():
-    section = sweep.build([with_slo(rate, 1, OVERLOADED) for rate in (1, 2, 4)])
+    section = swept([with_slo(rate, 1, OVERLOADED) for rate in (1, 2, 4)])
     assert kinds(section) == {"best_load"}
     assert "but a queue that never settled" in finding(section, "best_load")
 

@@ -4,9 +4,8 @@ import contextlib
 import json
 
 import pytest
-from llmload_plugins.analyses.server_metrics.settings import PrometheusSettings
-from llmload_plugins.analyses.server_metrics.sources import Direct, Prometheus
-from llmload_plugins.servers.vllm import VLLM
+from llmload_plugins.analyses.server_metrics.sources import Direct, Prometheus, PrometheusSettings
+from llmload_plugins.servers import VLLM
 from product import ROOT
 from runs import Run
 from scrapes import endpoint, reading, vllm, watch

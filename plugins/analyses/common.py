@@ -1,0 +1,64 @@
+"""What several analyses read, judge or show in the same way."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmload.hooks import STATS, CellReport, Chart, Column, Mark, Metric, Repeats, Series, Table, Value
+
+Figures = Mapping[str, float | None]  # by path
+
+_MOST_NAMED = 6
+
+
+def below(figures: Figures, name: str) -> dict[str, float]:
+    """Those under a name that were measured, by the rest of their paths."""
+    prefix = f"{name}."
+    return {path.removeprefix(prefix): x for path, x in figures.items() if path.startswith(prefix) and x is not None}
+
+
+def finite(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return values[np.isfinite(values)]
+
+
+def varying_keys(settings: Sequence[Mapping[str, object]]) -> list[str]:
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if len({repr(each.get(key)) for each in settings}) > 1]
+
+
+def cell_label(cell: CellReport) -> str:
+    return f"{cell.name} (repeat {cell.repeat})" if cell.repeat > 1 else cell.name
+
+
+def stats_table(title: str, metrics: Iterable[Metric], figures: Figures, note: str, detail: bool = False) -> Table:
+    """A row for each distribution. Times carry their unit; any other unit stands in the row's label."""
+    rows: list[list[str | Value]] = []
+    for metric in metrics:
+        unit = "s" if metric.unit == "s" else ""
+        label = metric.label if unit or metric.unit in metric.label else f"{metric.label}, {metric.unit}"
+        rows.append([label, *(Value(figures[f"{metric.name}.{stat}"], unit) for stat in STATS)])
+    return Table(title, [Column("Figure"), *map(Column, STATS)], rows, note, detail)
+
+
+def timeline(
+    title: str, y: Column, times_s: list[float], lines: Mapping[str, Iterable[float | None]], marks: Sequence[Mark] = ()
+) -> Chart:
+    series = [Series(name, times_s, list(values)) for name, values in lines.items()]
+    return Chart(title, "line", Column("Time", "s"), y, series, marks, timeline=True)
+
+
+def why_left_out(repeats: Repeats, *, above_overloaded: bool) -> str | None:
+    """Why no conclusion across cells may rest on this load."""
+    if not repeats.whole:
+        return repeats.flaws[0]
+    if repeats.whole.has("overloaded"):
+        return "overloaded"
+    if above_overloaded:
+        return "above an overloaded rate"
+    return "too few requests to rule out overload" if repeats.whole.is_unchecked("overloaded") else None
+
+
+def left_out_sentence(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return f"Left out: {', '.join(names[:_MOST_NAMED])}{more}." if names else ""
