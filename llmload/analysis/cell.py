@@ -1,6 +1,7 @@
 """Analyses one cell: plugins measure it, doubts spread to the figures, plugins write sections, rules are checked."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -16,152 +17,130 @@ from llmload.analysis.voids import Voids
 from llmload.model import core, paths
 from llmload.model.data import NO_ROWS, CellData, Doubt, Figures, Slice
 from llmload.model.metric_index import MetricIndex
-from llmload.model.report import CellReport
+from llmload.model.report import CellReport, Counts
 from llmload.model.rows import RunInfo
 from llmload.model.scope import CELL, Scope
-from llmload.model.sections import Finding, Mark, Metric, Section, Table
+from llmload.model.sections import Finding, Mark, Metric, Section
 from llmload.registry import EnabledPlugin, Registry
 
 
-class _Analysis:
-    """The steps, in the order in which `analyse_cell` takes them."""
+class CellAnalysis:
+    _voids: Voids  # once the doubts have been raised
 
     def __init__(self, info: RunInfo, slicer: Slicer, uninstalled: UninstalledPlugins, registry: Registry) -> None:
         log, requests = slicer.log, slicer.requests
-        self.plugins = PluginRunner(log.rules.plugins, registry)
-        self.metric_index = MetricIndex([*self.plugins.declared, *uninstalled.declared])
-        self.measurer = Measurer(self.plugins, slicer)
-        self.last = uninstalled.of_cell(log.started)
-        self.sections = dict(self.last.sections)
-        self.unchecked = reconcile_replies.unchecked(requests)
-        slices, found_outages = self.measurer.slices, outages.find(requests, slicer.traffic)
-        self.findings = list(overview.findings(log, requests, slices[CELL]))  # the core's
-        if found_outages:
-            self.findings.append(outages.finding(found_outages, requests))
-        self.data = CellData(
+        self._info, self._slicer = info, slicer
+        self._plugins = PluginRunner(log.rules.plugins, registry)
+        self._metric_index = MetricIndex([*self._plugins.declared, *uninstalled.declared])
+        measurer = Measurer(self._plugins, slicer)
+        last_metrics, self._last_uncertain, self._sections = uninstalled.of_cell(log.started)
+        self._metrics = Figures(_by_path(measurer.slices, self._plugins.declared) | last_metrics)
+        self._unchecked = reconcile_replies.unchecked(requests)
+        self._findings = list(overview.findings(log, requests, measurer.slices[CELL]))  # the core's
+        if found_outages := outages.find(requests, slicer.traffic):
+            self._findings.append(outages.finding(found_outages, requests))
+        self._data = CellData(
             name=log.started.name,
             clock=info.clock,
-            measured=slices[CELL],
-            parts={scope: part for scope, part in slices.items() if scope},
+            measured=measurer.slices[CELL],
+            parts={scope: part for scope, part in measurer.slices.items() if scope},
             requests=requests,
             traffic=slicer.traffic,
             workers=slicer.workers,
             samples=NO_ROWS,
-            metrics=Figures(_by_path(slices, self.plugins.declared) | self.last.metrics),
-            findings=(),
+            metrics=self._metrics,
+            findings=self._findings,  # which grow as the analysis goes on
             outages=found_outages,
         )
-        self.doubts = Doubts(self.measurer, requests, self.metric_index)
-        self.voids = Voids({}, self.metric_index, self.data.metrics)
-        self._slicer = slicer
-        self._raised: dict[str, list[Doubt]] = {}  # by plugin
+        self._doubts = Doubts(measurer, requests, self._metric_index)
 
-    def raise_doubts(self) -> None:
-        data, slicer = self.data, self._slicer
-        own = [*reconcile_cell.doubts(data, slicer.log, slicer.row_counts), *reconcile_replies.doubts(data)]
-        for plugin in self.plugins.working("doubt"):
-            self._raised[plugin.name] = self.plugins.doubts(plugin, self._view(plugin.name))
-        self.doubts.add((plugin, doubt) for plugin, each in {"": own, **self._raised}.items() for doubt in each)
-        self.doubts.add_findings(self.findings, "")
+    def report(self) -> CellReport:
+        self._write_sections(self._raise_doubts())
+        log, started, data = self._slicer.log, self._slicer.log.started, self._data
+        report = CellReport(
+            index=started.cell,
+            name=started.name,
+            repeat=started.repeat,
+            axes=started.axes,
+            settings=started.settings,
+            server=started.server,
+            command=started.command,
+            outcome=log.ended.outcome if log.ended else "unfinished",
+            start_s=started.t_s,
+            end_s=self._slicer.end_s,
+            phases=_phases(self._slicer),
+            window_s=data.measured.window_s or None,
+            requests=Counts(**Counter(data.measured.requests["status"])),
+            ended_requests=int((data.requests["status"] != "cut").sum()),
+            metrics=dict(data.metrics),
+            uncertain=self._voids.uncertain,
+            void=self._voids.names(),
+            unchecked=self._unchecked | self._plugins.unchecked(self._sections),
+            findings=most_severe_first(self._all_findings()),
+            sections=self._shown_sections(),
+        )
+        evidence = checks.Evidence(log, data, self._metric_index, self._doubts.all)
+        report.checks = list(checks.of_cell(report, evidence, self._info.is_search))
+        judgement.assess(report, evidence, self._info)
+        return report
+
+    def _raise_doubts(self) -> dict[str, list[Doubt]]:
+        """Returns the plugins' own, by plugin."""
+        data, slicer, plugins = self._data, self._slicer, self._plugins
+        own = [*reconcile_cell.doubts(data, slicer.log, slicer.samples), *reconcile_replies.doubts(data)]
+        raised = {plugin.name: plugins.doubts(plugin, self._view(plugin.name)) for plugin in plugins.working("doubt")}
+        self._doubts.add((plugin, doubt) for plugin, each in {"": own, **raised}.items() for doubt in each)
+        self._doubts.add_findings(self._findings, "")
         self._update_voids()
-        self.findings += self.voids.findings(own)
+        self._findings += self._voids.findings(own)
+        return raised
 
-    def write_sections(self) -> None:
-        for plugin in self.plugins.enabled:
-            section = self._section(plugin) if plugin in self.plugins.working("analyse_cell") else None
-            if doubted := self.voids.findings(self._raised.get(plugin.name, ())):
+    def _write_sections(self, raised: Mapping[str, Sequence[Doubt]]) -> None:
+        for plugin in self._plugins.enabled:
+            section = self._section(plugin) if plugin in self._plugins.working("analyse_cell") else None
+            if doubted := self._voids.findings(raised.get(plugin.name, ())):
                 section = section or Section(plugin.name)
                 section = structs.replace(section, findings=[*doubted, *section.findings])
             if section:
-                self.sections[plugin.name] = section
-        self.findings += self.plugins.failures.values()
-        self.unchecked |= self.plugins.unchecked(self.sections)
+                self._sections[plugin.name] = section
+        self._findings += self._plugins.failures.values()
 
-    def all_findings(self) -> list[Finding]:
-        return [*self.findings, *(finding for section in self.sections.values() for finding in section.findings)]
+    def _all_findings(self) -> list[Finding]:
+        return [*self._findings, *(finding for section in self._sections.values() for finding in section.findings)]
 
-    def shown_sections(self) -> dict[str, Section]:
-        requests, slices = self.data.requests, self.measurer.slices
-        shown = {core.SECTION: overview.section(requests, slices, self.metric_index, self.findings, self.voids.paths)}
-        labels = {plugin.name: self.voids.labels(plugin.declaration.metrics) for plugin in self.plugins.enabled}
-        for name, section in self.sections.items():
+    def _shown_sections(self) -> dict[str, Section]:
+        shown = {core.SECTION: overview.section(self._data, self._metric_index, self._voids.paths)}
+        metrics = {plugin.name: plugin.declaration.metrics for plugin in self._plugins.enabled}
+        for name, section in self._sections.items():
             if not section.is_empty:
-                tables = [_marked(table, labels.get(name, {})) for table in section.tables]
-                shown[name] = structs.replace(section, tables=tables)
+                shown[name] = self._voids.marked(section, metrics.get(name, ()))
         return shown
 
     def _section(self, plugin: EnabledPlugin) -> Section | None:
         read: set[str] = set()
-        cell = replace(_tracked(self._view(plugin.name), read), findings=self.all_findings(), void=self.voids.paths)
-        section = self.plugins.section(plugin, "analyse_cell", cell=cell)
-        if void := sorted(read & self.voids.paths):
-            self.unchecked |= dict.fromkeys(plugin.declaration.findings, f"its plugin reads {void[0]}, which is void")
-        if section and self.doubts.add_findings(section.findings, plugin.name):
+        cell, metrics = self._view(plugin.name), TrackedFigures(self._metrics, read)
+        measured = replace(cell.measured, metrics=TrackedFigures(cell.measured.metrics, read))
+        cell = replace(cell, measured=measured, metrics=metrics, findings=self._all_findings(), void=self._voids.paths)
+        section = self._plugins.section(plugin, "analyse_cell", cell=cell)
+        if void := sorted(read & self._voids.paths):
+            self._unchecked |= dict.fromkeys(plugin.declaration.findings, f"its plugin reads {void[0]}, which is void")
+        if section and self._doubts.add_findings(section.findings, plugin.name):
             self._update_voids()
-            return structs.replace(section, findings=list(map(self.voids.completed, section.findings)))
+            return structs.replace(section, findings=list(map(self._voids.completed, section.findings)))
         return section
 
     def _view(self, plugin: str) -> CellData:
         """With that plugin's own samples."""
-        data, measurer = self.data, self.measurer
-        parts = {scope: measurer.view(part, plugin) for scope, part in data.parts.items()}
-        measured = measurer.view(data.measured, plugin)
-        return replace(data, measured=measured, parts=parts, samples=measurer.samples(plugin), findings=self.findings)
+        parts = {scope: self._slicer.with_samples(part, plugin) for scope, part in self._data.slices.items()}
+        measured = parts.pop(CELL)
+        return replace(self._data, measured=measured, parts=parts, samples=self._slicer.samples.get(plugin, NO_ROWS))
 
     def _update_voids(self) -> None:
-        self.voids = Voids(self.doubts.uncertain() | self.last.uncertain, self.metric_index, self.data.metrics)
-
-
-def analyse_cell(info: RunInfo, slicer: Slicer, uninstalled: UninstalledPlugins, registry: Registry) -> CellReport:
-    analysis = _Analysis(info, slicer, uninstalled, registry)
-    analysis.raise_doubts()
-    analysis.write_sections()
-    log, started, data = slicer.log, slicer.log.started, analysis.data
-    report = CellReport(
-        index=started.cell,
-        name=started.name,
-        repeat=started.repeat,
-        axes=started.axes,
-        settings=started.settings,
-        server=started.server,
-        command=started.command,
-        outcome=log.ended.outcome if log.ended else "unfinished",
-        start_s=started.t_s,
-        end_s=slicer.end_s,
-        phases=_phases(slicer),
-        window_s=data.measured.window_s or None,
-        requests=overview.count(data.measured.requests),
-        ended_requests=int((data.requests["status"] != "cut").sum()),
-        metrics=dict(data.metrics),
-        uncertain=analysis.voids.uncertain,
-        void=analysis.voids.names(),
-        unchecked=analysis.unchecked,
-        findings=most_severe_first(analysis.all_findings()),
-        sections=analysis.shown_sections(),
-    )
-    evidence = checks.Evidence(log, data, analysis.metric_index, analysis.doubts.all)
-    report.checks = list(checks.of_cell(report, evidence, info.is_search))
-    judgement.assess(report, evidence, analysis.doubts.on_load(), info)
-    return report
+        self._voids = Voids(self._doubts.uncertain() | self._last_uncertain, self._metric_index, self._metrics)
 
 
 def most_severe_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: ("invalid", "warning", "info").index(finding.severity))
-
-
-def _tracked(cell: CellData, read: set[str]) -> CellData:
-    measured = replace(cell.measured, metrics=TrackedFigures(cell.measured.metrics, read))
-    return replace(cell, measured=measured, metrics=TrackedFigures(cell.metrics, read))
-
-
-def _marked(table: Table, marks: Mapping[str, str]) -> Table:
-    """Adds a mark to each row that starts with one of these labels."""
-    rows, void_rows = list(table.rows), []
-    for place, row in enumerate(rows):
-        if label := next((label for label in marks if row and str(row[0]).startswith(label)), None):
-            rows[place] = [f"{row[0]} ({marks[label]})", *row[1:]]
-            void_rows.append(place)
-    return structs.replace(table, rows=rows, void_rows=void_rows)
 
 
 def _by_path(slices: Mapping[Scope, Slice], declared: Sequence[Metric]) -> dict[str, float | None]:

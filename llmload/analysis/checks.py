@@ -1,7 +1,7 @@
 """The rules that decide whether a cell and a run pass, and the exit code that follows from them."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +12,14 @@ from llmload.formatting import quantity
 from llmload.model import core, paths
 from llmload.model.data import CellData, Columns, Doubt
 from llmload.model.metric_index import MetricIndex
-from llmload.model.report import CellReport, Check, Outcome
-from llmload.model.rows import RunEnded
+from llmload.model.report import CellReport, Check, Outcome, Report
 from llmload.model.sections import Finding
 from llmload.scenario import thresholds
-from llmload.store.run_log import CellLog
+from llmload.store.run_log import CellLog, RunLog
 from llmload.wording import counted
 
 SEARCH = "some value passes"
 ANY_ENDS = "a request ends"
-KEEPS_SERVING = "the server keeps serving"
 _NONE_FAILS = "no request fails"
 _NONE_ENDED = "No measured request ended"
 
@@ -46,8 +44,8 @@ def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[C
         # A search expects to go too far; a value at which the server finishes nothing has simply failed.
         yield Check(ANY_ENDS, "fail" if searching and cell.requests.cut else "void", _NONE_ENDED)
     if cell.outcome == "finished" and data.outages and outages.recovery_s(data.outages[-1], data.requests) is None:
-        since = f"{data.outages[-1].start_s:,.1f} s into the run"
-        yield Check(KEEPS_SERVING, "fail", f"The server served nothing from {since} to the end of the cell")
+        since = f"from {data.outages[-1].start_s:,.1f} s into the run"
+        yield Check("the server keeps serving", "fail", f"The server served nothing {since} to the end of the cell")
     yield from _distrust(cell.findings)
     error_limits = []
     for rule in log.rules.thresholds:
@@ -68,13 +66,12 @@ def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[C
 
 
 def of_run(
-    ended: RunEnded | None,
-    cells: Sequence[CellReport],
-    findings: Sequence[Finding],
-    fail_on: Collection[str],
-    unchecked: Mapping[str, str],
-    damaged: Mapping[str, int],
+    run_log: RunLog, report: Report, unchecked: Mapping[str, str], damaged: Mapping[str, int]
 ) -> Iterator[Check]:
+    ended, cells = run_log.ended, report.cells
+    started = max([ended.cells if ended else 0, *(cell.index + 1 for cell in cells)])
+    if started > len(cells):
+        yield Check("every cell is stored", "void", f"events.jsonl holds {len(cells)} of {counted(started, 'cell')}")
     reason = f": {ended.reason}" if ended and ended.reason else ""
     if ended is None:
         yield Check("the run finishes", "void", "The run was killed, or is still going; requests in flight are missing")
@@ -88,23 +85,18 @@ def of_run(
     early = ended and ended.signal and (not cells or any(cell.ended_requests for cell in cells))
     if not early and not any(cell.requests.ended for cell in cells):
         yield Check(ANY_ENDS, "void", _NONE_ENDED)
-    yield from _distrust(findings)
+    yield from _distrust(report.findings)
     said = {check for cell in cells for check in cell.checks}
-    forbidden = (_forbidden(kind, findings, unchecked) for kind in fail_on)
+    fail_on = dict.fromkeys(kind for log in run_log.cells.values() for kind in log.rules.fail_on)
+    forbidden = (_forbidden(kind, report.findings, unchecked) for kind in fail_on)
     yield from (check for check in forbidden if check not in said and check.outcome != "pass")
 
 
-def of_lost_cells(ended: RunEnded | None, cells: Sequence[CellReport]) -> Iterator[Check]:
-    started = max([ended.cells if ended else 0, *(cell.index + 1 for cell in cells)])
-    if started > len(cells):
-        yield Check("every cell is stored", "void", f"events.jsonl holds {len(cells)} of {counted(started, 'cell')}")
-
-
-def exit_code(run: Sequence[Check], cells: Sequence[CellReport], signal: int | None, searching: bool) -> int:
+def exit_code(report: Report, signal: int | None) -> int:
     """A search's own check speaks for its cells."""
-    outcomes = {check.outcome for check in run}
-    if not searching:
-        outcomes |= {check.outcome for cell in cells for check in cell.checks}
+    outcomes = {check.outcome for check in report.checks}
+    if not report.run.is_search:
+        outcomes |= {check.outcome for cell in report.cells for check in cell.checks}
     if "void" in outcomes:
         return Exit.UNTRUSTED.value
     if signal:

@@ -8,14 +8,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from llmload.analysis.measuring import Measurer
-from llmload.analysis.sources import EVERYTHING, LOAD, qualified
 from llmload.model import paths
+from llmload.model.core import EVERYTHING
 from llmload.model.data import Columns, Doubt, same_rows, with_columns
 from llmload.model.metric_index import ANY_COLUMN, MetricIndex
 from llmload.model.report import Uncertainty
@@ -27,24 +27,27 @@ _SMALL_SHARE = 0.005  # but a share of 0 that may be 0.1% is not
 # These stand for 0 and infinity in a column, where statistics would drop them. No figure is near either.
 _TINY, _HUGE, _UNBOUNDED = 1e-30, 1e30, 1e18
 
-Bounds = dict[str, tuple[NDArray[Any], NDArray[Any]]]
+
+class _Margin(NamedTuple):
+    """How far below and above a figure the truth may lie, and the kinds of doubt that reach it."""
+
+    below: float = 0
+    above: float = 0
+    kinds: tuple[str, ...] = ()
 
 
 class Doubts:
     def __init__(self, measurer: Measurer, requests: Columns, metric_index: MetricIndex) -> None:
         self.all: list[Doubt] = []
         self._measurer, self._requests, self._metric_index = measurer, requests, metric_index
-        self._paths = {path for part in measurer.slices.values() for path in part.metrics}
-        # By scope and path: which kinds of doubt reach the figure, and how far below and above it the truth may lie.
-        self._kinds: defaultdict[Scope, defaultdict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
-        self._margins: defaultdict[Scope, dict[str, tuple[float, float]]] = defaultdict(dict)
+        self._margins: defaultdict[Scope, dict[str, _Margin]] = defaultdict(dict)  # by scope and path
 
     def add(self, doubts: Iterable[tuple[str, Doubt]]) -> None:
         """Each with the name of its plugin, or "" for the core. Bounds that are added together are tried together."""
         groups: defaultdict[str, list[Doubt]] = defaultdict(list)
         for plugin, doubt in doubts:
             self.all.append(doubt)
-            self._void(doubt, [qualified(name, plugin) for name in doubt.about])
+            self._void(doubt, self._measurer.resting_on(doubt.about, plugin))
             # Times are late or early together. A count moves alone, or its error could cancel theirs in a rate.
             for group in dict.fromkeys(map(_group, doubt.bounds)):
                 bounds = {column: ends for column, ends in doubt.bounds.items() if _group(column) == group}
@@ -64,23 +67,17 @@ class Doubts:
         self.add(doubts)
         return bool(doubts)
 
-    def on_load(self) -> Doubt | None:
-        """The first that leaves the whole cell in doubt."""
-        whole = (doubt for doubt in self.all if doubt.scopes is None or "" in doubt.scopes)
-        return next((doubt for doubt in whole if LOAD in doubt.about or EVERYTHING in doubt.about), None)
-
     def uncertain(self) -> dict[str, Uncertainty]:
         """By full path."""
         found = {
-            scope.path(path): self._uncertainty(path, self._kinds[scope][path], *self._range(scope, path))
+            scope.path(path): self._uncertainty(path, margin.kinds, *self._range(scope, path))
             for scope, margins in self._margins.items()
             if scope.kind != "window"
-            for path in margins
+            for path, margin in margins.items()
         }
         return found | dict(self._worst_windows())
 
-    def _void(self, doubt: Doubt, about: Sequence[str]) -> None:
-        reached = self._reached(about)
+    def _void(self, doubt: Doubt, reached: Sequence[str]) -> None:
         for scope, part in self._measurer.slices.items():
             if doubt.scopes is None or scope in doubt.scopes:
                 for path in reached:
@@ -88,9 +85,15 @@ class Doubts:
                         self._widen(scope, path, [doubt.kind], math.inf, math.inf)
 
     def _bound(self, doubts: Sequence[Doubt]) -> None:
-        requests, bounds = self._requests, _widest(doubt.bounds for doubt in doubts)
-        reached = self._reached([ANY_COLUMN, *bounds])
-        ends = [_with_values(requests, {column: pair[end] for column, pair in bounds.items()}) for end in (0, 1)]
+        requests = self._requests
+        lowest: dict[str, NDArray[Any]] = {}
+        highest: dict[str, NDArray[Any]] = {}
+        for doubt in doubts:
+            for column, (low, high) in doubt.bounds.items():
+                lowest[column] = np.fmin(lowest.get(column, low), low)
+                highest[column] = np.fmax(highest.get(column, high), high)
+        reached = self._measurer.resting_on([ANY_COLUMN, *lowest])
+        ends = [_with_values(requests, lowest), _with_values(requests, highest)]
         marks = with_columns(requests, {str(place): _differs(requests, doubt) for place, doubt in enumerate(doubts)})
         for scope, part in self._measurer.slices.items():
             rows = [same_rows(part.requests, marks), same_rows(part.overlapping, marks)]
@@ -106,18 +109,14 @@ class Doubts:
                 elif value is not None or len(known) == 2:
                     self._widen(scope, path, kinds, math.inf, math.inf)
 
-    def _reached(self, names: Sequence[str]) -> list[str]:
-        return paths.covered(self._measurer.sources.reach(names), self._paths) if names else []
-
     def _widen(self, scope: Scope, path: str, kinds: Iterable[str], below: float, above: float) -> None:
         if below or above:
-            earlier_below, earlier_above = self._margins[scope].get(path, (0, 0))
-            self._margins[scope][path] = earlier_below + below, earlier_above + above
-            self._kinds[scope][path] |= dict.fromkeys(kinds)
+            earlier = self._margins[scope].get(path, _Margin())
+            self._margins[scope][path] = _Margin(earlier.below + below, earlier.above + above, (*earlier.kinds, *kinds))
 
     def _range(self, scope: Scope, path: str) -> tuple[float, float, float]:
         value = self._measurer.slices[scope].metrics[path] or 0
-        below, above = self._margins[scope].get(path, (0, 0))
+        below, above, _ = self._margins[scope].get(path, _Margin())
         return value, value - below, value + above
 
     def _worst_windows(self) -> Iterator[tuple[str, Uncertainty]]:
@@ -128,7 +127,7 @@ class Doubts:
                 known = [s for s, part in windows.items() if part.metrics[path] is not None or path in self._margins[s]]
                 worst = max if metric.better == "lower" else min
                 value, low, high = map(worst, zip(*(self._range(scope, path) for scope in known), strict=True))
-                kinds = {kind: None for scope in known for kind in self._kinds[scope][path]}
+                kinds = [kind for scope in known for kind in self._margins[scope].get(path, _Margin()).kinds]
                 if low < high:
                     yield paths.WORST_WINDOW.path(path), self._uncertainty(path, kinds, value, low, high)
 
@@ -139,20 +138,11 @@ class Doubts:
             abs(end) < _UNBOUNDED and abs(end - value) <= max(TOLERANCE * abs(end), floor) for end in (low, high)
         )
         lowest, highest = (end if abs(end) < _UNBOUNDED else None for end in (low, high))
-        return Uncertainty(tuple(kinds), lowest, highest, void=not sound)
+        return Uncertainty(tuple(dict.fromkeys(kinds)), lowest, highest, void=not sound)
 
 
 def _group(column: str) -> str:
     return "times" if column.endswith("_s") else column
-
-
-def _widest(each: Iterable[Mapping[str, tuple[NDArray[Any], NDArray[Any]]]]) -> Bounds:
-    widest: Bounds = {}
-    for bounds in each:
-        for column, (low, high) in bounds.items():
-            earlier_low, earlier_high = widest.get(column, (low, high))
-            widest[column] = np.fmin(earlier_low, low), np.fmax(earlier_high, high)
-    return widest
 
 
 def _differs(requests: Columns, doubt: Doubt) -> NDArray[np.bool_]:

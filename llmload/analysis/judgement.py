@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from llmload.analysis import checks, outages, overview
+from llmload.model.core import EVERYTHING, LOAD
 from llmload.model.data import CellData, Doubt
 from llmload.model.report import OUTAGE, CellReport, Check
 from llmload.model.rows import RunInfo, Setback
@@ -35,11 +36,13 @@ def judge(cell: CellReport, earlier: Sequence[Setback]) -> Judgement:
     return Judgement(passed(cell), None if again or len(earlier) >= MOST_REPEATS else cell.setback)
 
 
-def assess(cell: CellReport, evidence: checks.Evidence, on_load: Doubt | None, info: RunInfo) -> None:
+def assess(cell: CellReport, evidence: checks.Evidence, info: RunInfo) -> None:
     """Fills in the cell's `spoiled_by`, `setback` and `passed`."""
+    on_whole_cell = (doubt for doubt in evidence.doubts if doubt.scopes is None or "" in doubt.scopes)
+    on_load = next((doubt for doubt in on_whole_cell if LOAD in doubt.about or EVERYTHING in doubt.about), None)
     spoiling = _spoiling_setback(cell, evidence, on_load)
     if info.is_search and not spoiling and cell.outcome == "finished":
-        spoiling = _throttling(evidence.data)
+        spoiling = outages.throttling(evidence.data.requests)
     if spoiling and spoiling.kind == "outage":
         cell.spoiled_by = OUTAGE
     elif on_load:
@@ -68,18 +71,10 @@ def _spoiling_setback(cell: CellReport, evidence: checks.Evidence, on_load: Doub
     return Setback(on_load.kind, on_load.text) if on_load and on_load.transient else None
 
 
-def _throttling(data: CellData) -> Setback | None:
-    for start_s, end_s in outages.throttled(data.requests):
-        return Setback(
-            "throttled", f"The server refused every request from {start_s:,.1f} s to {end_s:,.1f} s of the run."
-        )
-    return None
-
-
 def _lesser_setback(cell: CellReport, evidence: checks.Evidence, searching: bool) -> Setback | None:
     if cell.outcome not in ("finished", "aborted"):
         return None
-    if not searching and (stall := _stall(evidence.data, _NOTICEABLE * evidence.data.measured.window_s)):
+    if not searching and (stall := outages.stall(evidence.data, _NOTICEABLE * evidence.data.measured.window_s)):
         return stall
     if passed(cell) is False:
         return _chance_failure(cell, evidence.data) if searching else None
@@ -99,14 +94,7 @@ def _chance_failure(cell: CellReport, data: CellData) -> Setback | None:
         return Setback("errors", next(finding.text for finding in cell.findings if finding.kind == "errors"))
     if not requests["output_tokens"][requests["phase"] == "measure"].any():
         return Setback("stall", "No measured request got a token.")
-    return _stall(data, 0)
-
-
-def _stall(data: CellData, least_s: float) -> Setback | None:
-    for start_s, end_s in outages.stalls(data.requests, data.traffic):
-        if end_s - start_s > least_s:
-            return Setback("stall", f"Nobody got a token from {start_s:,.1f} s to {end_s:,.1f} s of the run.")
-    return None
+    return outages.stall(data, 0)
 
 
 def _with_attempts(last: Setback, earlier: Sequence[Setback]) -> str:

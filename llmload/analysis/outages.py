@@ -1,14 +1,15 @@
 """When a cell's server served nothing, told from the records and the per-second rows."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from llmload.formatting import quantity
-from llmload.model.data import Columns, Span, merged
+from llmload.model.data import CellData, Columns, Span, merged
+from llmload.model.rows import Setback
 from llmload.model.sections import Finding
+from llmload.stats import distribution
 from llmload.wording import counted
 
 
@@ -31,14 +32,22 @@ def find(requests: Columns, traffic: Columns) -> list[Span]:
     return merged([*_failing(_load(requests), _REFUSALS), *_silences(requests, traffic, _OUTAGE)], within_s=1)
 
 
-def stalls(requests: Columns, traffic: Columns) -> list[Span]:
-    """Also the silences that are too brief for an outage, and yet may break a limit."""
-    return merged(_silences(requests, traffic, _STALL))
+def stall(cell: CellData, least_s: float) -> Setback | None:
+    """The first silence of that length. It may be too brief for an outage, and yet break a limit."""
+    for span in merged(_silences(cell.requests, cell.traffic, _STALL)):
+        if span.end_s - span.start_s > least_s:
+            return Setback("stall", f"Nobody got a token {_during(span)} of the run.")
+    return None
 
 
-def throttled(requests: Columns) -> list[Span]:
-    """Also when it turned everyone away with HTTP 429. A limit on the load lets some through."""
-    return list(_failing(_load(requests), set(_REFUSALS) - {"http_429"}))
+def throttling(requests: Columns) -> Setback | None:
+    """The first time that it turned everyone away, if only with HTTP 429. A limit on the load lets some through."""
+    span = next(_failing(_load(requests), set(_REFUSALS) - {"http_429"}), None)
+    return Setback("throttled", f"The server refused every request {_during(span)} of the run.") if span else None
+
+
+def _during(span: Span) -> str:
+    return f"from {span.start_s:,.1f} s to {span.end_s:,.1f} s"
 
 
 def _load(requests: Columns) -> Columns:
@@ -60,7 +69,7 @@ def recovery_s(outage: Span, requests: Columns) -> float | None:
 
 
 def finding(outages: Sequence[Span], requests: Columns) -> Finding:
-    listed = [f"from {start:,.1f} s to {end:,.1f} s" for start, end in outages[:_LISTED]]
+    listed = [_during(outage) for outage in outages[:_LISTED]]
     if len(outages) > _LISTED:
         listed.append(f"and {len(outages) - _LISTED:,} more")
     total = quantity(sum(end - start for start, end in outages), "s")
@@ -107,7 +116,7 @@ def _silent(traffic: Columns, requests: Columns, least_s: float) -> Iterator[Spa
     order = np.argsort(heard["t_s"])
     lasts_s = heard["t_s"][order]
     nexts_s = np.append(lasts_s[1:] - heard["span_s"][order][1:], ends_s.max())
-    usual_s = 3 * _median(requests["ttft_s"])
+    usual_s = 3 * (distribution("", requests["ttft_s"])[".p50"] or 0)
     long = nexts_s - lasts_s >= max(least_s, usual_s)
     first_s = np.where(requests["status"] == "error", start_s, start_s + requests["ttft_s"])
     first_s[requests["finish_reason"] == "tool_calls"] = np.nan  # its parser may have held the tokens back
@@ -115,11 +124,6 @@ def _silent(traffic: Columns, requests: Columns, least_s: float) -> Iterator[Spa
         waited = (np.minimum(ends_s, next_s) - np.maximum(first_s, last_s)) >= least_s
         if waited.any():
             yield Span(float(max(last_s, first_s[waited].min())), float(min(next_s, ends_s[waited].max())))
-
-
-def _median(values: NDArray[Any]) -> float:
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if len(known) else 0
 
 
 def _unanswered(requests: Columns, least: _LeastSilence) -> Iterator[Span]:

@@ -1,16 +1,15 @@
 """The core's section of a cell: what became of its requests, and the headline figures for each of its parts."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from llmload.formatting import quantity
-from llmload.model.data import Columns, Slice
+from llmload.model.data import CellData, Columns, Slice
 from llmload.model.metric_index import MetricIndex
-from llmload.model.report import Counts
-from llmload.model.scope import TRAFFIC_SHARES, Scope
+from llmload.model.scope import TRAFFIC_SHARES
 from llmload.model.sections import Chart, Column, Finding, Section, Series, Table, TableEntry, Value
 from llmload.store.run_log import CellLog
 from llmload.wording import counted
@@ -23,10 +22,6 @@ class _Cause(NamedTuple):
     requests: int
     first_sent_s: float
     example: str
-
-
-def count(requests: Columns) -> Counts:
-    return Counts(**Counter(requests["status"]))
 
 
 def failures(requests: Columns) -> Columns:
@@ -78,15 +73,13 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
         yield Finding("short_replies", "warning", text)
 
 
-def section(
-    requests: Columns, slices: Mapping[Scope, Slice], metric_index: MetricIndex, found: list[Finding], void: set[str]
-) -> Section:
+def section(cell: CellData, metric_index: MetricIndex, void: set[str]) -> Section:
     def shown(part: Slice, path: str) -> TableEntry:
         value = part.metrics[path]
         return Value(value, metric_index.column(path).unit, void=True) if part.scope.path(path) in void else value
 
     def table(kind: str, paths: list[str], *, least: int, detail: bool = False) -> Iterator[Table]:
-        parts = {scope.name: part for scope, part in slices.items() if scope.kind == kind}
+        parts = {scope.name: part for scope, part in cell.parts.items() if scope.kind == kind}
         paths = [path for path in paths if any(part.metrics[path] is not None for part in parts.values())]
         if len(parts) >= least:
             columns = [metric_index.column(path) for path in paths]
@@ -98,12 +91,12 @@ def section(
     tables = [each for kind in TRAFFIC_SHARES for each in table(kind, metric_index.headline, least=2)]
     tables += table("round", ["release_spread_s", *metric_index.headline], least=1, detail=True)
     charts = []
-    if causes := _causes(failures(requests)):
+    if causes := _causes(failures(cell.requests)):
         columns = [Column("Cause"), Column("Requests"), Column("First sent", "s"), Column("Example")]
         tables.append(Table("Errors by cause", columns, causes))
         series = Series("Failed", [cause.kind for cause in causes], [cause.requests for cause in causes])
         charts.append(Chart("Errors by cause", "bars", Column("Cause"), Column("Failed", "requests"), [series]))
-    return Section("Requests", tables, charts, found)
+    return Section("Requests", tables, charts, cell.findings)
 
 
 def _causes(errors: Columns) -> list[_Cause]:

@@ -1,17 +1,16 @@
 """The plugins that analyse one cell or the run. One that raises is named, and loses only its own results."""
 
-import math
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from llmload.model import core, paths
-from llmload.model.data import CellData, Doubt, Slice
+from llmload.model import core
+from llmload.model.data import CellData, Doubt
 from llmload.model.sections import Finding, Metric, Section
 from llmload.registry import EnabledPlugin, Registry
 
@@ -25,32 +24,15 @@ class PluginRunner:
         self.enabled: list[EnabledPlugin] = []
         on = [plugin for plugin in registry.plugins.values() if plugin.is_on(settings)]
         self.declared: list[Metric] = [*core.METRICS, *(m for plugin in on for m in plugin.declaration.metrics)]
-        self._allowed = {
-            plugin.name: {path for metric in plugin.declaration.metrics for path in paths.of(metric)} for plugin in on
-        }
         for plugin in on:
-            with self._guard(plugin.name):
+            with self.guard(plugin.name):
                 self.enabled.append(plugin.activate(settings))
 
     def working(self, hook: str) -> list[EnabledPlugin]:
         return [plugin for plugin in self.enabled if plugin.has(hook) and plugin.name not in self.failures]
 
-    def measure(self, plugin: EnabledPlugin, data: Slice) -> dict[str, float | None]:
-        with self._guard(plugin.name):
-            figures = _figures(plugin, data)
-            for path in figures.keys() - self._allowed[plugin.name]:
-                self._allow(plugin, path, data)
-            return figures
-        return {}
-
-    def try_measure(self, plugin: EnabledPlugin, data: Slice) -> dict[str, float | None]:
-        """On values that are only supposed, and may be extreme, so that it is not blamed if it fails."""
-        with suppress(Exception):
-            return _figures(plugin, data)
-        return {}
-
     def doubts(self, plugin: EnabledPlugin, cell: CellData) -> list[Doubt]:
-        with self._guard(plugin.name):
+        with self.guard(plugin.name):
             doubts = list(plugin.call("doubt", cell=cell) or ())
             for doubt in doubts:
                 for column, ends in doubt.bounds.items():
@@ -60,7 +42,7 @@ class PluginRunner:
         return []
 
     def section(self, plugin: EnabledPlugin, hook: str, **arguments: Any) -> Section | None:
-        with self._guard(plugin.name):
+        with self.guard(plugin.name):
             # The round trip checks its shape, turns numpy's values into Python's and NaN into null.
             section: Section | None = msgspec.json.decode(encode(plugin.call(hook, **arguments)), type=Section | None)
             return section
@@ -78,14 +60,8 @@ class PluginRunner:
                 reasons |= dict.fromkeys(kinds, f"the plugin {plugin.name} is off")
         return reasons | {kind: why for section in sections.values() for kind, why in section.unchecked.items()}
 
-    def _allow(self, plugin: EnabledPlugin, path: str, data: Slice) -> None:
-        others = [metric.name for metric in self.declared if metric not in plugin.declaration.metrics]
-        if path in data.metrics or path.partition(".")[0] in paths.SCOPES or paths.covers(others, path):
-            raise ValueError(f"it returned {path}, which is not its own metric; rename that")
-        self._allowed[plugin.name].add(path)
-
     @contextmanager
-    def _guard(self, name: str) -> Iterator[None]:
+    def guard(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -103,10 +79,3 @@ def cause_of(error: Exception) -> str:
 def encode(results: object) -> bytes:
     """As JSON, with null for NaN and infinity. The hook is for a Scope, and for numpy's scalars and arrays."""
     return msgspec.json.encode(results, enc_hook=lambda each: str(each) if isinstance(each, str) else each.tolist())
-
-
-def _figures(plugin: EnabledPlugin, data: Slice) -> dict[str, float | None]:
-    return {
-        str(path): None if value is None or not math.isfinite(value) else float(value)
-        for path, value in (plugin.call("measure", data=data) or {}).items()
-    }

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from llmload.analysis.sources import EVERYTHING, GAPS, LOAD, SAMPLES
 from llmload.formatting import quantity
-from llmload.model.data import CellData, Doubt, Span, merged, overlap_s
+from llmload.model.core import EVERYTHING, GAPS, LOAD, SAMPLES
+from llmload.model.data import CellData, Columns, Doubt, Span, merged, overlap_s
 from llmload.store.run_log import CellLog
 from llmload.wording import counted
 
@@ -15,9 +15,8 @@ _FEW_UNSENT = 3
 _PAUSE_S = 1.0
 
 
-def doubts(cell: CellData, log: CellLog, rows: Mapping[str, int]) -> Iterator[Doubt]:
-    """`rows` is how many were read from each file."""
-    yield from _missing_rows(cell, log, rows)
+def doubts(cell: CellData, log: CellLog, samples: Mapping[str, Columns]) -> Iterator[Doubt]:
+    yield from _missing_rows(cell, log, samples)
     yield from _unsent(cell)
     yield from _pauses(cell)
     for note in log.notes:
@@ -35,11 +34,13 @@ def _scopes_over(holes: Sequence[Span], cell: CellData) -> list[str]:
     ]
 
 
-def _missing_rows(cell: CellData, log: CellLog, rows: Mapping[str, int]) -> Iterator[Doubt]:
+def _missing_rows(cell: CellData, log: CellLog, samples: Mapping[str, Columns]) -> Iterator[Doubt]:
     if not log.ended or log.lost:
         return
+    files = {"requests.jsonl": cell.requests, "traffic.jsonl": cell.traffic, "workers.jsonl": cell.workers}
+    files |= {f"samples-{plugin}.jsonl": rows for plugin, rows in samples.items()}
     for name, written in log.ended.rows.items():
-        if (read := rows.get(name, 0)) != written:
+        if (read := len(files.get(name, ()))) != written:
             text = f"{name} holds {counted(read, 'row')} of this cell, and the run wrote {written:,}. Restore the file."
             yield Doubt("rows_missing", text, [EVERYTHING])
             return

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.analysis.sources import EVERYTHING, GAPS
 from llmload.client.counts import BURST_GAP_S
 from llmload.formatting import quantity
+from llmload.model.core import EVERYTHING, GAPS
 from llmload.model.data import STALL_S, CellData, Columns, Doubt, same_rows, with_columns
 from llmload.stats import distribution
 from llmload.wording import counted

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from llmload.analysis import checks, search
-from llmload.analysis.cell import analyse_cell, most_severe_first
+from llmload.analysis.cell import CellAnalysis, most_severe_first
 from llmload.analysis.judgement import Judgement, judge
 from llmload.analysis.plugin_runner import PluginRunner
 from llmload.analysis.row_loader import RowLoader, last_stored_s
@@ -19,7 +19,7 @@ from llmload.errors import UsageError
 from llmload.model import core
 from llmload.model.data import RunData
 from llmload.model.report import CellReport, Report
-from llmload.model.rows import RunInfo, Setback
+from llmload.model.rows import RunInfo
 from llmload.model.sections import Finding, Section
 from llmload.registry import Registry
 from llmload.store.folder import read_info
@@ -32,7 +32,7 @@ def analyse(folder: Path, registry: Registry, *, live_s: float | None = None) ->
     """With `live_s` the run may be going on, and the running cell's figures cover about its last `live_s` seconds."""
     info = read_info(folder)
     if live_s is not None:
-        return _live_run(folder, info.started, registry).report(info, live_s)
+        return _live_run(folder, info.started, registry).live_report(info, live_s)
     run = _Run(folder, info, registry)
     return run.conclude(info, run.analyse(info, list(run.run_log.cells.values())), running=False)
 
@@ -46,11 +46,14 @@ def judge_cell(folder: Path, cell: int, registry: Registry) -> Judgement:
 
 
 class _Run:
+    """It can follow a run as it goes: a finished cell is analysed once, and the running one from the files' tails."""
+
     def __init__(self, folder: Path, info: RunInfo, registry: Registry) -> None:
         self.folder, self._registry = folder, registry
         self.run_log = RunLog(folder)
         self._uninstalled = UninstalledPlugins(folder, info, registry)
         self._damaged: Counter[str] = Counter()
+        self._finished: dict[tuple[int, int], CellReport] = {}
 
     def now_s(self) -> float:
         return max(self.run_log.last_s, last_stored_s(self.folder))
@@ -61,7 +64,7 @@ class _Run:
         loader = RowLoader(self.folder, logs, since_s)
         with np.errstate(all="ignore"):  # what comes out as NaN or infinite is reported as not measured
             cells = [
-                analyse_cell(info, slicer, self._uninstalled, self._registry)
+                CellAnalysis(info, slicer, self._uninstalled, self._registry).report()
                 for slicer in loader.slicers(self.now_s(), live=live)
             ]
         self._damaged |= loader.damaged
@@ -74,7 +77,7 @@ class _Run:
         plugins = PluginRunner(rules[0].plugins if rules else {}, self._registry)
         later = [metric for each in rules[1:] for metric in PluginRunner(each.plugins, self._registry).declared]
         declared = {metric.name: metric for metric in [*plugins.declared, *later, *self._uninstalled.declared]}
-        sections, run = self._uninstalled.sections, RunData(info=info, cells=cells)
+        sections, run = dict(self._uninstalled.sections), RunData(info=info, cells=cells)
         for plugin in plugins.enabled:
             if section := plugins.section(plugin, "analyse_run", run=run):
                 sections[plugin.name] = section
@@ -83,7 +86,9 @@ class _Run:
         sentences = [section.verdict for section in sections.values() if section.verdict]
         sections = {name: section for name, section in sections.items() if not section.is_empty}
         own = list(dict.fromkeys(Finding(note.kind, note.severity, note.text) for note in run_log.notes))
-        own += [_repeated(log, setback) for log in run_log.cells.values() for setback in log.started.setbacks]
+        for log in run_log.cells.values():
+            text = f"The cell {log.started.name} was repeated. In the attempt that was set aside"
+            own += [Finding(each.kind, "warning", f"{text}: {each.text.rstrip('.')}.") for each in log.started.setbacks]
         own += [Finding("plugin_failed", "warning", f"The {cause}") for cause in self._registry.broken.values()]
         own += [*plugins.failures.values(), *self._uninstalled.findings]
         tables, found = [], []
@@ -96,36 +101,26 @@ class _Run:
             tables, found = [table], [answer]
         if tables or own:
             sections = {core.SECTION: Section("Search" if searching else "Run", tables, findings=own), **sections}
-        findings = most_severe_first(finding for section in sections.values() for finding in section.findings)
-        if not running:
-            damaged = self._damaged + Counter({"events.jsonl": run_log.damaged})
-            found += checks.of_lost_cells(run_log.ended, cells)
-            fail_on = dict.fromkeys(kind for each in rules for kind in each.fail_on)
-            found += checks.of_run(run_log.ended, cells, findings, fail_on, unchecked, damaged)
 
         whole = all(cell.outcome == "finished" or (searching and cell.outcome == "aborted") for cell in cells)
         report = Report(
             run=info,
             complete=bool(run_log.ended and run_log.ended.outcome == "finished" and whole),
-            exit_code=checks.exit_code(found, cells, run_log.ended.signal if run_log.ended else None, searching),
+            exit_code=0,
             verdict="",
             running=running,
             declared=list(declared.values()),
             cells=cells,
-            findings=findings,
+            findings=most_severe_first(finding for section in sections.values() for finding in section.findings),
             checks=found,
             sections=sections,
         )
+        if not running:
+            damaged = self._damaged + Counter({"events.jsonl": run_log.events.damaged})
+            report.checks += checks.of_run(run_log, report, unchecked, damaged)
+        report.exit_code = checks.exit_code(report, run_log.ended.signal if run_log.ended else None)
         report.verdict = verdict(report, sentences)
         return report
-
-
-class _LiveRun(_Run):
-    """Follows a run as it goes: each finished cell is analysed once, and the running one from the files' tails."""
-
-    def __init__(self, folder: Path, info: RunInfo, registry: Registry) -> None:
-        super().__init__(folder, info, registry)
-        self._finished: dict[tuple[int, int], CellReport] = {}
 
     def finished(self, info: RunInfo) -> dict[int, CellReport]:
         self.run_log.update()
@@ -137,7 +132,7 @@ class _LiveRun(_Run):
             self._finished |= {log.key: cell for log, cell in zip(new, cells, strict=True)}
         return {log.started.cell: self._finished[log.key] for log in ended}
 
-    def report(self, info: RunInfo, live_s: float) -> Report:
+    def live_report(self, info: RunInfo, live_s: float) -> Report:
         cells, covered_s = list(self.finished(info).values()), None
         for log in self.run_log.cells.values():
             if not log.ended:
@@ -151,15 +146,10 @@ class _LiveRun(_Run):
         return report
 
 
-def _repeated(log: CellLog, setback: Setback) -> Finding:
-    text = f"The cell {log.started.name} was repeated. In the attempt that was set aside: {setback.text.rstrip('.')}."
-    return Finding(setback.kind, "warning", text)
-
-
 @functools.lru_cache(maxsize=1)
-def _live_run(folder: Path, started: str, registry: Registry) -> _LiveRun:
+def _live_run(folder: Path, started: str, registry: Registry) -> _Run:
     """`started` tells apart runs that had the same folder."""
-    return _LiveRun(folder, read_info(folder), registry)
+    return _Run(folder, read_info(folder), registry)
 
 
 def _live_start_s(log: CellLog, now_s: float, live_s: float) -> float:

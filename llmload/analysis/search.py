@@ -17,7 +17,11 @@ def conclude(info: RunInfo, cells: Sequence[CellReport], ended: RunEnded | None)
     tried = [cell for cell in cells if cell.outcome not in ("stopped", "unfinished")]
     causes = {cell.axes[setting]: cause for cell in reversed(tried) if (cause := _cause(cell))}
     found = answer(info.scenario, [(cell.axes[setting], passed(cell)) for cell in tried], causes)
-    rows = [[cell.axes[setting], _RESULTS[passed(cell)], _why(cell)] for cell in tried]
+    rows = []
+    for cell in tried:
+        limits = [check for check in cell.checks if check.rule in cell.settings.get("thresholds", ())]
+        evidence = "; ".join(check.text for check in _deciding(cell) or limits)
+        rows.append([cell.axes[setting], _RESULTS[passed(cell)], evidence])
     table = Table("Search", [Column(setting), Column("Result"), Column("Evidence")], rows)
     if not found.settled and not (ended and ended.outcome == "stopped"):
         return Check(SEARCH, "void", found.text), table
@@ -37,8 +41,3 @@ def _cause(cell: CellReport) -> str | None:
         return None
     check = next((check for check in deciding if check.rule not in limits), deciding[0])
     return check.brief or check.text
-
-
-def _why(cell: CellReport) -> str:
-    limits = [check for check in cell.checks if check.rule in cell.settings.get("thresholds", ())]
-    return "; ".join(check.text for check in _deciding(cell) or limits)

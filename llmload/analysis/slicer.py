@@ -1,6 +1,5 @@
 """Finds a cell's measured window, and cuts its rows into the slices that metrics are computed over."""
 
-import functools
 import itertools
 import math
 from bisect import bisect_right
@@ -14,7 +13,7 @@ from llmload.analysis import throughput
 from llmload.model.data import NO_ROWS, Columns, Figures, Slice, Span, overlap_s
 from llmload.model.gaps import GapHistogram
 from llmload.model.rows import Traffic
-from llmload.model.scope import TRAFFIC_SHARES, Scope
+from llmload.model.scope import CELL, TRAFFIC_SHARES, Scope
 from llmload.store.run_log import CellLog, Stage
 
 _FIRST_ROUNDS, _LAST_ROUNDS = 50, 10
@@ -42,6 +41,7 @@ class Slicer:
         self.end_s = log.ended.t_s if log.ended else now_s
         self.traffic = self.workers = NO_ROWS
         self.samples: Mapping[str, Columns] = {}
+        self._pickers: dict[str, _SamplePicker] = {}
         self._since_s = since_s
         requests = requests.where(requests["start_s"] + requests["elapsed_s"] >= since_s)
         self.requests = requests.where(np.argsort(requests["start_s"], kind="stable"))
@@ -49,19 +49,23 @@ class Slicer:
         self._end_s = self._start_s + self.requests["elapsed_s"]
         self._latest_end_s = np.maximum.accumulate(self._end_s)
         self._by_phase = {phase: self.requests["phase"] == phase for phase in ("build", "measure")}
-        self._build, self._segments = list(self._find("build")), list(self._find("measure"))
-        rounds = [segment for segment in self._segments if segment.stage.round]
-        shown = rounds[:_FIRST_ROUNDS] + rounds[-_LAST_ROUNDS:]
-        shown += [segment for segment in rounds if self._named(f"round.{segment.stage.round}")]
-        self._rounds = dict(sorted({segment.stage.round or 0: segment for segment in shown}.items()))
-        self._windows = self._divide() if self._segments else []
-        self._window_starts = [segments[0].span.start_s for segments in self._windows]
-        self._round_starts = {segment.stage.round: segment.span.start_s for segment in rounds}
+        self._segments = list(self._find("measure"))
+        self._spans = [segment.span for segment in self._segments]
+        rounds = {segment.stage.round: segment for segment in self._segments if segment.stage.round}
+        windows = self._divide() if self._segments else []
+        self._parts = {"": self._segments}  # by scope; a share of the traffic has the cell's
+        if build := list(self._find("build")):
+            self._parts["build"] = build
+        for place, number in enumerate(sorted(rounds)):
+            if place < _FIRST_ROUNDS or place >= len(rounds) - _LAST_ROUNDS or self._named(f"round.{number}"):
+                self._parts[f"round.{number}"] = [rounds[number]]
+        self._parts |= {f"window.{number}": segments for number, segments in enumerate(windows, 1)}
+        self._window_starts = [segments[0].span.start_s for segments in windows]
+        self._round_starts = {number: segment.span.start_s for number, segment in rounds.items()}
         # All gaps and the watched ones, by the scopes that they count in.
         self._gaps: defaultdict[frozenset[str], tuple[GapHistogram, GapHistogram]]
         self._gaps = defaultdict(lambda: (GapHistogram(), GapHistogram()))
-        self._segments_of: dict[str, Sequence[_Segment]] = {}
-        self._measured: dict[str, tuple[Sequence[_Segment], Columns]] = {}  # what each scope's core metrics came from
+        self._traffic_of: dict[str, Columns] = {}  # each share of the traffic
 
     def add_gaps(self, row: Traffic) -> None:
         if not row.gaps or row.t_s < self._since_s or row.phase not in self._by_phase:
@@ -71,9 +75,9 @@ class Slicer:
         elif row.round and row.round not in self._round_starts:
             return
         else:
-            window = bisect_right(self._window_starts, self._round_starts.get(row.round, row.t_s - row.span_s / 2))
+            window = bisect_right(self._window_starts, self._round_starts.get(row.round or 0, row.t_s - row.span_s / 2))
             scopes = ["", f"workload.{row.workload}", f"window.{max(window, 1)}"]
-            scopes += [f"round.{row.round}"] if row.round in self._rounds else []
+            scopes += [f"round.{row.round}"] if f"round.{row.round}" in self._parts else []
         every, watched = self._gaps[frozenset(scopes)]
         every.add(row.gaps)
         watched.add(row.watched_gaps)
@@ -81,38 +85,48 @@ class Slicer:
     def attach(self, traffic: Columns, workers: Columns, samples: Mapping[str, Columns]) -> None:
         self.traffic, self.workers = (rows.where(rows["t_s"] >= self._since_s) for rows in (traffic, workers))
         self.samples = samples
+        self._pickers = {plugin: _SamplePicker(rows) for plugin, rows in samples.items() if len(rows)}
 
-    def slices(self) -> Iterator[Slice]:
+    def slices(self) -> dict[Scope, Slice]:
         """The cell's first. Each holds the core's metrics."""
-        cell = self._slice("", self._segments)
-        yield self._measure(cell, self._segments, self.traffic)
-        narrowed = {"build": self._build} if self._build else {}
-        narrowed |= {f"round.{number}": [segment] for number, segment in self._rounds.items()}
-        narrowed |= {f"window.{number}": segments for number, segments in enumerate(self._windows, 1)}
-        for scope, segments in narrowed.items():
-            yield self._measure(self._slice(scope, segments), segments, self.traffic)
+        slices = {Scope(scope): self.measure(self._slice(scope, segments)) for scope, segments in self._parts.items()}
+        cell = slices[CELL]
         for column in TRAFFIC_SHARES:
             overlapping = dict(cell.overlapping.groups(column))
             traffic = dict(self.traffic.groups(column)) if column in self.traffic.names else {}
             for place, (name, requests) in enumerate(cell.requests.groups(column)):
                 scope = Scope(f"{column}.{name}")
                 if place < _MOST_SHARES or self._named(scope):
+                    self._traffic_of[scope] = traffic.get(name, NO_ROWS)
                     rows = overlapping.get(name, requests)
                     share = replace(cell, scope=scope, requests=requests, overlapping=rows, workers=NO_ROWS)
-                    yield self._measure(share, self._segments, traffic.get(name, NO_ROWS))
+                    slices[scope] = self.measure(share)
+        return slices
 
-    def measure_again(self, data: Slice) -> Slice:
-        """One of `slices`, with other values in its requests."""
-        return self._measure(data, *self._measured[data.scope])
+    def measure(self, data: Slice) -> Slice:
+        """Fills in what was served, the gaps and the core's metrics."""
+        segments, traffic = self._parts.get(data.scope, self._segments), self._traffic_of.get(data.scope, self.traffic)
+        own = all(segment.own for segment in segments)
+        # Until a request ends it has no record, and only the per-second rows know of its tokens.
+        recorded = self.log.ended is not None or all(segment.stage.idle_end for segment in segments)
+        if recorded or own:
+            work = throughput.of_records(data, None if own else self._spans)
+        else:
+            work = throughput.of_traffic(data, traffic)
+        if own and not recorded:
+            work = throughput.with_unrecorded(work, traffic, [segment.stage for segment in segments])
+        histograms = [pair for scopes, pair in self._gaps.items() if data.scope in scopes]
+        return replace(
+            data,
+            served=work.served,
+            gaps=GapHistogram(every for every, _ in histograms),
+            watched_gaps=GapHistogram(watched for _, watched in histograms),
+            metrics=Figures(throughput.metrics(data, work, self.log.rules.load.users)),
+        )
 
-    @property
-    def row_counts(self) -> dict[str, int]:
-        files = {"requests": self.requests, "traffic": self.traffic, "workers": self.workers}
-        files |= {f"samples-{plugin}": samples for plugin, samples in self.samples.items()}
-        return {f"{name}.jsonl": len(rows) for name, rows in files.items()}
-
-    def sampler(self, plugin: str) -> "SamplePicker":
-        return SamplePicker(self.samples.get(plugin, NO_ROWS), self._segments_of)
+    def with_samples(self, data: Slice, plugin: str) -> Slice:
+        picker = self._pickers.get(plugin)
+        return replace(data, samples=list(map(picker.of, self._parts.get(data.scope, ()))) if picker else [])
 
     def _named(self, scope: str) -> bool:
         return any(text.lstrip().startswith(f"{scope}.") for text in self.log.rules.thresholds)
@@ -164,7 +178,6 @@ class Slicer:
         ]
 
     def _slice(self, scope: str, segments: Sequence[_Segment]) -> Slice:
-        self._segments_of[scope] = segments
         spans = [segment.span for segment in segments]
         filled = [segment.rows for segment in segments if segment.rows.stop > segment.rows.start]
         rows = slice(filled[0].start, filled[-1].stop) if filled else slice(0)
@@ -189,49 +202,19 @@ class Slicer:
             metrics=Figures(),
         )
 
-    def _measure(self, data: Slice, segments: Sequence[_Segment], traffic: Columns) -> Slice:
-        self._measured[data.scope] = segments, traffic
-        own = all(segment.own for segment in segments)
-        # Until a request ends it has no record, and only the per-second rows know of its tokens.
-        recorded = self.log.ended is not None or all(segment.stage.idle_end for segment in segments)
-        if recorded or own:
-            work = throughput.of_records(data, None if own else self._spans)
-        else:
-            work = throughput.of_traffic(data, traffic)
-        if own and not recorded:
-            work = throughput.with_unrecorded(
-                work, traffic, [(segment.stage.phase, segment.stage.round) for segment in segments]
-            )
-        histograms = [pair for scopes, pair in self._gaps.items() if data.scope in scopes]
-        return replace(
-            data,
-            served=work.served,
-            gaps=GapHistogram(every for every, _ in histograms),
-            watched_gaps=GapHistogram(watched for _, watched in histograms),
-            metrics=Figures(throughput.metrics(data, work, self.log.rules.load.users)),
-        )
 
-    @functools.cached_property
-    def _spans(self) -> list[Span]:
-        return [segment.span for segment in self._segments]
+class _SamplePicker:
+    """Gives a span one plugin's samples: from edge to edge, or else from just before it starts."""
 
-
-class SamplePicker:
-    """Gives each span of a slice one plugin's samples: from edge to edge, or else from just before it starts."""
-
-    def __init__(self, samples: Columns, segments_of: Mapping[str, Sequence[_Segment]]) -> None:
-        self.all = samples
-        self._segments_of = segments_of
+    def __init__(self, samples: Columns) -> None:
+        self._samples = samples
         self._t_s = np.maximum.accumulate(samples["t_s"])
         marked = np.flatnonzero(np.isin(samples["edge"].astype(object), ("start", "end")))
         edges = samples.where(marked)
         keys = zip(edges["phase"], np.nan_to_num(edges["round"]), edges["edge"], strict=True)
         self._edges = dict(zip(keys, marked.tolist(), strict=True))
 
-    def of(self, scope: str) -> list[Columns]:
-        return [self._of(segment) for segment in self._segments_of.get(scope, ())] if len(self.all) else []
-
-    def _of(self, segment: _Segment) -> Columns:
+    def of(self, segment: _Segment) -> Columns:
         stage = segment.stage
         first, last = (self._edges.get((stage.phase, stage.round or 0, edge)) for edge in ("start", "end"))
         before, after = (np.searchsorted(self._t_s, segment.span, "right") - 1).tolist()
@@ -239,4 +222,4 @@ class SamplePicker:
             before = first if segment.whole else max(before, first)
         if last is not None:
             after = last if segment.whole else min(after, last)
-        return self.all.where(slice(max(before, 0), after + 1))
+        return self._samples.where(slice(max(before, 0), after + 1))

@@ -4,18 +4,16 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import structs
 
-from llmload.analysis.sources import EVERYTHING
 from llmload.model import paths
-from llmload.model.data import Doubt
+from llmload.model.core import EVERYTHING
+from llmload.model.data import Doubt, Figures
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import Uncertainty
-from llmload.model.sections import Finding, Metric
+from llmload.model.sections import Finding, Metric, Section
 
 
 class Voids:
-    def __init__(
-        self, uncertain: Mapping[str, Uncertainty], metric_index: MetricIndex, metrics: Mapping[str, float | None]
-    ) -> None:
+    def __init__(self, uncertain: Mapping[str, Uncertainty], metric_index: MetricIndex, metrics: Figures) -> None:
         self.uncertain = {path: uncertain[path] for path in metrics if path in uncertain}
         self.paths = {path for path, each in self.uncertain.items() if each.void}
         self._metric_index, self._metrics = metric_index, metrics
@@ -42,14 +40,22 @@ class Voids:
             return finding
         return structs.replace(finding, voids=self._widest_names(finding.kind) or finding.voids)
 
-    def labels(self, metrics: Iterable[Metric]) -> dict[str, str]:
-        """What to say beside each of these metrics' labels."""
+    def marked(self, section: Section, metrics: Iterable[Metric]) -> Section:
+        """With a mark on each row that starts with the label of one of these metrics, if that is void."""
         marks = {}
         for metric in metrics:
             if void := [path for path in paths.of(metric) if path in self.paths]:
                 stats = ", ".join(path.removeprefix(f"{metric.name}.") for path in void)
                 marks[metric.label] = "void" if self._brief(void[0]) == metric.name else f"{stats} void"
-        return marks
+        tables = []
+        for table in section.tables:
+            rows, void_rows = list(table.rows), []
+            for place, row in enumerate(rows):
+                if label := next((label for label in marks if row and str(row[0]).startswith(label)), None):
+                    rows[place] = [f"{row[0]} ({marks[label]})", *row[1:]]
+                    void_rows.append(place)
+            tables.append(structs.replace(table, rows=rows, void_rows=void_rows))
+        return structs.replace(section, tables=tables)
 
     def _widest_names(self, kind: str) -> tuple[str, ...]:
         """A part of the cell is named only for a metric that is not void for the whole."""

@@ -4,16 +4,19 @@ from llmload.model.sections import Metric
 
 SECTION = "requests"
 
-_OUTPUT, _INPUT = ("load", "output_tokens", "elapsed_s"), ("load", "input_tokens", "elapsed_s")
+# What a metric can rest on and a doubt can be about, besides columns and metrics.
+LOAD, GAPS, SAMPLES, EVERYTHING = "load", "gaps", "samples", "records"
+
+_OUTPUT, _INPUT = (LOAD, "output_tokens", "elapsed_s"), (LOAD, "input_tokens", "elapsed_s")
 
 METRICS = (
     Metric("output_tok_s", "tok/s", "higher", "Output throughput", headline=("output_tok_s",), sources=_OUTPUT),
     Metric("input_tok_s", "tok/s", "higher", "Input throughput", sources=_INPUT),
     Metric("total_tok_s", "tok/s", "higher", "Total throughput", sources=("output_tok_s", "input_tok_s")),
-    Metric("requests_per_s", "req/s", "higher", "Request rate", headline=("requests_per_s",), sources=("load",)),
+    Metric("requests_per_s", "req/s", "higher", "Request rate", headline=("requests_per_s",), sources=(LOAD,)),
     Metric("fair_share_tok_s", "tok/s", "higher", "Fair share", sources=("output_tok_s",)),
     Metric("concurrency", "requests", None, "In flight", sources=("elapsed_s",)),
-    Metric("error_rate", "share", "lower", "Error rate", headline=("error_rate",), sources=("load", "failed")),
+    Metric("error_rate", "share", "lower", "Error rate", headline=("error_rate",), sources=(LOAD, "failed")),
     Metric("release_spread_s", "s", "lower", "Release spread", sources=()),
 )
 

@@ -12,18 +12,16 @@ from numpy.typing import NDArray
 
 from llmload.model.data import Columns, Texts
 
-_NOT_COLUMNS = ("messages", "watched_gaps")
 _DERIVED: dict[str, type] = {"tpot_s": np.float64, "failed": np.bool_}  # a record's properties
 _ID = "request_id"  # no two are alike, so codes would save nothing
 _SPREAD = {"tags": "tags.", "bounds": "bounds.", "values": ""}  # mappings whose keys become columns, with this prefix
+_NOT_PLAIN = ("messages", "watched_gaps", _ID, *_SPREAD)  # the first two give no column
 
 
 class ColumnBuilder:
     def __init__(self, row_type: type[msgspec.Struct]) -> None:
         self._fields = {field.name: _dtype(field.type) for field in msgspec.structs.fields(row_type)}
-        self._dtypes = {
-            name: dtype for name, dtype in self._fields.items() if name not in (*_NOT_COLUMNS, *_SPREAD, _ID)
-        }
+        self._dtypes = {name: dtype for name, dtype in self._fields.items() if name not in _NOT_PLAIN}
         if "gaps" in self._fields:
             self._dtypes |= {"gaps": np.int64, "merged_gaps": np.int64}
         self._derived = {name: dtype for name, dtype in _DERIVED.items() if hasattr(row_type, name)}

@@ -74,28 +74,23 @@ class RunLog:
         self.notes: list[Note] = []
         self.ended: RunEnded | None = None
         self.last_s = 0.0
-        self._events = Tail[Event](folder / "events.jsonl", Event)
-        self._misfits = 0
+        self.events = Tail[Event](folder / "events.jsonl", Event)  # an event that fits no cell counts as damaged too
         self.update()
 
-    @property
-    def damaged(self) -> int:
-        return self._events.damaged + self._misfits
-
     def update(self) -> None:
-        for event in self._events.read():
+        for event in self.events.read():
             self.ended = event if isinstance(event, RunEnded) else None
             self.last_s = max(self.last_s, event.t_s)
             if isinstance(event, CellStarted):
                 try:
                     self.cells[event.cell] = CellLog(event, msgspec.convert(event.settings, Rules))
                 except msgspec.ValidationError:
-                    self._misfits += 1
+                    self.events.damaged += 1
             elif isinstance(event, RunEnded):
                 continue
             elif event.cell is None:
                 self.notes.append(event)
             elif event.cell not in self.cells:
-                self._misfits += 1
+                self.events.damaged += 1
             elif self.cells[event.cell].started.attempt == event.attempt:
                 self.cells[event.cell].add(event)
