@@ -17,6 +17,7 @@ from llmload.runner.master.cell import CellController
 from llmload.runner.master.event_log import EventLog
 from llmload.runner.master.workers import WorkerPool
 from llmload.runner.messages import Batch, Setup
+from llmload.runner.worker.host import Host
 from llmload.runner.worker.worker import Worker
 from llmload.scenario import loader
 
@@ -102,6 +103,7 @@ class VirtualCell:
 
     def __init__(self, serve, workers=1, **settings):
         self.time, self.reports, self._files = Time(), [], {}
+        self.encoded = []  # the user of each request that was got ready
         clock = VirtualClock(self.time)
         clock.set_origin(self.time.now)
         ids = [str(number) for number in range(workers)]
@@ -113,9 +115,7 @@ class VirtualCell:
         scenario = scenario_from_plain({"name": "virtual", **settings})
         preflight = Preflight(server=ServerInfo(model="m"), vocabulary=WORDS)
         plain = loader.to_plain(scenario)
-        setup = Setup(
-            cell=0, attempt=1, repeat=1, run_id="r", scenario=plain, preflight=preflight, worker=0, workers=workers
-        )
+        setup = Setup(cell=0, attempt=1, repeat=1, run_id="r", scenario=plain, preflight=preflight, workers=workers)
         self.controller = CellController(pool, log, SimpleNamespace(sample=lambda *_, **__: None), scenario, setup)
         self._clock = clock
 
@@ -145,11 +145,12 @@ class VirtualCell:
             pass
 
         def prepare(turn, *, user, **_):
+            self.encoded.append(user)
             return Call(self.time, serve, user)
 
         session = SimpleNamespace(prepare=prepare, forget=nothing, close=nothing)
         client = SimpleNamespace(session=lambda: session, send_in_order=Call.send, settle=nothing, close=nothing)
-        host = SimpleNamespace(
+        host = Host(
             report=lambda report: gevent.spawn(pool.receive, id_, report), start_user=gevent.spawn, show_request=nothing
         )
         return Worker(host, registry, VirtualClock(self.time), connect=lambda *_, **__: client)

@@ -37,8 +37,8 @@ class Setup(_Message, frozen=True, kw_only=True):
     run_id: str
     scenario: dict[str, Any]
     preflight: Preflight
-    worker: int
     workers: int
+    worker: int = 0
 
     @property
     def name(self) -> str:
@@ -83,7 +83,7 @@ class CloseStage(_Message, frozen=True):
 
 
 class Stopping(_Message, frozen=True):
-    """The master has had a signal, and will dismiss its workers."""
+    """The master has had a signal, and will tell its workers to exit."""
 
 
 class Finish(_Message, frozen=True):
@@ -103,22 +103,8 @@ class Grant(_Message, frozen=True):
     count: int
 
 
-Order = (
-    Ping
-    | SetOrigin
-    | CheckFiles
-    | Setup
-    | Build
-    | HasUser
-    | Prepare
-    | Release
-    | Settle
-    | EndAt
-    | CloseStage
-    | Stopping
-    | Finish
-    | Grant
-)
+CellOrder = Build | HasUser | Prepare | Release | Settle | EndAt | CloseStage | Grant  # for the cell that is running
+Order = Ping | SetOrigin | CheckFiles | Setup | Stopping | Finish | CellOrder
 
 
 class Hello(_Message, frozen=True):
@@ -136,7 +122,6 @@ class Totals(Struct):
 
     ended: dict[Phase, int] = {}
     errors: int = 0
-    tokens: int = 0
     in_flight: int = 0
     longest_wait_s: float = 0.0
 

@@ -2,15 +2,40 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
 import gevent
 from gevent.util import wrap_errors
 
+from llmload.runner.clock import Clock
+
 T = TypeVar("T")
 
 _STEP_S = 0.5
+_SHORTEST_STALL_S = 0.25
+_STALLS_REMEMBERED = 100
+
+
+class Stalls:
+    """The times when this process did not run, so that its own delay is not blamed on anything else."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._last_running = clock, clock.now()
+        self._spans: deque[tuple[float, float]] = deque(maxlen=_STALLS_REMEMBERED)
+
+    def mark_running(self) -> None:
+        """Call it several times within the shortest stall."""
+        now = self._clock.now()
+        if now - self._last_running > _SHORTEST_STALL_S:
+            self._spans.append((self._last_running, now))
+        self._last_running = now
+
+    def seconds_running(self, start: float, end: float) -> float:
+        self.mark_running()  # a stall may have only just ended
+        stalled_s = sum(max(0.0, min(end, until) - max(start, since)) for since, until in self._spans)
+        return max(0.0, end - start - stalled_s)
 
 
 def run_within(seconds: float, work: Callable[[], T]) -> T | None:
@@ -19,9 +44,7 @@ def run_within(seconds: float, work: Callable[[], T]) -> T | None:
     try:
         steps = math.ceil(seconds / _STEP_S)
         for _ in range(steps):
-            child.join(seconds / steps)
-            if child.ready():
-                break
+            child.join(seconds / steps)  # returns at once when it is done
         if isinstance(child.value, Exception):
             raise child.value
         result: T | None = child.value

@@ -1,6 +1,5 @@
 """The scene of a cell, which the master builds to check its workloads and each worker to play them."""
 
-from collections.abc import Callable
 from functools import partial
 
 from llmload.client.preflight import count_tokens
@@ -13,15 +12,8 @@ from llmload.runner.clock import Clock
 _LONGEST_STALL_S = 0.002
 
 
-def scene_for(
-    scenario: Scenario,
-    preflight: Preflight,
-    registry: Registry,
-    cell_id: str,
-    clock: Clock,
-    note: Callable[[str, str], None] = lambda kind, text: None,
-    tally: Callable[[str, str], None] | None = None,
-) -> Scene:
+def scene_for(scenario: Scenario, preflight: Preflight, registry: Registry, cell_id: str, clock: Clock) -> Scene:
+    """Its notes go nowhere."""
     yielded = clock.now()
 
     def pause() -> None:
@@ -38,7 +30,6 @@ def scene_for(
         salt=str(scenario.seed) if scenario.cache == "reuse" else cell_id,
         count=partial(count_tokens, scenario.target, preflight, protocol=registry.protocols[scenario.target.endpoint]),
         data_formats=list(registry.data_formats.values()),
-        note=note,
-        tally=tally,
+        note=lambda kind, text: None,
         pause=pause,
     )

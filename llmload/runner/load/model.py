@@ -1,14 +1,16 @@
 """What all load models have in common."""
 
+import itertools
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from llmload.model.rows import Phase
 from llmload.model.settings import CountedWarmup, Scenario
 from llmload.model.workload import Workload
 from llmload.runner.load.stage import ActiveStage, Stage
+from llmload.scenario import mix
 
 _LONGEST_BACKOFF_S = 2.0
 
@@ -61,3 +63,11 @@ class LoadModel:
     def owes(self, active: ActiveStage, due: float) -> bool:
         """Whether a request that is due then has to be stored even if it is never sent."""
         return False
+
+    def _starts(self, offsets_s: Iterable[float]) -> Iterator[UserStart]:
+        """A user for each offset, shared out among the workloads by weight."""
+        workloads = self.scenario.workload
+        chosen = mix.apportion([workload.weight for workload in workloads])
+        numbers = [itertools.count() for _ in workloads]
+        for user, (offset_s, choice) in enumerate(zip(offsets_s, chosen, strict=False)):
+            yield UserStart(user, offset_s, workloads[choice], next(numbers[choice]))

@@ -9,7 +9,7 @@ from llmload.model.rows import Phase
 from llmload.model.settings import CountedWarmup
 from llmload.runner.load.model import LoadModel, UserStart
 from llmload.runner.load.stage import ActiveStage, Stage
-from llmload.scenario import arrivals, mix
+from llmload.scenario import arrivals
 
 _GRACE_S = 0.1  # a request that is due just before the measured window ends may be sent this late
 
@@ -40,13 +40,13 @@ class OpenLoop(LoadModel):
             if arrival.user % senders == worker:
                 yield arrival._replace(offset_s=arrival.offset_s - base_s)
 
-    def refuse_a_flood(self, scene: Scene) -> None:
+    def check_first_second(self, scene: Scene) -> None:
         """The scenario's checks limit a rate, but can't see into a workload's own schedule."""
         load, workload = self.scenario.load, self.scenario.workload[0]
         if load.max_in_flight or not workload.brings_schedule():
             return
         first_second = itertools.takewhile(lambda arrival: arrival.offset_s < 1, self._schedule(scene))
-        if any(itertools.islice(first_second, arrivals.MAX_RATE, load.requests)):
+        if any(arrival.user >= arrivals.MAX_RATE for arrival in itertools.islice(first_second, load.requests)):
             raise UsageError(
                 f"{workload.label} would start over {arrivals.MAX_RATE:,} conversations in its first "
                 "second, which is the limit; lower its speedup, or set load.max_in_flight"
@@ -63,11 +63,5 @@ class OpenLoop(LoadModel):
         return due < active.owed_until and (active.closed or now >= max(active.end, due + _GRACE_S))
 
     def _schedule(self, scene: Scene) -> Iterator[UserStart]:
-        workloads = self.scenario.workload
-        times = workloads[0].schedule(scene)
-        if times is None:
-            times = arrivals.schedule(self.scenario.load, self.seed)
-        chosen = mix.apportion([workload.weight for workload in workloads])
-        numbers = [itertools.count() for _ in workloads]
-        for index, (offset_s, choice) in enumerate(zip(times, chosen, strict=False)):
-            yield UserStart(index, offset_s, workloads[choice], next(numbers[choice]))
+        times = self.scenario.workload[0].schedule(scene)
+        return self._starts(arrivals.schedule(self.scenario.load, self.seed) if times is None else times)

@@ -66,6 +66,7 @@ def _list_cells(plan: Plan) -> None:
     shown: list[str] = []
     for cell in plan.cells:
         if (command := command_of(cell.scenario)) != shown and cell.scenario.server:
-            print(f"      server: {printable(shlex.join(shown := command))}")
+            print(f"      server: {printable(shlex.join(command))}")
+            shown = command
         repeat = f" (repeat {cell.repeat})" if cell.scenario.load.repeats > 1 else ""
         print(f"{cell.index:4}  {printable(redact(cell.name))}{repeat}")

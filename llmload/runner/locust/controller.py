@@ -1,4 +1,4 @@
-"""Starts and stops runs in the process that leads: the master, or the only one."""
+"""Starts and stops runs in the master, or in the only process."""
 
 import logging
 import sys
@@ -12,7 +12,6 @@ from locust.runners import MasterRunner
 
 from llmload import streams
 from llmload.errors import Exit, UsageError
-from llmload.model.settings import SIMULATOR_HOST
 from llmload.registry import Registry
 from llmload.runner.locust import file_limit, stats
 from llmload.runner.locust.link import start_pool
@@ -62,9 +61,7 @@ class RunController:
             folder = Path(flags.results)
         else:
             folder = new_folder(Path(flags.results or "results"), plan.name)
-        file_limit.check_plan(plan, flags)
-        if options.own_users and options.users:
-            file_limit.check_users(options.users, flags, simulated=plan.cells[0].scenario.target.host == SIMULATOR_HOST)
+        file_limit.check(plan, (options.users or 0) if options.own_users else 0, flags)
         for override in plan.overrides:
             print(override, file=sys.stderr)
         self.run = Run(self._pool, self.analyst, plan, RunFolder(folder, plan, registry, resume), registry)
@@ -74,7 +71,7 @@ class RunController:
         """Returns when the users of a plain locustfile may begin."""
         run = self.run
         assert run
-        self._running = gevent.spawn(self._carry_out, run)
+        self._running = gevent.spawn(self._run_and_report, run)
         while self.options.own_users and self._running and not (run.controller and run.controller.released.is_set()):
             gevent.sleep(0.005)
 
@@ -106,9 +103,9 @@ class RunController:
         report, self._report = self._report, ""
         print(report, end="", file=sys.stderr if self._flags.json else sys.stdout, flush=True)
 
-    def _carry_out(self, run: Run) -> None:
+    def _run_and_report(self, run: Run) -> None:
         remote_workers = isinstance(self._runner, MasterRunner) and not self._flags.processes
-        chores = [gevent.spawn(progress.show, run), gevent.spawn(self._trim_stats)]
+        background = [gevent.spawn(progress.show, run), gevent.spawn(self._trim_stats)]
         try:
             self.exit_code, self._report = run.run(colour=sys.stdout.isatty(), remote_workers=remote_workers)
             if self._flags.csv_prefix or self._flags.html_file:
@@ -120,7 +117,7 @@ class RunController:
             logging.exception("llmload itself failed")
             self.exit_code = Exit.UNTRUSTED
         finally:
-            gevent.killall(chores)
+            gevent.killall(background)
         if not self._flags.headless:
             self.print_report()
         if self.options.own_users and not run.state.stop_requested:

@@ -11,23 +11,18 @@ from llmload.scenario.plan import Plan
 _OTHER_FILES = 40  # Locust's sockets, the run folder, and pipes to other processes
 
 
-def check_plan(plan: Plan, flags: Namespace) -> None:
-    cell = max(plan.cells, key=lambda cell: _connections(cell.scenario.load))
-    try:
-        check_users(_connections(cell.scenario.load), flags, simulated=cell.scenario.target.host == SIMULATOR_HOST)
-    except UsageError as error:
-        raise UsageError(f"cell {cell.name}: {error}" if len(plan.cells) > 1 else str(error)) from None
-
-
-def check_users(users: int, flags: Namespace, *, simulated: bool) -> None:
+def check(plan: Plan, own_users: int, flags: Namespace) -> None:
     """Workers on other machines have limits of their own, and report them when a cell starts."""
+    cell = max(plan.cells, key=lambda cell: _connections(cell.scenario.load))
+    users = own_users or _connections(cell.scenario.load)
+    where = f"cell {cell.name}: " if len(plan.cells) > 1 and not own_users else ""
     on_this_machine = flags.processes or not flags.master
     if on_this_machine and (problem := raise_file_limit(math.ceil(users / (flags.processes or 1)) + _OTHER_FILES)):
-        raise UsageError(problem)
-    if simulated and raise_file_limit(users + _OTHER_FILES):
+        raise UsageError(where + problem)
+    if cell.scenario.target.host == SIMULATOR_HOST and raise_file_limit(users + _OTHER_FILES):
         raise UsageError(
-            f"The simulator needs about {users + _OTHER_FILES:,} open files for this load, which is over the limit. "
-            "Raise it (ulimit -Hn, or Docker's --ulimit nofile)."
+            f"{where}The simulator needs about {users + _OTHER_FILES:,} open files for this load, which is over the "
+            "limit. Raise it (ulimit -Hn, or Docker's --ulimit nofile)."
         )
 
 

@@ -5,8 +5,8 @@ import logging
 import math
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gevent
@@ -57,7 +57,7 @@ def _init(environment: Environment, **_: object) -> None:
     streams.protect()
     registry = functools.cache(functools.partial(load_registry, flags.plugin))  # where a failure can be reported
     if isinstance(runner, WorkerRunner):
-        _work(environment, runner, start_worker(environment, registry))
+        _set_up_worker(environment, runner, start_worker(environment, registry))
         return
     shape = environment.shape_class
     asked = options.RunOptions.of(flags, own_users=not isinstance(shape, ScenarioShape))
@@ -73,7 +73,7 @@ def _init(environment: Environment, **_: object) -> None:
         shape.follow(controller)
         flags.run_time = None  # -t is for each cell
         flags.only_summary = flags.only_summary or not flags.print_stats  # the progress display takes its place
-    _lead(environment, controller)
+    _set_up_master(environment, controller)
     try:
         if len(hosts) > 1:
             raise UsageError("the LLMUser classes name different hosts, and a run has one; give --host")
@@ -88,7 +88,7 @@ def _init(environment: Environment, **_: object) -> None:
         controller.exit(Exit.NOT_RUN)
 
 
-def _lead(environment: Environment, controller: RunController) -> None:
+def _set_up_master(environment: Environment, controller: RunController) -> None:
     runner, events = environment.runner, environment.events
     assert runner
     locust.runners.HEARTBEAT_LIVENESS = _WORKER_SILENCE_S
@@ -132,7 +132,7 @@ def _lead(environment: Environment, controller: RunController) -> None:
     events.quit.add_listener(lambda **_: controller.analyst.stop())
 
 
-def _work(environment: Environment, runner: WorkerRunner, worker: Worker) -> None:
+def _set_up_worker(environment: Environment, runner: WorkerRunner, worker: Worker) -> None:
     # Locust goes by the wall clock, and so would give up on a master that was paused along with this worker.
     vars(locust.runners)["MASTER_HEARTBEAT_TIMEOUT"] = math.inf
 
@@ -142,7 +142,7 @@ def _work(environment: Environment, runner: WorkerRunner, worker: Worker) -> Non
         runner.quit()
 
     def on_signal(number: int) -> None:
-        # Ctrl-C reaches the master and its workers alike, and then the master leads the way out.
+        # Ctrl-C reaches the master and its workers alike, and then the master tells the workers when to exit.
         if not worker.master_stopping.wait(_SIGNAL_GRACE_S):
             environment.process_exit_code = 128 + number
             runner.quit()
@@ -157,16 +157,13 @@ def _allow_terminal_to_close() -> None:
     """Locust reads keys from the terminal and resets it at the end, and raises if it has gone."""
     import termios
 
-    def forgiving(method: Callable[[UnixKeyPoller], Any]) -> Callable[[UnixKeyPoller], Any]:
-        def call(poller: UnixKeyPoller) -> Any:
-            with suppress(OSError, termios.error):
-                return method(poller)
-            return None
-
-        return call
+    @contextmanager
+    def ignoring_errors() -> Iterator[None]:
+        with suppress(OSError, termios.error):
+            yield
 
     for name in ("poll", "cleanup"):
-        setattr(UnixKeyPoller, name, forgiving(getattr(UnixKeyPoller, name)))
+        setattr(UnixKeyPoller, name, ignoring_errors()(getattr(UnixKeyPoller, name)))
 
 
 def _on_signals(handler: Callable[[int], Any]) -> None:

@@ -14,7 +14,6 @@ from llmload.errors import UsageError
 from llmload.model.author import Author
 from llmload.model.turn import Message, Reply, Turn
 from llmload.model.workload import Workload
-from llmload.runner.load.model import LoadModel
 from llmload.runner.worker.cell import CellFinished, WorkerCell
 from llmload.runner.worker.user import UserState
 from llmload.runner.worker.worker import Worker
@@ -34,7 +33,7 @@ class LLMUser(locust.User):
     """
 
     abstract = True
-    __place: tuple[WorkerCell[LoadModel], UserState] | None = None
+    __place: tuple[WorkerCell, UserState] | None = None
 
     def conversation(self, *, model: str | None = None) -> "Conversation":
         """Start a conversation with an empty history."""
@@ -49,14 +48,14 @@ class LLMUser(locust.User):
                 workload = cell.scene.keep(repr((kind, settings)), lambda: self.__workload(cell, kind, settings))
                 number = cell.next_number(workload.label)
                 state.be_ready_now()
-                cell.play(state, workload, number, workload.conversation(Author(cell.scene, workload.label, number)))
+                cell.play(state, workload, number)
             except UsageError as error:
                 cell.fail(str(error))
                 raise StopUser from None
             state.take_pause(lead_s=0)
 
     @contextmanager
-    def _in_cell(self) -> Iterator[tuple[WorkerCell[LoadModel], UserState]]:
+    def _in_cell(self) -> Iterator[tuple[WorkerCell, UserState]]:
         """Joins the running cell at the first use, and stops the user when the cell has finished."""
         try:
             if self.__place is None:
@@ -70,7 +69,7 @@ class LLMUser(locust.User):
         except CellFinished:
             raise StopUser from None
 
-    def __workload(self, cell: WorkerCell[LoadModel], kind: str, settings: dict[str, Any]) -> Workload:
+    def __workload(self, cell: WorkerCell, kind: str, settings: dict[str, Any]) -> Workload:
         plain = {"name": "play", "workload": {"kind": kind, **settings}}
         (workload,) = loader.from_plain(plain, _workers[self.environment].registry()).workload
         if workload.round_count() or workload.brings_schedule():

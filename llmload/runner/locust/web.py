@@ -61,7 +61,9 @@ def mount(environment: Environment, controller: RunController) -> None:
 
 def _pages(ui: WebUI, controller: RunController, plugins_by_tab: dict[str, list[str] | None]) -> Blueprint:
     pages = Blueprint("llmload", __name__)
+    pages.before_request(ui.auth_required_if_enabled(lambda: None))  # lets through only those who have logged in
 
+    @pages.route("/live")
     def live() -> str:
         run = controller.run
         if not run or not run.log:
@@ -71,6 +73,7 @@ def _pages(ui: WebUI, controller: RunController, plugins_by_tab: dict[str, list[
         except (SidecarError, UsageError):
             abort(503)
 
+    @pages.route("/status")
     def status() -> Response:
         if not (run := controller.run):
             return jsonify(where="No run yet")
@@ -86,27 +89,17 @@ def _pages(ui: WebUI, controller: RunController, plugins_by_tab: dict[str, list[
             downloads=[name for name in _DOWNLOADS if (run.folder / name).exists()],
         )
 
+    @pages.route("/download/<name>")
     def download(name: str) -> Response:
         if name not in _DOWNLOADS or not controller.run or not (path := controller.run.folder / name).exists():
             abort(404)
         return send_file(path.resolve(), as_attachment=True)
 
+    @pages.route("/<any(plotly, tabs):name>.js")
     def script(name: str) -> Response:
-        path = (
-            files("plotly") / "package_data" / "plotly.min.js"
-            if name == "plotly"
-            else files("llmload.runner.locust") / "tabs.js"
-        )
-        return send_file(str(path), mimetype="text/javascript")
+        scripts = {"plotly": files("plotly") / "package_data/plotly.min.js", "tabs": files(__package__) / "tabs.js"}
+        return send_file(str(scripts[name]), mimetype="text/javascript")
 
-    routes: dict[str, Any] = {
-        "/live": live,
-        "/status": status,
-        "/download/<name>": download,
-        "/<any(plotly, tabs):name>.js": script,
-    }
-    for rule, view in routes.items():
-        pages.add_url_rule(rule, view_func=ui.auth_required_if_enabled(view))
     return pages
 
 

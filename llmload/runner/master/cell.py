@@ -30,13 +30,13 @@ class CellController:
         self.scenario = scenario
         self.model = load_model(scenario, setup.repeat)
         self.released = Event()
-        self.measure_s: float | None = None  # when measuring began
+        self.measure_s: float | None = None  # when measuring begins
         self._pool, self._clock, self._log, self._sampling, self._setup = pool, pool.clock, log, sampling, setup
         self._stage: Stage | None = None
         self._start_s = 0.0
         self._end_s: float | None = None  # of the open phase, if its last request has ended
         # Locust gives the users of a plain locustfile to late workers too.
-        pool.begin_cell(None if scenario.workload else lambda worker: gevent.spawn(self._admit, worker))
+        pool.begin_cell(None if scenario.workload else lambda worker: gevent.spawn(self._add_late_worker, worker))
 
     @property
     def errors(self) -> int:
@@ -46,7 +46,7 @@ class CellController:
         return self._clock.now_s()
 
     def requests_sent(self, phase: Phase) -> int:
-        return self._pool.counters.taken(phase)
+        return self._pool.taken[phase]
 
     def has_user(self, user: int) -> bool:
         return any(self._pool.ask(messages.HasUser(user), [self._worker_of(user)]))
@@ -87,7 +87,7 @@ class CellController:
         self._pool.ask(messages.Finish())
         self._close_phase()
 
-    def _admit(self, worker: WorkerState) -> None:
+    def _add_late_worker(self, worker: WorkerState) -> None:
         self.released.wait()
         assert self._stage
         self._pool.set_clocks([worker])
@@ -114,7 +114,7 @@ class CellController:
         self._sampling.sample(name, "start", idle=True)
         self._pool.set_clocks()
         if stage.requests:
-            self._pool.counters.limit(stage.phase, stage.requests)
+            self._pool.limit(stage.phase, stage.requests)
         users = self._pool.ask(messages.Prepare(stage))
         notice_s = 0.0
         if self.scenario.workload:
@@ -123,8 +123,8 @@ class CellController:
             slowest_s = max(worker.round_trip_s for worker in self._pool.workers)
             notice_s = _NOTICE_S + slowest_s + _NOTICE_PER_USER_S * max(users)
         self._stage, self._start_s = stage, self.now_s() + notice_s
-        if name.phase == "measure" and self.measure_s is None:
-            self.measure_s = self._start_s
+        if stage.phase == "measure" and self.measure_s is None:
+            self.measure_s = self._start_s + stage.warmup_s
         self._pool.tell(messages.Release(self._start_s))
         self._log.open_phase(name, self._start_s, idle=True)
         self.released.set()
@@ -134,16 +134,16 @@ class CellController:
         """Its warm-up, measured window and drain follow one another under load."""
         if not self.scenario.workload:
             Event().wait()  # until Locust stops the test
+        measure_s = self._start_s + stage.warmup_s
         if stage.warmup_s:
-            self.measure_s = self._start_s + stage.warmup_s
-            if self._settle_by(self.measure_s):
+            if self._settle_by(measure_s):
                 return
-            self._change_phase("measure", self.measure_s)
-        end_s = self._start_s + stage.warmup_s + stage.duration_s
+            self._change_phase("measure", measure_s)
+        end_s = measure_s + stage.duration_s
         if self._settle_by(end_s) and self.now_s() < end_s:
             assert self._end_s is not None
             self._pool.tell(messages.EndAt(self._end_s))  # requests of the warm-up may still be streaming
-            if end_s < math.inf or (stage.requests and not self._pool.counters.used_up("measure")):
+            if end_s < math.inf or (stage.requests and self.requests_sent("measure") < stage.requests):
                 asked = "load.requests" if stage.requests else "load.duration"
                 self._log.note("ended_early", f"The workload had nothing more to send before {asked} was reached.")
             return

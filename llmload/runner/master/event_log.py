@@ -51,9 +51,6 @@ class EventLog:
             self._notes.add((kind, text))
             self.event(Note(**self.stamp(), kind=kind, severity=severity, text=redact(text)))
 
-    def note_on_run(self, kind: str, text: str, severity: Severity) -> None:
-        self.event(Note(t_s=self.clock.now_s(), kind=kind, severity=severity, text=redact(text)))
-
     def tally(self, kind: str, text: str, times: int) -> None:
         """It becomes one note, at the end of the cell."""
         self._tallies[kind, text] += times

@@ -1,8 +1,11 @@
 """One run on the master, from pre-flight to the report: it asks the plan for cells, and repeats the spoiled ones."""
 
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 import gevent
 from gevent.event import Event
@@ -11,25 +14,27 @@ from llmload.analysis.judgement import Judgement
 from llmload.client.identity import ServerChanged
 from llmload.client.preflight import reset_cache
 from llmload.errors import Exit, UsageError
-from llmload.model.rows import CellStarted, RunEnded, Setback, WorkerLost
+from llmload.model.rows import CellStarted, Note, RunEnded, Setback, WorkerLost
 from llmload.model.settings import Cell
 from llmload.registry import Registry
 from llmload.runner import digests, pauses
 from llmload.runner.master.cell import CellController
 from llmload.runner.master.event_log import EventLog
-from llmload.runner.master.recovery import ServerDown
 from llmload.runner.master.run_folder import RunFolder
 from llmload.runner.master.run_state import Cause, RunState
 from llmload.runner.master.sampling import LONGEST_CALL_S, Sampling
 from llmload.runner.master.sidecar import Sidecar, SidecarEnded, SidecarError
 from llmload.runner.master.sidecar_tasks import Analyst, Samplers
-from llmload.runner.master.targets import Checked, Targets
+from llmload.runner.master.targets import Checked, ServerDown, Targets
 from llmload.runner.master.workers import WorkerPool
 from llmload.runner.messages import Batch, Broken, CheckFiles, Remark, Setup
 from llmload.scenario import loader
 from llmload.scenario.plan import Plan
 from llmload.secrets import redact, redact_settings
 from llmload.server.launcher import ServerFailed
+
+A = TypeVar("A")
+T = TypeVar("T")
 
 _PAUSE_PER_SETBACK_S = 2.0  # before a cell is repeated, so that a bad moment can pass
 _SHORTEST_SUSPEND_S = 0.5
@@ -60,7 +65,7 @@ class Run:
             self.close()
             raise UsageError(self._other_server(error) if isinstance(error, ServerChanged) else str(error)) from None
         with suppress(SidecarError):  # now, because Locust's clock for -t starts before the first cell does
-            self._samplers.call_within(LONGEST_CALL_S, Samplers.start, plan.cells[0].scenario.plugins)
+            self._samplers.call(Samplers.start, plan.cells[0].scenario.plugins, within_s=LONGEST_CALL_S)
 
     def run(self, *, colour: bool, remote_workers: bool) -> tuple[int, str]:
         """Returns the exit code and the report. Raises UsageError if nothing was run."""
@@ -88,7 +93,11 @@ class Run:
             self.close()
         if state.signal and ending.cause == Cause.STOPPED and not self._attempts:
             return state.exit_code(Exit.OK), "The run was stopped before its first cell.\n"
-        code, text = self._write_report(colour)
+        self._reporting = True
+        try:
+            code, text = self._ask_analyst(Analyst.conclude, colour)
+        except (SidecarError, UsageError) as error:
+            code, text = Exit.UNTRUSTED, f"No report was built: {error}. Try: llmload report {self.folder}\n"
         if state.run_ending.cause == Cause.UNWRITABLE:
             text += f"The run was stopped because {state.run_ending.reason}. What was stored is intact.\n"
         return state.exit_code(code), text
@@ -136,9 +145,7 @@ class Run:
     def _judge(self, cell: Cell) -> Judgement:
         def judge() -> Judgement | None:
             try:
-                with suppress(SidecarEnded):  # the second call starts a new analyst
-                    return self._analyst.call(Analyst.judge_cell, self.folder, cell.index)
-                return self._analyst.call(Analyst.judge_cell, self.folder, cell.index)
+                return self._ask_analyst(Analyst.judge_cell, cell.index)
             except (SidecarError, UsageError) as error:
                 self.state.end_run(Cause.FAILED, f"cell {cell.name} could not be judged: {error}")
                 return None
@@ -147,17 +154,13 @@ class Run:
             return Judgement(None, None)
         return self.state.unless(self.state.run_ended, judge) or Judgement(None, None)
 
-    def _write_report(self, colour: bool) -> tuple[int, str]:
-        self._reporting = True
+    def _ask_analyst(self, method: Callable[[Analyst, Path, A], T], argument: A) -> T:
         try:
-            try:
-                return self._analyst.call(Analyst.conclude, self.folder, colour)
-            except SidecarEnded:
-                if self.state.signal and self.state.no_drain.is_set():  # a second signal ended it
-                    raise
-                return self._analyst.call(Analyst.conclude, self.folder, colour)
-        except (SidecarError, UsageError) as error:
-            return Exit.UNTRUSTED, f"No report was built: {error}. Try: llmload report {self.folder}\n"
+            return self._analyst.call(method, self.folder, argument)
+        except SidecarEnded:
+            if self.state.signal and self.state.no_drain.is_set():  # a second signal ended it
+                raise
+            return self._analyst.call(method, self.folder, argument)  # starts a new process
 
     def _attempt(self, log: EventLog, cell: Cell, setbacks: list[Setback]) -> None:
         state = self.state
@@ -166,7 +169,10 @@ class Run:
         self.cell, self.setbacks, self.controller = cell, setbacks, None
         if self.outcomes:
             state.cell_ended.wait(max(cell.scenario.load.cooldown, _PAUSE_PER_SETBACK_S * len(setbacks)))
-        checked = state.unless(state.cell_ended, partial(self._get_server, log, cell, suspect))
+        check = partial(self.targets.check_again, cell.scenario, suspect)
+        if self.first and not self.outcomes and not suspect:  # pre-flight has only just seen the server
+            check = partial(self.targets.check, cell.scenario)
+        checked = state.unless(state.cell_ended, lambda: self._check_server(log, check))
         if not state.goes_on:
             return
         self.outcomes[cell.index] = cell.name, "running"
@@ -189,7 +195,8 @@ class Run:
         self.outcomes[cell.index] = cell.name, state.cell_ending.outcome
         log.end_cell(state.cell_ending)
         if checked and (errors or not state.signal):
-            state.unless(state.no_drain, partial(self._verify_server, log, cell, checked))
+            verify = partial(self.targets.verify, cell.scenario, checked)
+            state.unless(state.no_drain, lambda: self._check_server(log, verify))
 
     def _send_load(self, log: EventLog, cell: Cell, checked: Checked) -> int:
         """Returns how many requests failed."""
@@ -201,7 +208,6 @@ class Run:
             run_id=self._id if log.attempt == 1 else uuid.uuid4().hex[:8],  # for fresh text and ids
             scenario=loader.to_plain(scenario),
             preflight=checked.preflight,
-            worker=0,
             workers=len(self.pool.workers),
         )
         sampling = Sampling(self._samplers, log, scenario)
@@ -224,30 +230,20 @@ class Run:
         sampling.stop()
         return controller.errors
 
-    def _get_server(self, log: EventLog, cell: Cell, suspect: bool) -> Checked | None:
+    def _check_server(self, log: EventLog, check: Callable[[], T]) -> T | None:
+        """Ends the run if the server is down, or is another one."""
         try:
-            if self.first and not self.outcomes and not suspect:  # pre-flight has only just seen it
-                return self.targets.check(cell.scenario)
-            return self.targets.check_again(cell.scenario, suspect)
+            return check()
         except ServerDown as error:
             self.state.end_run(Cause.FAILED, redact(str(error)))
         except ServerChanged as error:
-            self._stop_for_other_server(log, error)
+            if self._folder.stored and not self.outcomes:  # a managed server of --resume, which has only now come up
+                self.state.end_run(Cause.REFUSED, self._other_server(error))
+            else:
+                text = f"The server changed during the run: {error}. Start a new run, on a server that stays the same."
+                log.event(Note(t_s=self._clock.now_s(), kind="server_changed", severity="invalid", text=redact(text)))
+                self.state.end_run(Cause.FAILED, f"the server changed: {error}")
         return None
-
-    def _verify_server(self, log: EventLog, cell: Cell, checked: Checked) -> None:
-        try:
-            self.targets.verify(cell.scenario, checked)
-        except ServerChanged as error:
-            self._stop_for_other_server(log, error)
-
-    def _stop_for_other_server(self, log: EventLog, error: ServerChanged) -> None:
-        if self._folder.stored and not self.outcomes:  # a managed server of --resume, which has only now come up
-            self.state.end_run(Cause.REFUSED, self._other_server(error))
-        else:
-            text = f"The server changed during the run: {error}. Start a new run, on a server that stays the same."
-            log.note_on_run("server_changed", text, "invalid")
-            self.state.end_run(Cause.FAILED, f"the server changed: {error}")
 
     def _other_server(self, error: ServerChanged) -> str:
         if not self._folder.stored:

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import gevent
 import msgspec
@@ -13,19 +13,14 @@ from llmload.model.rows import Note, Sample
 from llmload.model.settings import Scenario
 from llmload.runner.master.event_log import EventLog, PhaseName
 from llmload.runner.master.sidecar import Sidecar, SidecarError, SidecarTimeout
-from llmload.runner.master.sidecar_tasks import Samplers, Samples
+from llmload.runner.master.sidecar_tasks import Samplers
 from llmload.secrets import redact
 
 LONGEST_CALL_S = 150.0  # at an idle boundary, a sampler may wait for two of Prometheus's scrapes
-_FIRST_PATIENCE_S = 10.0  # under load; it doubles with each time-out, for a sampler that is only slow
+_FIRST_TIMEOUT_S = 10.0  # under load; it doubles with each time-out, for a sampler that is only slow
 _LONGEST_BACKOFF_S = 30.0
 
 Edge = Literal["start", "end"] | None
-
-
-class _Gap(NamedTuple):
-    since_s: float
-    cause: str
 
 
 class Sampling:
@@ -35,9 +30,9 @@ class Sampling:
         self._sidecar, self._log, self._scenario = sidecar, log, scenario
         self._lock = Semaphore()
         self._ticker: gevent.Greenlet | None = None  # while the cell is being sampled
-        self._gap: _Gap | None = None  # until a sample is taken again
+        self._gap: SidecarError | None = None  # why no sample has been taken since `_sampled_s`
         self._sampled_s = 0.0
-        self._patience_s, self._backoff_s, self._retry_at = _FIRST_PATIENCE_S, 0.0, 0.0
+        self._timeout_s, self._backoff_s, self._retry_at = _FIRST_TIMEOUT_S, 0.0, 0.0
 
     def start(self) -> None:
         self._sampled_s = self._log.clock.now_s()
@@ -46,8 +41,9 @@ class Sampling:
             # Samplers know cells but not attempts, and between two of those the server may have restarted or moved.
             with suppress(SidecarError):  # their process may have ended between cells, which loses nothing
                 if self._log.attempt > 1:
-                    self._sidecar.call_within(self._patience_s, Samplers.close)
-                return self._start_samplers()
+                    self._sidecar.call(Samplers.close, within_s=self._timeout_s)
+                self._start_samplers()
+                return
             self._start_samplers()
         except SidecarError as error:
             self._open_gap(error)
@@ -74,59 +70,50 @@ class Sampling:
 
     def _sample(self, name: PhaseName, edge: Edge, idle: bool) -> None:
         with self._lock:
-            if not self._ticker or (edge is None and name != self._log.phase):
+            backing_off = self._gap and time.monotonic() < self._retry_at
+            if self._ticker is None or backing_off or (edge is None and name != self._log.phase):
                 return
             when: dict[str, Any] = self._log.stamp() | name._asdict() | {"edge": edge}
             attempt = when.pop("attempt")
-            samples = self._take(
-                Moment(idle=idle, target=self._scenario.target, folder=self._log.writer.folder, **when)
-            )
-            if samples is None or not self._ticker:  # a cell's rows all come before its end
+            moment = Moment(idle=idle, target=self._scenario.target, folder=self._log.writer.folder, **when)
+            try:
+                if self._gap:
+                    self._start_samplers()
+                timeout_s = LONGEST_CALL_S if idle else self._timeout_s
+                samples, failures = self._sidecar.call(Samplers.sample, moment, within_s=timeout_s)
+            except SidecarError as error:
+                self._open_gap(error)
                 return
+            if self._ticker is None:  # a cell's rows all come before its end
+                return
+            self._note_failures(failures)
             self._close_gap()
-            self._sampled_s = when["t_s"]
+            self._sampled_s = moment.t_s
             for plugin, values in samples.items():
                 row = Sample(attempt=attempt, values=values, **when)
                 self._log.append(f"samples-{plugin}.jsonl", msgspec.json.encode(row) + b"\n")
 
-    def _take(self, moment: Moment) -> Samples | None:
-        """None if the samplers did not run."""
-        if self._gap and time.monotonic() < self._retry_at:
-            return None
-        try:
-            if self._gap:
-                self._start_samplers()
-            patience_s = LONGEST_CALL_S if moment.idle else self._patience_s
-            samples, failures = self._sidecar.call_within(patience_s, Samplers.sample, moment)
-        except SidecarError as error:
-            self._open_gap(error)
-            return None
-        self._note_failures(failures)
-        return samples
-
     def _start_samplers(self) -> None:
-        patience_s = min(3 * self._patience_s, LONGEST_CALL_S)  # a new process has its imports to do
-        self._note_failures(self._sidecar.call_within(patience_s, Samplers.start, self._scenario.plugins))
+        timeout_s = min(3 * self._timeout_s, LONGEST_CALL_S)  # a new process has its imports to do
+        self._note_failures(self._sidecar.call(Samplers.start, self._scenario.plugins, within_s=timeout_s))
 
     def _note_failures(self, failures: dict[str, str]) -> None:
         for plugin, cause in failures.items():
             self._log.note("plugin_failed", f"The plugin {plugin} failed while sampling: {cause}")
 
     def _open_gap(self, error: SidecarError) -> None:
-        self._gap = self._gap or _Gap(self._sampled_s, str(error))
+        self._gap = self._gap or error
         self._retry_at = time.monotonic() + self._backoff_s
-        self._backoff_s = min(2 * self._backoff_s or 1.0, _LONGEST_BACKOFF_S)
+        self._backoff_s = min(max(2 * self._backoff_s, 1.0), _LONGEST_BACKOFF_S)
         if isinstance(error, SidecarTimeout):
-            self._patience_s = min(2 * self._patience_s, LONGEST_CALL_S)
+            self._timeout_s = min(2 * self._timeout_s, LONGEST_CALL_S)
 
     def _close_gap(self) -> None:
-        gap, self._gap = self._gap, None
-        if gap:
-            stamp = self._log.stamp()
+        cause, self._gap = self._gap, None
+        if cause:
+            stamp, since_s = self._log.stamp(), self._sampled_s
             text = redact(
-                f"The plugins took no samples for {stamp['t_s'] - gap.since_s:,.1f} s, from {gap.since_s:,.1f} s into "
-                f"the run (the sampler: {gap.cause})."
+                f"The plugins took no samples for {stamp['t_s'] - since_s:,.1f} s, from {since_s:,.1f} s into "
+                f"the run (the sampler: {cause})."
             )
-            self._log.event(
-                Note(**stamp, kind="sampler_gap", severity="warning", text=text, unsampled_since_s=gap.since_s)
-            )
+            self._log.event(Note(**stamp, kind="sampler_gap", severity="warning", text=text, unsampled_since_s=since_s))

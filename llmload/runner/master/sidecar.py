@@ -4,8 +4,7 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple, cast
 
 import gevent
 from gevent import subprocess
@@ -14,7 +13,7 @@ from gevent.lock import Semaphore
 from llmload.errors import UsageError
 from llmload.runner import pauses
 
-P = ParamSpec("P")
+Args = TypeVarTuple("Args")
 T = TypeVar("T")
 Tasks = TypeVar("Tasks")
 
@@ -38,7 +37,7 @@ class Sidecar(Generic[Tasks]):
     """Calls the methods of a class in sidecar_tasks.py there. It ends with its input, and so with this process."""
 
     def __init__(self, tasks: type[Tasks], plugins: Sequence[str], niceness: int = 0) -> None:
-        self._greeting = tasks, plugins, niceness
+        self._first_message = tasks, plugins, niceness
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = Semaphore()
 
@@ -50,22 +49,17 @@ class Sidecar(Generic[Tasks]):
                 stdout=subprocess.PIPE,
                 process_group=0,  # spared the terminal's Ctrl-C; a session of its own would void its niceness
             )
-            _write(self._process, self._greeting)
+            pickle.dump(self._first_message, self._process.stdin)
+            self._process.stdin.flush()
         return self._process
 
-    def call(self, method: Callable[Concatenate[Tasks, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        return self.call_within(None, method, *args, **kwargs)
-
-    def call_within(
-        self, seconds: float | None, method: Callable[Concatenate[Tasks, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
+    def call(self, method: Callable[[Tasks, *Args], T], *args: *Args, within_s: float | None = None) -> T:
         """A process that has ended or takes too long is replaced by a new one at the next call."""
         # In a greenlet of its own, so that killing the caller leaves no half-read answer in the pipe.
-        outcome, value = gevent.spawn(self._exchange, (method, args, kwargs), seconds).get()
+        outcome, value = gevent.spawn(self._exchange, (method, args), within_s).get()
         if outcome != "ok":
             raise _ERRORS[outcome](value)
-        result: T = value
-        return result
+        return cast(T, value)
 
     def stop(self) -> None:
         if process := self._process:
@@ -76,9 +70,14 @@ class Sidecar(Generic[Tasks]):
                 process.stdin.close()
 
     def _exchange(self, call: object, seconds: float | None) -> tuple[str, Any]:
+        def ask() -> tuple[str, Any]:
+            pickle.dump(call, process.stdin)
+            process.stdin.flush()
+            return cast(tuple[str, Any], pickle.load(process.stdout))
+
         with self._lock:
             try:
-                ask = partial(_ask, self.start(), call)
+                process = self.start()
                 if answer := pauses.run_within(seconds, ask) if seconds else ask():
                     return answer
                 answer = "timeout", f"its process gave no answer in {seconds:g} s"
@@ -86,14 +85,3 @@ class Sidecar(Generic[Tasks]):
                 answer = "ended", "its process ended"
             self.stop()
             return answer
-
-
-def _write(process: "subprocess.Popen[bytes]", message: object) -> None:
-    pickle.dump(message, process.stdin)
-    process.stdin.flush()
-
-
-def _ask(process: "subprocess.Popen[bytes]", call: object) -> tuple[str, Any]:
-    _write(process, call)
-    answer: tuple[str, Any] = pickle.load(process.stdout)
-    return answer

@@ -47,9 +47,9 @@ def serve() -> None:
         pass
 
 
-def _answer(tasks: object, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any]:
+def _answer(tasks: object, method: Any, args: tuple[Any, ...]) -> tuple[str, Any]:
     try:
-        return "ok", method(tasks, *args, **kwargs)
+        return "ok", method(tasks, *args)
     except UsageError as error:
         return "usage", str(error)
     except Exception as error:

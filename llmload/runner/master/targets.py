@@ -1,10 +1,10 @@
 """Gets each cell a server that is up, has passed pre-flight and can take the cell's workloads."""
 
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import gevent
 from msgspec.structs import replace
 
 from llmload.client import identity
@@ -14,12 +14,18 @@ from llmload.errors import UsageError
 from llmload.model.server import Preflight, ServerInfo
 from llmload.model.settings import SIMULATOR_HOST, Cell, Scenario, Target
 from llmload.registry import Registry
+from llmload.runner import pauses
 from llmload.runner.clock import Clock
-from llmload.runner.master.recovery import ServerDown, wait_for_server
 from llmload.runner.scene import scene_for
 from llmload.scenario import loader
 from llmload.secrets import redact_settings
 from llmload.server.launcher import Launcher
+
+_POLL_S = 0.5
+
+
+class ServerDown(Exception):
+    """The message says how long it was waited for, and what to do."""
 
 
 class Checked(NamedTuple):
@@ -98,15 +104,33 @@ class Targets:
         return target, command
 
     def _recover(self, scenario: Scenario, known: ServerInfo, suspect: bool) -> None:
+        """Returns once it is up, as the same server. Raises ServerDown or ServerChanged."""
         target, _ = self._serve(scenario)
-        if suspect or not identity.verify(target, known):
-            model = self._models.get(_key(scenario), known.model)
-            prober = partial(Prober, target, model, protocol=self._registry.protocols[target.endpoint])
-            self.recovering = True
-            try:
-                wait_for_server(target, prober, known, self.launcher.failure)
-            finally:
-                self.recovering = False
+        if not suspect and identity.verify(target, known):
+            return
+        model, problem = self._models.get(_key(scenario), known.model), "no answer"
+
+        def answers_a_trial() -> bool:
+            nonlocal problem
+            while not self.launcher.failure():
+                answer = Prober(target, model, protocol=self._registry.protocols[target.endpoint]).negotiate()
+                identity.verify(target, known)  # also after a failure, since another model refuses the trial
+                if answer.problem is None:
+                    return True
+                problem = answer.problem
+                gevent.sleep(_POLL_S)
+            return False
+
+        self.recovering, limit_s = True, target.timeouts.recovery
+        try:
+            if not pauses.run_within(limit_s, answers_a_trial):
+                raise ServerDown(
+                    self.launcher.failure()
+                    or f"the server did not come back within {limit_s:g} s (the last trial request: {problem}). "
+                    "To wait longer, set target.timeouts.recovery. Once it is back, --resume goes on from here"
+                )
+        finally:
+            self.recovering = False
 
 
 def _key(scenario: Scenario) -> bytes:

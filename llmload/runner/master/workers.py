@@ -1,6 +1,7 @@
 """The master's end of the conversation with its workers: orders, answers, clocks, and who is still there."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -8,22 +9,9 @@ from gevent.event import AsyncResult
 
 from llmload import __version__
 from llmload.errors import UsageError
+from llmload.runner import messages
 from llmload.runner.clock import Clock
-from llmload.runner.master.counters import Counters
-from llmload.runner.messages import (
-    Answer,
-    Batch,
-    Broken,
-    CloseStage,
-    Hello,
-    Order,
-    Ping,
-    Remark,
-    Report,
-    SetOrigin,
-    Take,
-    Totals,
-)
+from llmload.runner.messages import Answer, Batch, Broken, Order, Remark, Totals
 
 _PINGS = 7
 _HELLO_S = 10.0
@@ -47,7 +35,9 @@ class WorkerPool:
         """`send` takes a worker's id, a number if the order wants an answer, and the order."""
         self.clock = clock
         self.workers: list[WorkerState] = []
-        self.counters = Counters()
+        # Workers draw their numbers from here, so that request counts and a file's rows come out exact.
+        self.taken: Counter[str] = Counter()
+        self._limits: dict[str, int] = {}
         self.versions: dict[str, str] = {}  # of the workers that have said hello
         self._send, self._connected = send, connected
         self._listener: Callable[[Batch | Remark | Broken], None] | None = None
@@ -72,9 +62,13 @@ class WorkerPool:
 
     def begin_cell(self, on_late_worker: Callable[[WorkerState], object] | None) -> None:
         """Without `on_late_worker`, a worker that joins takes no part in the run."""
-        self.counters, self._on_late_worker = Counters(), on_late_worker
+        self.taken, self._limits, self._on_late_worker = Counter(), {}, on_late_worker
         for worker in self.workers:
             worker.totals = Totals()
+
+    def limit(self, counter: str, count: int) -> None:
+        """The stage is closed when that many numbers have been taken."""
+        self._limits[counter] = count
 
     def end_run(self) -> None:
         self._listener = self._on_late_worker = None
@@ -103,16 +97,13 @@ class WorkerPool:
         self, order: Order | Callable[[WorkerState], Order], workers: Sequence[WorkerState] | None = None
     ) -> list[float]:
         """Wait for every answer. A worker that is lost answers 0; one that refuses raises UsageError."""
-        asked = []
+        results = []
         for worker in self.present if workers is None else workers:
             number = next(self._numbers)
-            asked.append((worker, number, worker.pending.setdefault(number, AsyncResult())))
+            worker.pending[number] = AsyncResult()
+            results.append((worker, worker.pending[number]))
             self._send(worker.id, number, order(worker) if callable(order) else order)
-        try:
-            answers: list[Answer] = [Answer(0) if worker.lost else result.get() for worker, _, result in asked]
-        finally:
-            for worker, number, _ in asked:
-                del worker.pending[number]
+        answers: list[Answer] = [Answer(0) if worker.lost else result.get() for worker, result in results]
         for answer in answers:
             if answer.error:
                 raise UsageError(answer.error)
@@ -123,16 +114,16 @@ class WorkerPool:
         for worker in self.present if workers is None else workers:
             worker.round_trip_s, offset_s = min(self._ping(worker) for _ in range(_PINGS))
             same_clock = abs(offset_s) <= worker.round_trip_s / 2
-            self.tell(SetOrigin(self.clock.origin + (0.0 if same_clock else offset_s)), [worker])
+            self.tell(messages.SetOrigin(self.clock.origin + (0.0 if same_clock else offset_s)), [worker])
 
     def _ping(self, worker: WorkerState) -> tuple[float, float]:
         before = self.clock.now()
-        (theirs,) = self.ask(Ping(), [worker])
+        (theirs,) = self.ask(messages.Ping(), [worker])
         after = self.clock.now()
         return after - before, theirs - (before + after) / 2
 
-    def receive(self, worker_id: str, report: Report) -> None:
-        if isinstance(report, Hello):
+    def receive(self, worker_id: str, report: messages.Report) -> None:
+        if isinstance(report, messages.Hello):
             self.versions[worker_id] = report.version
             if self._on_late_worker:
                 self._on_late_worker(self._add(worker_id))
@@ -146,11 +137,13 @@ class WorkerPool:
         match report:
             case Answer():
                 if report.to in worker.pending:
-                    worker.pending[report.to].set(report)
-            case Take():
-                grant = self.counters.grant(report)
-                self.tell(grant, [worker])
-                if grant.count and self.counters.used_up(report.counter):
-                    self.tell(CloseStage())
+                    worker.pending.pop(report.to).set(report)
+            case messages.Take(counter, wanted):
+                first, limit = self.taken[counter], self._limits.get(counter)
+                count = wanted if limit is None else min(wanted, limit - first)
+                self.taken[counter] += count
+                self.tell(messages.Grant(counter, first, count), [worker])
+                if count and first + count == limit:
+                    self.tell(messages.CloseStage())
             case _ if self._listener:
                 self._listener(report)

@@ -1,21 +1,23 @@
 """One cell on one worker: it takes each user's request through the barrier, the client and the recorder."""
 
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import gevent
 from msgspec.structs import replace
 
 from llmload.client.client import Client
 from llmload.errors import UsageError
-from llmload.model.author import Scene
+from llmload.model.author import Author
 from llmload.model.turn import Reply, Turn
 from llmload.model.workload import Script, Think, Workload
+from llmload.registry import Registry
+from llmload.runner import messages
 from llmload.runner.clock import Clock
 from llmload.runner.load.model import LoadModel, UserStart
 from llmload.runner.load.stage import ActiveStage, Stage
-from llmload.runner.messages import Broken, Setup
+from llmload.runner.scene import scene_for
 from llmload.runner.worker.barrier import StageBarrier
 from llmload.runner.worker.host import Host
 from llmload.runner.worker.recorder import Recorder
@@ -24,8 +26,6 @@ from llmload.runner.worker.tickets import Tickets
 from llmload.runner.worker.user import LEAD_S, UserState
 from llmload.scenario import mix
 
-Model = TypeVar("Model", bound=LoadModel, covariant=True)
-
 _STOP_S = 5.0  # a user's own on_stop may take any time
 
 
@@ -33,23 +33,24 @@ class CellFinished(Exception):
     """Ends a user."""
 
 
-class WorkerCell(Generic[Model]):
+class WorkerCell:
     """As it is, it serves a plain locustfile, whose users Locust starts. Its subclasses start a scenario's."""
 
     def __init__(
-        self, setup: Setup, model: Model, host: Host, clock: Clock, client: Client, scene: Scene, recorder: Recorder
+        self, setup: messages.Setup, model: LoadModel, host: Host, clock: Clock, client: Client, registry: Registry
     ) -> None:
-        self.scene, self.finished = scene, False
-        self.tickets = Tickets(host.report)
-        self._setup, self._model, self._host, self._clock = setup, model, host, clock
-        self._client, self._recorder = client, recorder
+        self._setup, self._model, self._host, self._clock, self._client = setup, model, host, clock, client
+        self._recorder = Recorder(setup, model, host, clock, self._count_users_and_held)
+        scene = scene_for(model.scenario, setup.preflight, registry, setup.name, clock)
+        self.scene = dataclasses.replace(scene, note=self._recorder.note, tally=self._recorder.tally)
+        self.finished = False
+        self._tickets = Tickets(host.report)
         self._barrier = StageBarrier()
         self._users: set[UserState] = set()
         self._stage: Stage | None = None  # the latest that was prepared
         self._active: ActiveStage | None = None  # the latest that was released
         self._building = True
         self._requests = 0
-        recorder.start(self._census)
 
     # The master's orders, as they follow one another.
 
@@ -61,45 +62,51 @@ class WorkerCell(Generic[Model]):
         self._clock.wait_for(lambda: all(user.waiting or user.sleeping for user in self._users))
         return sum(user.wants_to_build for user in self._users)
 
-    def build(self, user_id: int) -> None:
+    def handle(self, order: messages.CellOrder) -> float | None:
+        match order:
+            case messages.Grant():
+                self._tickets.receive(order)
+            case messages.Build(user_id):
+                self._build(user_id)
+            case messages.HasUser(user_id):
+                return int(any(user.id == user_id for user in self._users))
+            case messages.Prepare(stage):
+                return self._prepare(stage)
+            case messages.Release(start_s) if self._stage:
+                self._active = ActiveStage(self._stage, self._clock.origin + start_s)
+                self._barrier.open(self._active)
+            case messages.Settle() if self._active:
+                return self._settle(self._active) - self._clock.origin
+            case messages.EndAt(end_s) if self._active:
+                self._active.end_at(self._clock.origin + end_s)
+            case messages.CloseStage(early):
+                self._close_stage(early)
+        return None
+
+    def _build(self, user_id: int) -> None:
         if user := next((user for user in self._users if user.id == user_id and user.wants_to_build), None):
             user.build_turn.set()
             self._clock.wait_for(lambda: user.waiting or user.sleeping or user not in self._users)
 
-    def has_user(self, user_id: int) -> bool:
-        return any(user.id == user_id for user in self._users)
-
-    def prepare(self, stage: Stage) -> int:
+    def _prepare(self, stage: Stage) -> int:
         """Returns, once the first requests are ready, how many users are left."""
         self._stage = stage
         self._barrier.prepare()
-        self._start_stage(stage)
         self._clock.wait_for(lambda: all(user.waiting or (user.sleeping and not stage.unison) for user in self._users))
         if self._building:
             self._building = False
             self._client.settle()
         return len(self._users)
 
-    def release(self, start: float) -> None:
-        assert self._stage
-        self._active = ActiveStage(self._stage, start)
-        self._barrier.open(self._active)
-
-    def settle(self) -> float:
+    def _settle(self, active: ActiveStage) -> float:
         """Returns, once the stage has nothing more to send or to wait for, when its last request ended."""
-        if not (active := self._active):
-            return self._clock.origin
         self._clock.wait_for(
             lambda: not active.unsettled and (active.closed or self._clock.now() >= active.end or self._is_idle())
         )
         self._recorder.flush()
         return self._recorder.last_end
 
-    def end_at(self, moment: float) -> None:
-        if self._active:
-            self._active.end_at(moment)
-
-    def close_stage(self, early: bool = False) -> None:
+    def _close_stage(self, early: bool = False) -> None:
         """A stage that has had all of its requests owes no more. One that ends early owes those that are overdue."""
         self._barrier.close()
         if self._active:
@@ -109,7 +116,7 @@ class WorkerCell(Generic[Model]):
         if self.finished:
             return
         self.finished = True
-        self.close_stage(early=True)
+        self._close_stage(early=True)
         self._recorder.cut_all()
         self._record_unsent()
         with self._clock.until(self._clock.now() + _STOP_S):
@@ -130,12 +137,12 @@ class WorkerCell(Generic[Model]):
 
     def next_number(self, counter: str) -> int:
         """Of those that all workers count together."""
-        number = self.tickets.take(f"number of {counter}")
+        number = self._tickets.take(f"number of {counter}")
         assert number is not None  # only counters of requests have a limit
         return number
 
     def fail(self, reason: str) -> None:
-        self._host.report(Broken(reason))
+        self._host.report(messages.Broken(reason))
 
     def new_request(self, user_id: int, workload: str, number: int, model: str | None, turn_number: int = 1) -> Request:
         """For conversation `number` of the workload."""
@@ -147,8 +154,9 @@ class WorkerCell(Generic[Model]):
             turn_number=turn_number,
         )
 
-    def play(self, user: UserState, workload: Workload, number: int, script: Script) -> bool:
-        """One conversation. Returns whether it had a turn."""
+    def play(self, user: UserState, workload: Workload, number: int, script: Script | None = None) -> bool:
+        """Conversation `number`, from its start unless `script` is given. Returns whether it had a turn."""
+        script = script or workload.conversation(Author(self.scene, workload.label, number))
         model = mix.pick(workload.model, number)
         turn_number, reply = 0, Reply()
         step = next(script, None)
@@ -183,7 +191,8 @@ class WorkerCell(Generic[Model]):
         if user.failures:
             user.pause_s = max(user.pause_s, self._model.backoff_s(user.failures))
         if self._building:  # a pause before the first release counts from it, or all users would start at once
-            user.offset_s, user.pause_s = user.offset_s + user.pause_s, 0.0
+            user.offset_s += user.pause_s
+            user.pause_s = 0.0
         user.take_pause()
         while True:
             user.wait(self._barrier.preparing)
@@ -202,14 +211,11 @@ class WorkerCell(Generic[Model]):
     def _start_users(self) -> None:
         pass
 
-    def _start_stage(self, stage: Stage) -> None:
-        pass
-
     def _is_idle(self) -> bool:
         """Nobody will send anything more in this stage."""
         return all(user.waiting for user in self._users)
 
-    def _census(self) -> tuple[int, int]:
+    def _count_users_and_held(self) -> tuple[int, int]:
         """The users, and the requests that are held back."""
         return len(self._users), 0
 
@@ -221,9 +227,9 @@ class WorkerCell(Generic[Model]):
         request.phase = self._model.phase(active, request.due, max(request.due, self._clock.now()))
         in_own_phase = request.phase == active.stage.phase
         with active.unsettled_if(in_own_phase):
-            if active.closed or (in_own_phase and active.stage.requests and self.tickets.take(request.phase) is None):
+            if active.closed or (in_own_phase and active.stage.requests and self._tickets.take(request.phase) is None):
                 if active is self._active:
-                    self.close_stage()
+                    self._close_stage()
                 return None
             self._stop_if_finished()  # while it waited for its ticket
             self._on_admitted(user)

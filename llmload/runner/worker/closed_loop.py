@@ -3,7 +3,6 @@
 from collections import Counter
 
 from llmload.errors import UsageError
-from llmload.model.author import Author
 from llmload.runner.load.closed_loop import ClosedLoop
 from llmload.runner.load.model import UserStart
 from llmload.runner.worker.cell import WorkerCell
@@ -13,7 +12,9 @@ from llmload.workloads.steady import mid_session
 _MOST_EMPTY_CONVERSATIONS = 1000  # in a row
 
 
-class ClosedLoopCell(WorkerCell[ClosedLoop]):
+class ClosedLoopCell(WorkerCell):
+    _model: ClosedLoop
+
     def _start_users(self) -> None:
         self._users_by_workload: Counter[str] = Counter()  # on all workers
         own = []
@@ -31,10 +32,7 @@ class ClosedLoopCell(WorkerCell[ClosedLoop]):
 
     def _play_conversations(self, user: UserState, start: UserStart) -> None:
         workload, number = start.workload, start.conversation
-        if self._model.scenario.load.start == "steady":
-            script = mid_session(workload, self.scene, number)
-        else:
-            script = workload.conversation(Author(self.scene, workload.label, number))
+        script = mid_session(workload, self.scene, number) if self._model.scenario.load.start == "steady" else None
         empty = 0
         while empty < _MOST_EMPTY_CONVERSATIONS:
             empty = 0 if self.play(user, workload, number, script) else empty + 1
@@ -43,5 +41,5 @@ class ClosedLoopCell(WorkerCell[ClosedLoop]):
             if workload.plays_rows():
                 number = self.next_number(workload.label)
             number += self._users_by_workload[workload.label]
-            script = workload.conversation(Author(self.scene, workload.label, number))
+            script = None
         raise UsageError(f"{workload.label} had nothing to say in {empty:,} conversations in a row")

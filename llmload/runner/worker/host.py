@@ -1,7 +1,7 @@
 """What a worker needs of the process that it runs in."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple
 
 import gevent
 
@@ -9,11 +9,7 @@ from llmload.model.rows import Record
 from llmload.runner.messages import Report
 
 
-class Host(Protocol):
-    def report(self, report: Report) -> None:
-        """Send it to the master."""
-
-    def start_user(self, job: Callable[[], None]) -> gevent.Greenlet: ...
-
-    def show_request(self, record: Record, simulated: bool) -> None:
-        """In the host's own statistics."""
+class Host(NamedTuple):
+    report: Callable[[Report], None]  # to the master
+    start_user: Callable[[Callable[[], None]], gevent.Greenlet]
+    show_request: Callable[[Record, bool], None]  # in the host's own statistics, with whether it was simulated

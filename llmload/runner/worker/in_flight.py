@@ -1,14 +1,14 @@
 """`load.max_in_flight`, on one worker."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gevent.lock import Semaphore
 
 from llmload.runner.clock import Clock
 from llmload.runner.load.model import UserStart
 from llmload.runner.load.stage import ActiveStage
-from llmload.runner.worker.stalls import Stalls
+from llmload.runner.pauses import Stalls
 
 _MOST_COUNTED_AT_ONCE = 10_000  # overdue arrivals; more would hold up the reader
 
@@ -29,11 +29,9 @@ class InFlightLimit:
         self._next: UserStart | None = None
         self._overdue = 0
 
-    @property
-    def queue_is_full(self) -> bool:
-        return bool(self._queue.locked())
-
-    def join_queue(self) -> None:
+    def join_queue(self, before_waiting: Callable[[], None]) -> None:
+        if self._queue.locked():
+            before_waiting()
         self._queue.acquire()
 
     def leave_queue(self) -> None:
@@ -42,11 +40,12 @@ class InFlightLimit:
 
     def held(self, active: ActiveStage | None) -> int:
         """How many requests are due and not yet sent. `active` is None while no stage is open."""
-        for _ in range(_MOST_COUNTED_AT_ONCE):
-            self._next = self._next or next(self._uncounted, None)
-            if not (active and self._next and active.start + self._next.offset_s <= self._clock.now()):
-                break
-            self._overdue, self._next = self._overdue + 1, None
+        if active:
+            for _ in range(_MOST_COUNTED_AT_ONCE):
+                self._next = self._next or next(self._uncounted, None)
+                if not self._next or active.start + self._next.offset_s > self._clock.now():
+                    break
+                self._overdue, self._next = self._overdue + 1, None
         return max(self._waiting, self._overdue)
 
     def acquire(self, due: float, give_up: float) -> float | None:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import gevent
 from gevent.event import AsyncResult, Event
 
 from llmload.errors import UsageError
-from llmload.model.author import Author
 from llmload.model.turn import Reply, Turn
 from llmload.runner.load.model import UserStart
 from llmload.runner.load.open_loop import OpenLoop
@@ -26,52 +26,51 @@ _BACKLOG = (
 )
 
 
-class OpenLoopCell(WorkerCell[OpenLoop]):
+class OpenLoopCell(WorkerCell):
     """A dispatcher gives each arrival, just before it is due, to an idle user, for its connection, or to a new one."""
 
+    _model: OpenLoop
     _dispatcher: gevent.Greenlet | None = None  # false once it has ended. What follows belongs to its stage.
     _limit: InFlightLimit | None = None
     _idle: list[tuple[UserState, AsyncResult]]
     _unsent: dict[UserState, Request]  # each user's next request, until it is admitted
     _queued: set[UserState]  # those that have a place in the limit's queue
-    _primed: Event  # everyone who is due at the release has been started
+    _ready_for_release: Event  # everyone who is due at the release has been started
     _finishing: Event
 
     def _start_users(self) -> None:
-        self._model.refuse_a_flood(self.scene)
+        self._model.check_first_second(self.scene)
 
-    def prepare(self, stage: Stage) -> int:
+    def _prepare(self, stage: Stage) -> int:
         """A dispatcher that has more arrivals counts as a user."""
-        return super().prepare(stage) + int(bool(self._dispatcher))
-
-    def _start_stage(self, stage: Stage) -> None:
         if self._dispatcher:
             self._dispatcher.kill()
         gevent.killall([user.greenlet for user in self._users])
         for user in list(self._users):
             self.remove_user(user)
         self._idle, self._unsent, self._queued = [], {}, set()
-        self._primed, self._finishing = Event(), Event()
+        self._ready_for_release, self._finishing = Event(), Event()
+        arrivals = partial(self._model.arrivals, self.scene, stage, self._setup.worker, self._setup.workers)
         if count := self._model.in_flight_limit(self._setup.worker, self._setup.workers):
-            self._limit = InFlightLimit(count, self._arrivals(stage), self._clock, self._recorder.stalls)
-        self._dispatcher = gevent.spawn(self._dispatch, stage, self._barrier.opened)
-        gevent.wait([self._primed, self._dispatcher], count=1)
+            self._limit = InFlightLimit(count, arrivals(), self._clock, self._recorder.stalls)
+        self._barrier.prepare()  # only now, or the last stage's users would connect again
+        self._dispatcher = gevent.spawn(self._dispatch, arrivals(), self._barrier.opened)
+        gevent.wait([self._ready_for_release, self._dispatcher], count=1)
+        return super()._prepare(stage) + (1 if self._dispatcher else 0)
 
     def send(self, user: UserState, request: Request, turn: Turn) -> Reply:
         self._unsent[user] = request
         return super().send(user, request, turn)
 
-    def _arrivals(self, stage: Stage) -> Iterator[UserStart]:
-        return self._model.arrivals(self.scene, stage, self._setup.worker, self._setup.workers)
-
-    def _dispatch(self, stage: Stage, opened: AsyncResult) -> None:
+    def _dispatch(self, arrivals: Iterator[UserStart], opened: AsyncResult) -> None:
         missed = 0
         try:
-            for arrival in self._arrivals(stage):
+            for arrival in arrivals:
                 self._wait_for_turn(arrival, opened)
                 active: ActiveStage | None = opened.value
                 if active and self._model.missed(active, active.start + arrival.offset_s, self._clock.now()):
-                    if (missed := missed + 1) > _MOST_MISSED:
+                    missed += 1
+                    if missed > _MOST_MISSED:
                         self._host.report(Remark("backlog", "invalid", _BACKLOG))
                         return
                     self._store_unsent(self._first_request(arrival), active, active.start + arrival.offset_s)
@@ -88,14 +87,12 @@ class OpenLoopCell(WorkerCell[OpenLoop]):
 
     def _wait_for_turn(self, arrival: UserStart, opened: AsyncResult) -> None:
         if arrival.offset_s > LEAD_S:
-            self._primed.set()
+            self._ready_for_release.set()
             if (turn := opened.get().start + arrival.offset_s - LEAD_S) > self._clock.now():
                 with self._clock.until(turn):
                     self._finishing.wait()
         if self._limit:
-            if self._limit.queue_is_full:
-                self._primed.set()
-            self._limit.join_queue()
+            self._limit.join_queue(before_waiting=self._ready_for_release.set)
 
     def _first_request(self, arrival: UserStart) -> Request:
         workload, number = arrival.workload, arrival.conversation
@@ -113,8 +110,7 @@ class OpenLoopCell(WorkerCell[OpenLoop]):
 
     def _play_arrivals(self, user: UserState, arrival: UserStart) -> None:
         while True:
-            workload, number = arrival.workload, arrival.conversation
-            if not self.play(user, workload, number, workload.conversation(Author(self.scene, workload.label, number))):
+            if not self.play(user, arrival.workload, arrival.conversation):
                 self._on_admitted(user)
             next_arrival = AsyncResult()
             self._idle.append((user, next_arrival))
@@ -178,7 +174,8 @@ class OpenLoopCell(WorkerCell[OpenLoop]):
     def _is_idle(self) -> bool:
         return not self._dispatcher and super()._is_idle()
 
-    def _census(self) -> tuple[int, int]:
+    def _count_users_and_held(self) -> tuple[int, int]:
         if self._dispatcher is None:
             return 0, 0
-        return len(self._users) - len(self._idle), self._limit.held(self._barrier.opened.value) if self._limit else 0
+        held = self._limit.held(self._barrier.opened.value) if self._limit else 0
+        return len(self._users) - len(self._idle), held

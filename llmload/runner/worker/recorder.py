@@ -15,9 +15,9 @@ from llmload.model.rows import Health, Phase, Record, Traffic
 from llmload.runner.clock import Clock
 from llmload.runner.load.model import LoadModel
 from llmload.runner.messages import Batch, Remark, Setup, Totals
+from llmload.runner.pauses import Stalls
 from llmload.runner.worker.host import Host
 from llmload.runner.worker.request import Request
-from llmload.runner.worker.stalls import Stalls
 from llmload.secrets import redact_echo
 from llmload.store.records import record_of
 
@@ -37,11 +37,14 @@ class _Second:
 
 
 class Recorder:
-    def __init__(self, setup: Setup, model: LoadModel, host: Host, clock: Clock) -> None:
+    def __init__(
+        self, setup: Setup, model: LoadModel, host: Host, clock: Clock, count: Callable[[], tuple[int, int]]
+    ) -> None:
+        """`count` gives the users, and the requests that are held back."""
         self.last_end = clock.origin  # of a request in its stage's own phase
         self.stalls = Stalls(clock)
-        self._setup, self._model, self._host, self._clock = setup, model, host, clock
-        self._whose: dict[str, Any] = {"cell": setup.cell, "attempt": setup.attempt, "worker": setup.worker}
+        self._setup, self._model, self._host, self._clock, self._count = setup, model, host, clock, count
+        self._row_fields: dict[str, Any] = {"cell": setup.cell, "attempt": setup.attempt, "worker": setup.worker}
         self._in_flight: set[Request] = set()
         self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._encoder = msgspec.json.Encoder()
@@ -52,10 +55,6 @@ class Recorder:
         self._process = psutil.Process()
         self._lags_s: list[float] = []
         self._ticked, self._cpu_s = clock.now(), time.process_time()
-
-    def start(self, census: Callable[[], tuple[int, int]]) -> None:
-        """`census` counts the users, and the requests that are held back."""
-        self._census = census
         self._ticker = gevent.spawn(self._tick_each_second)
 
     def note(self, kind: str, text: str) -> None:
@@ -81,7 +80,20 @@ class Recorder:
             return
         if active and not active.stage.requests:  # it may have left just after a boundary
             request.phase = self._model.phase(active, request.due, timing.sent)
-        record = self._record(request)
+        record = record_of(
+            request.turn,
+            reply,
+            timing,
+            origin=self._clock.origin,
+            due=request.due,
+            window=active.window if active else None,
+            phase=request.phase,
+            round=request.round,
+            request_id=request.id,
+            held_s=round(request.held_s, 6),
+            messages=[*request.turn.messages, reply.message] if self._model.scenario.store_text else None,
+            **self._labels(request),
+        )
         self._add_record(record)
         self._host.show_request(record, self._setup.preflight.server.simulated)
         second = self._second_of(request)
@@ -144,7 +156,7 @@ class Recorder:
                 request.counted_tokens = tokens
                 if not tokens:
                     second.longest_wait_s = max(second.longest_wait_s, now - call.sent)
-        common: dict[str, Any] = dict(self._whose, t_s=self._clock.now_s(), span_s=round(now - self._ticked, 6))
+        common: dict[str, Any] = dict(self._row_fields, t_s=self._clock.now_s(), span_s=round(now - self._ticked, 6))
         for (phase, number, workload), second in self._seconds.items():
             traffic = Traffic(
                 **common,
@@ -158,7 +170,7 @@ class Recorder:
                 watched_gaps=second.watched_gaps.total(),
             )
             self._add("traffic.jsonl", traffic)
-        users, held = self._census()
+        users, held = self._count()
         lags_s = self._lags_s or [0.0]
         health = Health(
             **common,
@@ -171,7 +183,6 @@ class Recorder:
         )
         self._add("workers.jsonl", health)
         seconds = self._seconds.values()
-        self._totals.tokens += sum(second.tokens for second in seconds)
         self._totals.in_flight = sum(second.in_flight for second in seconds)
         self._totals.longest_wait_s = max((second.longest_wait_s for second in seconds), default=0.0)
         self._seconds.clear()
@@ -183,7 +194,7 @@ class Recorder:
             before = self._clock.now()
             self._clock.sleep(_PROBE_S)
             now = self._clock.now()
-            self.stalls.beat()
+            self.stalls.mark_running()
             self._lags_s.append(max(0.0, now - before - _PROBE_S))
             if now - self._ticked >= 1 - _PROBE_S / 2:
                 self._tick()
@@ -205,27 +216,10 @@ class Recorder:
         return self._seconds[request.phase, request.round, request.workload]
 
     def _labels(self, request: Request) -> dict[str, Any]:
-        return self._whose | {
+        return self._row_fields | {
             "user": request.user,
             "workload": request.workload,
             "conversation": request.conversation,
             "turn": request.turn_number,
             "model": request.model,
         }
-
-    def _record(self, request: Request) -> Record:
-        turn, reply = request.turn, request.call.reply
-        return record_of(
-            turn,
-            reply,
-            request.call.timing,
-            origin=self._clock.origin,
-            due=request.due,
-            window=request.active.window if request.active else None,
-            phase=request.phase,
-            round=request.round,
-            request_id=request.id,
-            held_s=round(request.held_s, 6),
-            messages=[*turn.messages, reply.message] if self._model.scenario.store_text else None,
-            **self._labels(request),
-        )

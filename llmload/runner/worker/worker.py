@@ -13,15 +13,12 @@ from llmload.registry import Registry
 from llmload.runner import digests, messages
 from llmload.runner.clock import Clock
 from llmload.runner.load import load_model
-from llmload.runner.load.model import LoadModel
 from llmload.runner.load.open_loop import OpenLoop
 from llmload.runner.messages import Answer, Order, Remark, Setup
-from llmload.runner.scene import scene_for
 from llmload.runner.worker.cell import CellFinished, WorkerCell
 from llmload.runner.worker.closed_loop import ClosedLoopCell
 from llmload.runner.worker.host import Host
 from llmload.runner.worker.open_loop import OpenLoopCell
-from llmload.runner.worker.recorder import Recorder
 from llmload.scenario import loader
 
 _SPARE_FILES = 256
@@ -36,12 +33,12 @@ class Worker:
         self.registry = registry
         self.master_stopping = Event()
         self._host, self._clock, self._connect = host, clock, connect
-        self._cell: WorkerCell[LoadModel] | None = None
+        self._cell: WorkerCell | None = None
         self._has_cell = Event()
         self._answering = Group()
         host.report(messages.Hello(__version__))
 
-    def current_cell(self) -> WorkerCell[LoadModel]:
+    def current_cell(self) -> WorkerCell:
         self._has_cell.wait()  # a worker that joins late is given users before it is given the cell
         assert self._cell
         if self._cell.finished:
@@ -57,20 +54,20 @@ class Worker:
         if isinstance(order, messages.Finish):
             self._answering.kill(block=False)
         if number is None:
-            self._obey(order)
+            self._handle(order)
         else:
             self._answering.spawn(self._answer, number, order)
 
     def _answer(self, number: int, order: Order) -> None:
         try:
-            self._host.report(Answer(number, self._obey(order) or 0))
+            self._host.report(Answer(number, self._handle(order) or 0))
         except UsageError as error:
             self._host.report(Answer(number, error=str(error)))
         except Exception as error:
             logging.exception("An order from the master failed")
             self._host.report(Answer(number, error=f"{type(error).__name__}: {error}"))
 
-    def _obey(self, order: Order) -> float | None:
+    def _handle(self, order: Order) -> float | None:
         match order:
             case messages.Ping():
                 return self._clock.now()
@@ -87,41 +84,18 @@ class Worker:
             case messages.Finish():
                 self.finish()
             case _ if self._cell and not self._cell.finished:
-                return self._obey_in_cell(order, self._cell)
+                return self._cell.handle(order)
         return None
 
-    def _obey_in_cell(self, order: Order, cell: WorkerCell[LoadModel]) -> float | None:
-        match order:
-            case messages.Grant():
-                cell.tickets.receive(order)
-            case messages.Build(user):
-                cell.build(user)
-            case messages.HasUser(user):
-                return int(cell.has_user(user))
-            case messages.Prepare(stage):
-                return cell.prepare(stage)
-            case messages.Release(start_s):
-                cell.release(self._clock.origin + start_s)
-            case messages.Settle():
-                return cell.settle() - self._clock.origin
-            case messages.EndAt(end_s):
-                cell.end_at(self._clock.origin + end_s)
-            case messages.CloseStage(early):
-                cell.close_stage(early)
-        return None
-
-    def _new_cell(self, setup: Setup) -> WorkerCell[LoadModel]:
-        host, clock, registry = self._host, self._clock, self.registry()
+    def _new_cell(self, setup: Setup) -> WorkerCell:
+        registry = self.registry()
         scenario = loader.from_plain(setup.scenario, registry)
         users = scenario.load.users
         if problem := raise_file_limit((users // setup.workers if users else _OPEN_LOOP_FILES) + _SPARE_FILES):
-            host.report(Remark("file_limit", "warning" if users else "info", problem))
+            self._host.report(Remark("file_limit", "warning" if users else "info", problem))
         model = load_model(scenario, setup.repeat)
         client = self._connect(scenario.target, setup.preflight, protocol=registry.protocols[scenario.target.endpoint])
-        recorder = Recorder(setup, model, host, clock)
-        scene = scene_for(scenario, setup.preflight, registry, setup.name, clock, recorder.note, recorder.tally)
-        if isinstance(model, OpenLoop):
-            return OpenLoopCell(setup, model, host, clock, client, scene, recorder)
+        cell_type: type[WorkerCell] = WorkerCell
         if scenario.workload:
-            return ClosedLoopCell(setup, model, host, clock, client, scene, recorder)
-        return WorkerCell(setup, model, host, clock, client, scene, recorder)
+            cell_type = OpenLoopCell if isinstance(model, OpenLoop) else ClosedLoopCell
+        return cell_type(setup, model, self._host, self._clock, client, registry)

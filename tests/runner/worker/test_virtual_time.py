@@ -91,6 +91,27 @@ def test_everything_at_once_under_a_limit_goes_in_waves(workers):
     assert sorted(column(measured, "user")) == list(range(3, 12))
 
 
+def test_a_conversation_that_a_counted_warm_up_cut_short_does_not_connect_again(install):
+    install(
+        long="""
+        class Long(Workload, frozen=True):
+            kind = "long"
+
+            def conversation(self, author):
+                for _ in range(3):
+                    yield Turn(messages=[{"role": "user", "content": "a"}])
+
+        @hookimpl
+        def declare():
+            return Declaration(workloads=[Long])
+        """
+    )
+    load = EVEN | {"warmup": {"requests": 2}, "requests": 3}
+    cell = VirtualCell(lambda _: 0.1, workload={"kind": "long"}, load=load).run()
+    assert column(cell.records(phase="warmup"), "user") == [0, 0]
+    assert cell.encoded.count(0) == 2
+
+
 @any_workers
 def test_a_stop_lets_measured_requests_end_and_cuts_the_rest(workers):
     load = {"users": 2, "duration": 100, "drain": 5}
