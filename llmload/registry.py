@@ -76,6 +76,7 @@ class Registry:
     def __init__(self, sources: Sequence[str] = ()) -> None:
         self.sources = tuple(sources)  # the files and modules, so that another process can load them too
         self.plugins: dict[str, Plugin] = {}  # those with a switch, each after those whose metrics it reads
+        self._always_on = [_CORE]
         self.broken: dict[str, str] = {}  # installed plugins that could not be loaded, with the cause
         self.workloads: dict[str, type[Workload]] = {}
         self.protocols: dict[str, Protocol] = {}
@@ -101,6 +102,8 @@ class Registry:
             if switchable:
                 self._refuse_clashes(plugin)
                 self.plugins = _in_order({**self.plugins, name: plugin})
+            else:
+                self._always_on.append(plugin)
         except Exception as error:
             raise UsageError(f"plugin {name} could not be loaded: {type(error).__name__}: {error}") from error
         for _, known, new in extensions:
@@ -139,7 +142,7 @@ class Registry:
         return metric
 
     def check_finding(self, kind: str, plugins: Mapping[str, Any]) -> None:
-        everyone = [_CORE, *self.plugins.values()]
+        everyone = [*self._always_on, *self.plugins.values()]
         owners = [plugin for plugin in everyone if kind in plugin.declaration.findings]
         if not owners:
             known = [other for plugin in everyone for other in plugin.declaration.findings]

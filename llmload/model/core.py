@@ -33,6 +33,6 @@ FINDINGS = (
     # Notes that the running test leaves.
     *("ended_early", "server_lacks", "server_changed", "cache_not_reset", "mix", "file_limit", "release_order"),
     "backlog",
-    # Notes that workloads leave.
-    *("clipped", "context_full", "skipped_rows", "rows_repeated", "scaled_down", "scripted_calls"),
+    # Notes that `History` and the readers of data files leave.
+    *("clipped", "context_full", "skipped_rows"),
 )

@@ -12,4 +12,5 @@ from .replay import Replay
 
 @hookimpl
 def declare() -> Declaration:
-    return Declaration(workloads=[Fixed, Followup, Chat, Rag, Coding, Replay])
+    notes = ("rows_repeated", "scaled_down", "scripted_calls")
+    return Declaration(workloads=[Fixed, Followup, Chat, Rag, Coding, Replay], findings=notes)
