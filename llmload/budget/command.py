@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from llmload.budget import console
-from llmload.budget.config import read_config
-from llmload.budget.estimate import GIB, Budget, Checkpoint, Deployment, Gpu, estimate
+from llmload.budget.estimate import GIB, Deployment, Gpu, estimate
 from llmload.budget.measured import compare
+from llmload.budget.model import Model
 from llmload.budget.quantisation import BITS
 from llmload.errors import Exit, UsageError
 from llmload.model.units import parse_bytes, parse_count
@@ -69,19 +69,14 @@ def main(args: argparse.Namespace) -> int:
         if (size := getattr(args, flag)) and size < 2**20:
             raise UsageError(f"--{flag.replace('_', '-')} {size} means {size} bytes; write a unit, as in {size}GiB")
     flags = {key: value for key in Deployment.__struct_fields__ if (value := getattr(args, key)) is not None}
-    flags["gpu"] = _gpu(args)
-    model = Checkpoint(args.model, read_config(args.model), args.quantization, args.weight_size)
-    draft = Checkpoint(args.draft, read_config(args.draft), args.draft_quantization) if args.draft else None
-
-    def predict(changes: dict[str, Any]) -> Budget:
-        return estimate(model, draft, Deployment(**(flags | changes)))
-
-    budget, run = predict({}), None
+    flags |= {"gpu": _gpu(args), "model": Model(args.model), "draft": Model(args.draft) if args.draft else None}
+    deployment = Deployment(**flags)
+    budget, run = estimate(deployment), None
     if args.run:
         from llmload.analysis.run import analyse  # slow to import
         from llmload.registry import load_registry
 
-        run = compare(args.run, analyse(args.run, load_registry()), predict)
+        run = compare(args.run, analyse(args.run, load_registry()), deployment)
     if args.json:
         print(msgspec.json.format(msgspec.json.encode(msgspec.to_builtins(budget) | {"run": run})).decode())
     else:

@@ -1,12 +1,9 @@
 """The budget of one deployment: where each GPU's memory goes, what fits, and how fast one stream can be."""
 
-from typing import NamedTuple
-
 from msgspec import Struct
 
 from llmload.budget import paging, quantisation
-from llmload.budget.config import Config
-from llmload.budget.model import Attention, Model
+from llmload.budget.model import Model
 from llmload.errors import UsageError
 
 GIB = 2**30
@@ -23,7 +20,12 @@ class Gpu(Struct, frozen=True):
 class Deployment(Struct, frozen=True, kw_only=True):
     """Named as the command's flags, which are vLLM's where it has one. The defaults are vLLM's."""
 
+    model: Model
     gpu: Gpu
+    quantization: str | None = None
+    weight_size: int | None = None
+    draft: Model | None = None
+    draft_quantization: str | None = None
     tensor_parallel_size: int = 1
     gpu_memory_utilization: float = 0.92
     dtype: str = "auto"
@@ -36,13 +38,6 @@ class Deployment(Struct, frozen=True, kw_only=True):
     overhead: int | None = None
     history: int | None = None
     ram: int | None = None
-
-
-class Checkpoint(NamedTuple):
-    name: str
-    config: Config
-    quantization: str | None = None
-    size_bytes: int | None = None
 
 
 class GpuMemory(Struct, frozen=True, kw_only=True):
@@ -82,24 +77,23 @@ class Budget(Struct, frozen=True, kw_only=True):
 class _Loaded:
     """A checkpoint on one GPU."""
 
-    def __init__(self, checkpoint: Checkpoint, deployment: Deployment) -> None:
-        self.model = model = Model(checkpoint.name, checkpoint.config)
-        gpus = deployment.tensor_parallel_size
-        if model.attention_heads % gpus or any(heads % gpus and gpus % heads for heads in model.kv_heads):
+    def __init__(self, model: Model, deployment: Deployment, asked_format: str | None, size_bytes: int | None) -> None:
+        gpus, query_heads = deployment.tensor_parallel_size, model.shape.num_attention_heads
+        if query_heads % gpus or any(heads % gpus and gpus % heads for heads in model.kv_heads):
             raise UsageError(
-                f"{checkpoint.name}: {model.attention_heads} attention heads and {min(model.kv_heads)} KV heads "
+                f"{model.name}: {query_heads} attention heads and {min(model.kv_heads)} KV heads "
                 f"can't be split over {gpus} GPUs; choose another --tensor-parallel-size"
             )
         value_bytes = 4 if deployment.dtype == "float32" else 2  # `auto` casts a float32 checkpoint down
-        declared = checkpoint.config.get("quantization_config") or {}
+        declared = model.config.get("quantization_config") or {}
         if not isinstance(declared, dict):
-            raise UsageError(f"{checkpoint.name}: quantization_config must be an object")
-        scheme, asked = quantisation.of_checkpoint(declared), checkpoint.quantization
-        if asked and not (scheme and scheme.name == asked):
-            scheme = quantisation.Quantisation(asked, quantisation.BITS[asked])
-        if declared and not scheme and not checkpoint.size_bytes:
+            raise UsageError(f"{model.name}: quantization_config must be an object")
+        scheme = quantisation.of_checkpoint(declared)
+        if asked_format and not (scheme and scheme.name == asked_format):
+            scheme = quantisation.Quantisation(asked_format, quantisation.BITS[asked_format])
+        if declared and not scheme and not size_bytes:
             raise UsageError(
-                f"{checkpoint.name}: can't size this quantization_config, which mixes formats or has an unknown one; "
+                f"{model.name}: can't size this quantization_config, which mixes formats or has an unknown one; "
                 "give the total of its safetensors files as --weight-size, or a format as --quantization"
             )
         unnamed_format = "quantised" if declared else f"{8 * value_bytes}-bit"
@@ -107,8 +101,8 @@ class _Loaded:
 
         weights = model.weights
         sizes = [w.parameters * (scheme.bits / 8 if scheme and scheme.covers(w) else value_bytes) for w in weights]
-        if checkpoint.size_bytes:
-            scale = checkpoint.size_bytes / sum(sizes)
+        if size_bytes:
+            scale = size_bytes / sum(sizes)
             sizes = [size * scale for size in sizes]
         on_gpu = [size / min(gpus, weight.shards) for size, weight in zip(sizes, weights, strict=True)]
         self.total_bytes = round(sum(sizes))
@@ -120,28 +114,25 @@ class _Loaded:
             kv_value_bytes = 1 if caches_fp8 else value_bytes
         else:
             kv_value_bytes = 1 if deployment.kv_cache_dtype.startswith("fp8") else 2
+        state_value_bytes = 4 if model.shape.mamba_ssm_dtype == "float32" else value_bytes
         self.layers: list[paging.Layer] = []
-        self.kv_bytes_per_token = 0  # of the whole model, without copies
         for layer in model.layers:
-            if isinstance(layer, Attention):
-                head_bytes = layer.values_per_head * kv_value_bytes
-                self.kv_bytes_per_token += layer.heads * head_bytes
-                self.layers.append(paging.Layer(max(1, layer.heads // gpus) * head_bytes, layer.window))
-            else:
-                state_bytes = layer.state_values * (4 if layer.float32_state else value_bytes)
-                self.layers.append(paging.Layer(state_bytes=(layer.conv_values * value_bytes + state_bytes) // gpus))
+            token_bytes = max(1, layer.heads // gpus) * layer.values_per_head * kv_value_bytes
+            state_bytes = layer.conv_values * value_bytes + layer.state_values * state_value_bytes
+            self.layers.append(paging.Layer(token_bytes, layer.window, state_bytes // gpus))
+        # Of the whole model, without copies.
+        self.kv_bytes_per_token = kv_value_bytes * sum(layer.heads * layer.values_per_head for layer in model.layers)
 
 
-def estimate(main: Checkpoint, draft: Checkpoint | None, deployment: Deployment) -> Budget:
-    loaded = _Loaded(main, deployment)
-    drafted = _Loaded(draft, deployment) if draft else None
+def estimate(deployment: Deployment) -> Budget:
+    model, draft, gpu = deployment.model, deployment.draft, deployment.gpu
+    loaded = _Loaded(model, deployment, deployment.quantization, deployment.weight_size)
+    drafted = _Loaded(draft, deployment, deployment.draft_quantization, size_bytes=None) if draft else None
     layers = loaded.layers + (drafted.layers if drafted else [])
     if drafted and any(layer.state_bytes for layer in layers):
         raise UsageError("can't work out a budget for a draft model together with linear attention; leave out --draft")
 
-    gpu = deployment.gpu
-    usual_overhead = _WORKING_BYTES if deployment.enforce_eager else _WORKING_BYTES + _GRAPH_BYTES
-    overhead = deployment.overhead or usual_overhead
+    overhead = deployment.overhead or _WORKING_BYTES + (0 if deployment.enforce_eager else _GRAPH_BYTES)
     draft_bytes = drafted.gpu_bytes if drafted else 0
     fixed = loaded.gpu_bytes + draft_bytes + overhead
     usable = int(gpu.memory_bytes * deployment.gpu_memory_utilization)
@@ -157,7 +148,6 @@ def estimate(main: Checkpoint, draft: Checkpoint | None, deployment: Deployment)
 
     pool = paging.Pool(layers, deployment.block_size, kv_bytes)
     in_flight = 2 * (deployment.max_num_batched_tokens or _batched_tokens(gpu))  # vLLM schedules a step ahead
-    model = loaded.model
     longest = pool.longest_context(max(model.context_tokens, deployment.max_model_len or 0), in_flight)
     context = deployment.max_model_len or longest or model.context_tokens
     history = deployment.history or min(context, 32 * 1024)
@@ -169,7 +159,7 @@ def estimate(main: Checkpoint, draft: Checkpoint | None, deployment: Deployment)
     history_bytes = sum(layer.read_bytes(history) for layer in loaded.layers)
     bandwidth = gpu.bandwidth_bytes_s
     return Budget(
-        model=main.name,
+        model=model.name,
         gpu=gpu,
         gpus=deployment.tensor_parallel_size,
         parameters=sum(weight.parameters for weight in model.weights),
@@ -199,7 +189,7 @@ def _batched_tokens(gpu: Gpu) -> int:
 
 
 def _notes(loaded: _Loaded, deployment: Deployment, memory: GpuMemory, longest: int, history: int) -> list[str]:
-    limit, count = loaded.model.context_tokens, len(loaded.layers)
+    limit, count = deployment.model.context_tokens, len(loaded.layers)
     windows = [layer.window for layer in loaded.layers if layer.window]
     states = sum(1 for layer in loaded.layers if layer.state_bytes)
     token_bytes = sum(layer.token_bytes for layer in loaded.layers)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from llmload.budget.config import Config
+from llmload.budget.config import Config, read_config
 from llmload.errors import UsageError
 
 # A type that is not listed may differ in ways that its config does not show, so it is refused, not guessed at.
@@ -93,38 +93,34 @@ class Weight(Struct, frozen=True):
     read_share: float = 1.0  # how much of it one decode step of one stream reads
 
 
-class Attention(Struct, frozen=True):
-    heads: int
-    values_per_head: int  # kept for each token
+class LayerCache(Struct, frozen=True):
+    """What a layer keeps: values for each token or, with linear attention, a state of the same size at any length."""
+
+    heads: int = 0
+    values_per_head: int = 0
     window: int = 0
-
-
-class Recurrent(Struct, frozen=True):
-    """A linear-attention layer: its state has the same size at any length."""
-
-    conv_values: int
-    state_values: int
-    float32_state: bool
+    conv_values: int = 0
+    state_values: int = 0
 
 
 class Model:
-    def __init__(self, name: str, config: Config) -> None:
-        shape = _read_shape(name, config)
-        self.attention_heads = shape.num_attention_heads
+    def __init__(self, name: str) -> None:
+        self.name, self.config = name, read_config(name)
+        self.shape = shape = _read_shape(name, self.config)
         self.context_tokens = shape.max_position_embeddings
         table, tied = shape.vocab_size * shape.hidden_size, shape.tie_word_embeddings
         self.weights = [Weight("model.embed_tokens", table, quantisable=False, read_share=float(tied))]
         if not tied:
             self.weights.append(Weight("lm_head", table, quantisable=False))
-        self.layers: list[Attention | Recurrent] = []
+        self.layers: list[LayerCache] = []
         for index, kind in enumerate(_kinds(shape)):
             layer, parts = _attention(shape, kind)
             self.layers.append(layer)
             for part in (*parts, *_feed_forward(shape, index)):
                 self.weights.append(msgspec.structs.replace(part, name=f"model.layers.{index}.{part.name}"))
-        if vision := config.get("vision_config"):
+        if vision := self.config.get("vision_config"):
             self.weights.append(_vision_tower(name, vision))
-        self.kv_heads = {layer.heads for layer in self.layers if isinstance(layer, Attention)}
+        self.kv_heads = {layer.heads for layer in self.layers if layer.heads}
         if len(self.layers) != shape.num_hidden_layers or not self.kv_heads:
             raise UsageError(f"{name}: layer_types must list {shape.num_hidden_layers} layers, some of them attention")
 
@@ -156,7 +152,7 @@ def _kinds(shape: _Shape) -> list[Kind]:
     return ["full_attention" if period and n % period == 0 else other for n in range(1, shape.num_hidden_layers + 1)]
 
 
-def _attention(shape: _Shape, kind: Kind) -> tuple[Attention | Recurrent, list[Weight]]:
+def _attention(shape: _Shape, kind: Kind) -> tuple[LayerCache, list[Weight]]:
     if kind == "linear_attention":
         return _linear_attention(shape)
     if shape.kv_lora_rank:
@@ -170,7 +166,7 @@ def _attention(shape: _Shape, kind: Kind) -> tuple[Attention | Recurrent, list[W
     query, key = shape.hidden_size * shape.num_attention_heads * head_dim, shape.hidden_size * kv_heads * head_dim
     window = shape.sliding_window if kind == "sliding_attention" and shape.use_sliding_window else 0
     # Where a checkpoint uses its keys as values too, vLLM still loads and caches both.
-    return Attention(kv_heads, 2 * head_dim, window), [
+    return LayerCache(kv_heads, 2 * head_dim, window), [
         Weight("self_attn.q_proj", query * (2 if shape.attn_output_gate else 1)),
         Weight("self_attn.k_proj", key, shards=kv_heads),
         Weight("self_attn.v_proj", key, shards=kv_heads),
@@ -178,11 +174,11 @@ def _attention(shape: _Shape, kind: Kind) -> tuple[Attention | Recurrent, list[W
     ]
 
 
-def _latent_attention(shape: _Shape) -> tuple[Attention, list[Weight]]:
+def _latent_attention(shape: _Shape) -> tuple[LayerCache, list[Weight]]:
     heads, latent = shape.num_attention_heads, shape.kv_lora_rank + shape.qk_rope_head_dim
     query = heads * (shape.qk_nope_head_dim + shape.qk_rope_head_dim)
     query_name = "self_attn.q_b_proj" if shape.q_lora_rank else "self_attn.q_proj"
-    return Attention(1, latent), [
+    return LayerCache(1, latent), [
         Weight("self_attn.q_a_proj", shape.hidden_size * shape.q_lora_rank, shards=1),
         Weight(query_name, (shape.q_lora_rank or shape.hidden_size) * query),
         Weight("self_attn.kv_a_proj_with_mqa", shape.hidden_size * latent, shards=1),
@@ -191,11 +187,11 @@ def _latent_attention(shape: _Shape) -> tuple[Attention, list[Weight]]:
     ]
 
 
-def _linear_attention(shape: _Shape) -> tuple[Recurrent, list[Weight]]:
+def _linear_attention(shape: _Shape) -> tuple[LayerCache, list[Weight]]:
     key = shape.linear_num_key_heads * shape.linear_key_head_dim
     value = shape.linear_num_value_heads * shape.linear_value_head_dim
     conv = (2 * key + value) * (shape.linear_conv_kernel_dim - 1)
-    return Recurrent(conv, value * shape.linear_key_head_dim, shape.mamba_ssm_dtype == "float32"), [
+    return LayerCache(conv_values=conv, state_values=value * shape.linear_key_head_dim), [
         Weight("linear_attn.in_proj_qkvz", shape.hidden_size * 2 * (key + value)),
         Weight("linear_attn.in_proj_ba", shape.hidden_size * 2 * shape.linear_num_value_heads, quantisable=False),
         Weight("linear_attn.out_proj", value * shape.hidden_size),
