@@ -1,7 +1,6 @@
 """What to start for a scenario. Nothing here starts anything."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -57,22 +56,18 @@ def _managed(server: ManagedServer, host: str | None) -> Launch:
     command = server.command or ("vllm", "serve")
     if server.model:
         command += (server.model,)
-    command += tuple(argument for name, value in flags.items() for argument in _flag(name, value))
+    command += tuple(word for name, value in flags.items() if value is not None for word in _flag(name, value))
     flag_port = str(flags.get("port"))
     return Launch(command, server.env, int(flag_port) if flag_port.isdecimal() else server.port, host)
 
 
-def _flag(name: str, value: Any) -> Iterator[str]:
-    if value is None:
-        return
+def _flag(name: str, value: Any) -> list[str]:
+    flag = name if name.startswith("-") else f"--{name}"
     if value is False:
-        yield f"--{name[3:]}" if name.startswith("no-") else f"--no-{name.lstrip('-')}"
-        return
-    yield name if name.startswith("-") else f"--{name}"
+        return [f"--{name[3:]}" if name.startswith("no-") else f"--no-{name.lstrip('-')}"]
     if isinstance(value, list | tuple):
-        yield from map(_argument, value)
-    elif value is not True:
-        yield _argument(value)
+        return [flag, *map(_argument, value)]
+    return [flag] if value is True else [flag, _argument(value)]
 
 
 def _argument(value: Any) -> str:

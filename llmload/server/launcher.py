@@ -7,10 +7,10 @@ import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from llmload.client.address import parse_url
 from llmload.client.fetch import fetch
 from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST, Scenario, Target
@@ -118,9 +118,8 @@ def _await_health(process: Process, target: Target, timeout_s: float) -> None:
 def _choose_port(launch: Launch) -> int:
     address, port = LOOPBACK, launch.port
     if launch.host:
-        host = expand(launch.host)
-        url = urlsplit(host if "://" in host else f"http://{host}")
-        address, port = url.hostname or LOOPBACK, port or url.port or (443 if url.scheme == "https" else 80)
+        url = parse_url(expand(launch.host))
+        address, port = url.host, port or url.port
     if not port and not any(PORT in text for text in (*launch.command, *launch.env.values())):
         raise ServerFailed("where will the server listen? Set server.port, or pass {port} in its command, flags or env")
     if not port:

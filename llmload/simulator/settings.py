@@ -2,50 +2,40 @@
 
 from typing import Literal
 
-from llmload.model.units import (
-    Bytes,
-    Count,
-    Distribution,
-    Number,
-    PositiveCount,
-    PositiveSeconds,
-    Settings,
-    Share,
-    Tokens,
-)
+from llmload.model import units
 
 MODEL = "simulated"
 K = 1024
 
 
-class SimulatorSettings(Settings, frozen=True):
+class SimulatorSettings(units.Settings, frozen=True):
     preset: Literal["default", "fast"] = "default"
-    speed: Number = 1.0
-    slowdown_per_minute: Number | None = None
+    speed: units.Number = 1.0
+    slowdown_per_minute: units.Number | None = None
 
-    max_model_len: PositiveCount | None = None
-    max_num_seqs: PositiveCount = 256
-    max_num_batched_tokens: PositiveCount = 2048
-    max_num_queued_reqs: PositiveCount | None = None
+    max_model_len: units.PositiveCount | None = None
+    max_num_seqs: units.PositiveCount = 256
+    max_num_batched_tokens: units.PositiveCount = 2048
+    max_num_queued_reqs: units.PositiveCount | None = None
 
-    step_time: PositiveSeconds = 0.022
-    compute_tok_s: Number = 8000.0
-    context_tok_s: Number = 80e6
+    step_time: units.PositiveSeconds = 0.022
+    compute_tok_s: units.Number = 8000.0
+    context_tok_s: units.Number = 80e6
 
-    kv_cache_tokens: PositiveCount = 202 * K
-    ram_cache_tokens: Count = 384 * K
-    disk_cache_tokens: Count = 0
-    block_size: PositiveCount = 16
+    kv_cache_tokens: units.PositiveCount = 202 * K
+    ram_cache_tokens: units.Count = 384 * K
+    disk_cache_tokens: units.Count = 0
+    block_size: units.PositiveCount = 16
     enable_prefix_caching: bool = True
-    kv_bytes_per_token: Bytes = 64 * K
-    ram_bytes_per_s: Bytes = 25 * 10**9
-    disk_bytes_per_s: Bytes = 3 * 10**9
+    kv_bytes_per_token: units.Bytes = 64 * K
+    ram_bytes_per_s: units.Bytes = 25 * 10**9
+    disk_bytes_per_s: units.Bytes = 3 * 10**9
 
-    reply_tokens: Tokens = Distribution(200, 0.5, "lognormal")
-    reasoning_tokens: Count = 0
+    reply_tokens: units.Tokens = units.Distribution(200, 0.5, "lognormal")
+    reasoning_tokens: units.Count = 0
     enable_auto_tool_choice: bool = True
-    tool_call_share: Share = 0.0
-    stream_interval: PositiveCount = 1
+    tool_call_share: units.Share = 0.0
+    stream_interval: units.PositiveCount = 1
     loras: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
