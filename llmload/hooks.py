@@ -23,27 +23,8 @@ from llmload.model.server import ServerInfo
 from llmload.model.server_metrics import Selector, ServerMetrics
 from llmload.model.settings import Target
 from llmload.model.turn import Reply, Turn
-from llmload.model.units import (
-    Count,
-    Distribution,
-    Number,
-    Pause,
-    PositiveCount,
-    PositiveSeconds,
-    Seconds,
-    Settings,
-    Share,
-    Tokens,
-)
-from llmload.model.workload import (
-    Order,
-    OutputLength,
-    Script,
-    Think,
-    Workload,
-    WorkloadWithOutputLength,
-    planned_tokens,
-)
+from llmload.model.units import Count, Distribution, Number, Pause, PositiveCount, Seconds, Settings, Share, Tokens
+from llmload.model.workload import Order, OutputLength, Script, Think, Workload, WorkloadWithOutputLength
 from llmload.report.text import printable
 from llmload.secrets import expand, redact
 from llmload.stats import STATS, distribution
@@ -52,7 +33,7 @@ from llmload.wording import counted
 from llmload.workloads.data.corpus import read_corpus
 from llmload.workloads.data.dataset import Dataset, open_dataset
 from llmload.workloads.data.dialogue import Dialogue
-from llmload.workloads.data.trace import TraceRequest, open_trace
+from llmload.workloads.data.trace import TraceRequest, TraceWindow, open_trace
 from llmload.workloads.history import History
 
 __all__ = [
@@ -87,7 +68,6 @@ __all__ = [
     "OutputLength",
     "Pause",
     "PositiveCount",
-    "PositiveSeconds",
     "Protocol",
     "Record",
     "Repeats",
@@ -116,6 +96,7 @@ __all__ = [
     "Tokens",
     "ToolCallPart",
     "TraceRequest",
+    "TraceWindow",
     "Traffic",
     "Turn",
     "UnusableRow",
@@ -131,7 +112,6 @@ __all__ = [
     "metrics_urls",
     "open_dataset",
     "open_trace",
-    "planned_tokens",
     "printable",
     "quantity",
     "read_corpus",

@@ -8,12 +8,11 @@ import sys
 from typing import Any, TextIO
 
 _READER_LEFT = (errno.EPIPE, errno.EIO, errno.EBADF)
+_failures: dict[int, OSError] = {}  # by file descriptor
 
 
 class _Output(io.FileIO):
     """After the first failure, everything goes to the null device."""
-
-    failure: OSError | None = None
 
     def write(self, data: Any, /) -> int:
         try:
@@ -21,14 +20,11 @@ class _Output(io.FileIO):
                 select.select([], [self], [])
             return written
         except OSError as error:
-            self.failure = error
+            _failures[self.fileno()] = error
             null = os.open(os.devnull, os.O_WRONLY)
             os.dup2(null, self.fileno())
             os.close(null)
             return len(data)
-
-
-_outputs: dict[str, _Output] = {}
 
 
 def protect() -> None:
@@ -41,13 +37,13 @@ def protect() -> None:
         if stream is None:
             setattr(sys, name, open(os.devnull, mode, encoding="utf-8", errors="replace"))  # noqa: PTH123, SIM115
         elif mode == "w" and stream is getattr(sys, f"__{name}__"):
-            setattr(sys, name, _protected(name, stream))
+            setattr(sys, name, _protected(stream))
 
 
 def lost_output() -> str | None:
     """Why text that somebody wanted did not reach stdout. A reader that left, as `head` does, wanted no more."""
     sys.stdout.flush()
-    failure = _outputs["stdout"].failure if "stdout" in _outputs else None
+    failure = _failures.get(1)
     return failure.strerror if failure and failure.errno not in _READER_LEFT else None
 
 
@@ -65,11 +61,11 @@ def remark(line: str) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def _protected(name: str, stream: io.TextIOWrapper) -> TextIO:
+def _protected(stream: io.TextIOWrapper) -> TextIO:
     stream.flush()
     if sys.platform == "win32":  # its console is not a plain file
         stream.reconfigure(errors="backslashreplace")
         return stream
-    output = _outputs[name] = _Output(stream.fileno(), "w", closefd=False)
+    output = _Output(stream.fileno(), "w", closefd=False)
     by_line = stream.line_buffering or stream.write_through
     return io.TextIOWrapper(io.BufferedWriter(output), stream.encoding, "backslashreplace", line_buffering=by_line)

@@ -26,17 +26,10 @@ _SEQUENCES = (tuple, list, set, frozenset, Sequence)
 _fields = cache(msgspec.structs.fields)
 
 
-def convert(
-    plain: object,
-    settings_type: type[T],
-    where: str = "",
-    *,
-    origin: str = "",
-    kinds: Mapping[str, type[Workload]] = {},
-) -> T:
-    """Raises SettingsError."""
+def convert(plain: object, settings_type: type[T], where: str = "", kinds: Mapping[str, type[Workload]] = {}) -> T:
+    """Raises SettingsError. `where` is the section's key; as a SourceValue, it also gives the problems a place."""
     validator = Validator(kinds)
-    settings: T = validator.read({} if plain is None else plain, settings_type, where, origin)
+    settings: T = validator.read({} if plain is None else plain, settings_type, where, origin_of(where))
     if validator.problems:
         raise SettingsError(*validator.problems)
     return settings

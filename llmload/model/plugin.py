@@ -61,27 +61,23 @@ class Sampler(typing.Protocol):
 
 
 @_hookspec
-def declare() -> Declaration:
+def declare() -> Declaration:  # type: ignore[empty-body]
     """Say what the plugin takes and gives."""
-    raise NotImplementedError
 
 
 @_hookspec
-def start_sampler(settings: Any) -> Sampler:
+def start_sampler(settings: Any) -> Sampler:  # type: ignore[empty-body]
     """Collect samples during the run."""
-    raise NotImplementedError
 
 
 @_hookspec
-def measure(data: Slice, settings: Any) -> Mapping[str, float | None]:
+def measure(data: Slice, settings: Any) -> Mapping[str, float | None]:  # type: ignore[empty-body]
     """Compute the declared metrics, by dotted path. Called for the cell and for each of its parts."""
-    raise NotImplementedError
 
 
 @_hookspec
-def doubt(cell: CellData, settings: Any) -> Iterable[Doubt]:
+def doubt(cell: CellData, settings: Any) -> Iterable[Doubt]:  # type: ignore[empty-body]
     """Say which of a cell's evidence can't be trusted, once every plugin has measured it."""
-    raise NotImplementedError
 
 
 @_hookspec

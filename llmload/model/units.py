@@ -50,6 +50,11 @@ class Distribution(Struct, frozen=True):
         """Infinite for a normal or log-normal distribution with no `max`."""
         return min({"constant": self.a, "uniform": self.b}.get(self.shape, math.inf), self.max)
 
+    @property
+    def planned_tokens(self) -> int:
+        """What must fit before the run: the largest length or, if there is none, the middle one. Tails are clipped."""
+        return max(1, round(self.largest if math.isfinite(self.largest) else max(self.a, self.min)))
+
 
 _LARGEST = 1e15  # whole numbers up to here are exact as floats
 _LONGEST = 50  # characters

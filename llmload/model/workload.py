@@ -1,6 +1,5 @@
 """What a workload is: settings, and a generator that plays one conversation."""
 
-import math
 import random
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -56,9 +55,10 @@ class Workload(Settings, frozen=True, kw_only=True):
 
     def require_context(self, scene: Scene, parts: Mapping[str, Distribution | int]) -> None:
         """For `prepare`: refuse to run if `parts`, which are lengths by name, don't fit the context together."""
-        needed = sum(map(planned_tokens, parts.values()))
+        sizes = {name: part.planned_tokens if isinstance(part, Distribution) else part for name, part in parts.items()}
+        needed = sum(sizes.values())
         if scene.context_tokens is not None and needed > scene.context_tokens:
-            terms = " + ".join(f"{name} {planned_tokens(tokens)}" for name, tokens in parts.items() if tokens)
+            terms = " + ".join(f"{name} {tokens}" for name, tokens in sizes.items() if tokens)
             raise UsageError(
                 f"workload {self.label} needs a context of {needed} tokens ({terms}), but the server's is "
                 f"{scene.context_tokens}; lower these settings, or raise the server's --max-model-len"
@@ -72,11 +72,7 @@ class Workload(Settings, frozen=True, kw_only=True):
         """Who is sent first in each round. With None, it follows the others in its mix."""
         return None
 
-    def body_conflicts(self, extra_body: Mapping[str, Any]) -> dict[str, str]:
-        """The keys of its own or the target's `extra_body` that contradict its settings, each with what to do."""
-        return {}
-
-    def length_settings(self) -> dict[str, Distribution | int]:
+    def length_settings(self) -> Mapping[str, Distribution | int]:
         """Its lengths in tokens, so that a load too large to hold is refused. A reply's has `output` in its name."""
         return {}
 
@@ -111,27 +107,12 @@ class WorkloadWithOutputLength(Workload, frozen=True, kw_only=True):
         if self.output_tokens and self.max_output_tokens:
             raise ValueError("output_tokens forces a length and max_output_tokens allows a natural stop; set only one")
 
-    def body_conflicts(self, extra_body: Mapping[str, Any]) -> dict[str, str]:
-        advice = "this would replace the workload's length; set its max_output_tokens instead"
-        return {key: advice for key in ("max_tokens", "max_completion_tokens") if extra_body.get(key)}
-
-    def length_settings(self) -> dict[str, Distribution | int]:
+    def length_settings(self) -> Mapping[str, Distribution | int]:
         return {name: value for name, value in structs.asdict(self).items() if name.endswith("_tokens") and value}
 
     @property
-    def planned_output_tokens(self) -> int:
-        return planned_tokens(self._output_distribution)
-
-    @property
-    def _output_distribution(self) -> Distribution:
+    def output_distribution(self) -> Distribution:
         return self.output_tokens or self.max_output_tokens or Distribution(128)
 
     def draw_output(self, rng: random.Random) -> OutputLength:
-        return OutputLength(self._output_distribution.draw_tokens(rng), forced=self.max_output_tokens is None)
-
-
-def planned_tokens(tokens: Distribution | int) -> int:
-    """What must fit before the run: the largest length or, if there is none, the middle one. Tails are clipped."""
-    if not isinstance(tokens, Distribution):
-        return tokens
-    return max(1, round(tokens.largest if math.isfinite(tokens.largest) else max(tokens.a, tokens.min)))
+        return OutputLength(self.output_distribution.draw_tokens(rng), forced=self.max_output_tokens is None)

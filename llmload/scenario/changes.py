@@ -18,8 +18,6 @@ _EXCLUDES = {
     "load.requests": ("load.duration", "workload.rounds"),
     "load.ramp": ("load.spawn_rate",),
     "workload.rounds": ("load.duration", "load.requests"),
-    "workload.output_tokens": ("workload.max_output_tokens",),
-    "workload.max_output_tokens": ("workload.output_tokens",),
 }
 
 
@@ -32,8 +30,8 @@ class Change(NamedTuple):
     def excludes(self) -> list[str]:
         if self.value is None:
             return []
-        if named := re.fullmatch(r"(workload\.[^.]+)\.((?:max_)?output_tokens)", self.key):
-            return [key.replace("workload", named[1]) for key in _EXCLUDES[f"workload.{named[2]}"]]
+        if length := re.fullmatch(r"(workload(?:\.[^.]+)?)\.(max_)?output_tokens", self.key):
+            return [f"{length[1]}.output_tokens" if length[2] else f"{length[1]}.max_output_tokens"]
         return list(_EXCLUDES.get(self.key, ()))
 
     def replaces(self, key: str) -> bool:
@@ -69,13 +67,11 @@ def find(tree: Tree, key: str) -> tuple[Any, str]:
     node: Any = tree
     origin = ""
     for part in key.split("."):
-        if isinstance(node, dict) and part not in node and _label(node) == part:
-            continue
         if isinstance(node, list):
             items = [item for item in node if isinstance(item, dict)]
             node = next((item for item in items if part in item or _label(item) == part), None)
-            if node is not None and part not in node:
-                continue
+        if isinstance(node, dict) and part not in node and _label(node) == part:
+            continue
         if not isinstance(node, dict) or part not in node:
             return None, origin
         origin = origin_of(next(name for name in node if name == part), origin)

@@ -20,7 +20,6 @@ from llmload.scenario.changes import Change, Tree, apply, find, is_key, within
 from llmload.scenario.overrides import PlanInput
 from llmload.scenario.resolve import read, resolve
 from llmload.scenario.search import MAX_VALUES, candidates, default_step, next_value
-from llmload.scenario.sweep import MAX_CELLS
 from llmload.secrets import redact_settings
 
 _MAX_SWEPT_KEYS = 64
@@ -96,7 +95,7 @@ class Planner:
     def _sweep(self) -> list[Cell]:
         axes = self.given.axes.values()
         count, keys = math.prod(map(len, axes)), sweep.keys_of(*axes)
-        if count > MAX_CELLS:
+        if count > sweep.MAX_CELLS:
             self._refuse("sweep", sweep.TOO_MANY_CELLS)
         if len(keys) > _MAX_SWEPT_KEYS:
             self._refuse("sweep", f"this varies more than {_MAX_SWEPT_KEYS} settings; split it")
@@ -107,8 +106,8 @@ class Planner:
         for point in product(*axes):
             cell = self._cell(point, keys)
             distinct.setdefault(msgspec.json.encode(plain(cell.scenario), order="sorted"), cell)
-        if sum(cell.scenario.load.repeats for cell in distinct.values()) > MAX_CELLS:
-            self._refuse("load.repeats", f"this makes more than {MAX_CELLS:,} cells; lower it")
+        if sum(cell.scenario.load.repeats for cell in distinct.values()) > sweep.MAX_CELLS:
+            self._refuse("load.repeats", f"this makes more than {sweep.MAX_CELLS:,} cells; lower it")
         cells: list[Cell] = []
         names = Counter[str]()
         for cell in distinct.values():
@@ -130,7 +129,7 @@ class Planner:
 
     def _search(self) -> tuple[Search, list[Cell]]:
         """With the cells at its two ends. A problem in the search itself raises SettingsError."""
-        search = convert(self.given.search, Search, "search", origin=self.given.origin)
+        search = convert(self.given.search, Search, SourceValue("search", self.given.origin))
         if self.given.axes:
             self._refuse("search", "a scenario has a `sweep` or a `search`, not both; remove one")
         if search.low >= search.high:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from llmload.model.author import MAX_TOKENS
 from llmload.model.settings import CountedWarmup, Load, Scenario
 from llmload.model.units import Distribution
-from llmload.model.workload import planned_tokens
 from llmload.scenario.arrivals import MAX_RATE
 
 _MAX_QUEUED = 1_000_000  # at once, under max_in_flight
@@ -29,18 +28,18 @@ def too_large(scenario: Scenario) -> Iterator[tuple[str, str]]:
         if (workload.round_count() or 0) > _MAX_ROUNDS:
             yield f"{where}.rounds", f"the limit is {_MAX_ROUNDS:,}; with `load.duration`, rounds go on until it ends"
         longest = 0.0
-        for name, tokens in workload.length_settings().items():
-            if planned_tokens(tokens) > MAX_TOKENS:
+        for name, given in workload.length_settings().items():
+            length = given if isinstance(given, Distribution) else Distribution(given)
+            if length.planned_tokens > MAX_TOKENS:
                 yield f"{where}.{name}", f"the limit is {MAX_TOKENS:,} tokens"
                 return
             if "output" not in name:
-                longest = max(longest, min(tokens.a, tokens.max) if isinstance(tokens, Distribution) else tokens)
+                longest = max(longest, min(length.a, length.max))
         held_tokens += at_once * longest * workload.weight / sum(each.weight for each in workloads)
     if held_tokens > _MAX_HELD_TOKENS:
-        text = (
-            f"{at_once:,} prompts at once would hold {held_tokens:,.0f} tokens, and the limit is {_MAX_HELD_TOKENS:,}"
-        )
-        yield "load.users" if load.users else "load.requests", f"{text}; lower this or their length"
+        key = "load.users" if load.users else "load.requests"
+        held = f"{at_once:,} prompts at once would hold {held_tokens:,.0f} tokens"
+        yield key, f"{held}, and the limit is {_MAX_HELD_TOKENS:,}; lower this or their length"
 
 
 def _burst(load: Load) -> int:

@@ -57,7 +57,7 @@ class Chat(WorkloadWithOutputLength, frozen=True, kw_only=True):
             "template": vocabulary.system_overhead if system_tokens else vocabulary.user_overhead,
             "system_tokens": system_tokens,
             "message_tokens": 16 if self.dataset else self.message_tokens or _MESSAGE_TOKENS,
-            "output": self.planned_output_tokens,
+            "output": self.output_distribution,
         }
         self.require_context(scene, parts)
         if self.dataset:

@@ -1,7 +1,6 @@
 """A coding agent at work for one person."""
 
 from itertools import count
-from typing import NamedTuple
 
 from llmload.hooks import (
     Author,
@@ -15,7 +14,6 @@ from llmload.hooks import (
     Tokens,
     UsageError,
     WorkloadWithOutputLength,
-    planned_tokens,
 )
 
 from . import tools
@@ -29,13 +27,20 @@ _SUMMARY_REQUEST_TOKENS = 32
 _CALL_SLACK_TOKENS = 256  # a call, the frame of its result, and a reply that is longer when it is sent back
 
 
-class _Sizes(NamedTuple):
-    system: int
-    repo: Distribution
-    result: Distribution
-    summary: int
-    spare: int  # what a compaction needs above the last turn before it
-    compact_at: int
+class _Sizes:
+    """The workload's lengths, with defaults that suit the server's context."""
+
+    def __init__(self, given: "Coding", scene: Scene) -> None:
+        context = scene.context_tokens or _LARGEST_CONTEXT
+        unit = min(context, _FULL_CONTEXT) // 64 or 1
+        self.system = given.system_tokens or 8 * unit
+        self.repo = given.repo_tokens or around(8 * unit)
+        self.result = given.result_tokens or around(unit)
+        self.summary = given.summary_tokens or 2 * unit
+        # What a compaction needs above the last turn before it.
+        self.spare = _CALL_SLACK_TOKENS + _SUMMARY_REQUEST_TOKENS + self.summary
+        usual = int(_COMPACT_SHARE * min(context, _LARGEST_CONTEXT))
+        self.compact_at = given.compact_at or min(usual, context - self.spare)
 
 
 class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
@@ -56,17 +61,17 @@ class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
         return True
 
     def prepare(self, scene: Scene) -> None:
-        sizes = self._sizes(scene)
+        sizes = _Sizes(self, scene)
         measure_snippets(scene)
         opening = {
             "system_tokens and tools": self._new_history(Author(scene, self.label, -1), sizes).tokens,
-            "repo_tokens": planned_tokens(sizes.repo),
-            "request_tokens": planned_tokens(self.request_tokens),
-            "output": self.planned_output_tokens,
+            "repo_tokens": sizes.repo.planned_tokens,
+            "request_tokens": self.request_tokens.planned_tokens,
+            "output": self.output_distribution.planned_tokens,
         }
         self.require_context(scene, {**opening, "room to compact": sizes.spare})
         self.require_context(scene, {"compact_at": sizes.compact_at, "room to compact": sizes.spare})
-        compacted = sum(opening.values()) - opening["repo_tokens"] + sizes.summary + planned_tokens(sizes.result)
+        compacted = sum(opening.values()) - opening["repo_tokens"] + sizes.summary + sizes.result.planned_tokens
         if (least := max(sum(opening.values()), compacted)) > sizes.compact_at:
             raise UsageError(
                 f"workload {self.label} would compact at {sizes.compact_at} tokens, but one step takes {least} even "
@@ -80,14 +85,15 @@ class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
             scene.note(
                 "scaled_down",
                 f"{self.label}: default lengths were scaled to the context of {scene.context_tokens} tokens: "
-                f"system_tokens {sizes.system}, repo_tokens {planned_tokens(sizes.repo)}, "
-                f"result_tokens {planned_tokens(sizes.result)}, summary_tokens {sizes.summary}.",
+                f"system_tokens {sizes.system}, repo_tokens {sizes.repo.planned_tokens}, "
+                f"result_tokens {sizes.result.planned_tokens}, summary_tokens {sizes.summary}.",
             )
 
     def conversation(self, author: Author) -> Script:
-        rng, sizes = author.rng, self._sizes(author.scene)
+        rng, sizes = author.rng, _Sizes(self, author.scene)
         history = self._new_history(author, sizes)
-        repo, _ = history.fit(sizes.repo.draw_tokens(rng), OutputLength(self.planned_output_tokens), spare=sizes.spare)
+        planned_output = OutputLength(self.output_distribution.planned_tokens)
+        repo, _ = history.fit(sizes.repo.draw_tokens(rng), planned_output, spare=sizes.spare)
         history.add("user", write_code(author, repo), repo)
         calls = (tools.scripted_call(author, number, tool=number) for number in count(1))
         for task in range(1, self.tasks.draw_tokens(rng) + 1):
@@ -117,20 +123,6 @@ class Coding(WorkloadWithOutputLength, frozen=True, kw_only=True):
                 if reply is None:
                     return
                 history.add_reply(reply, output, call=next(calls) if steps_left else None)
-
-    def _sizes(self, scene: Scene) -> _Sizes:
-        context = scene.context_tokens or _LARGEST_CONTEXT
-        unit = min(context, _FULL_CONTEXT) // 64 or 1
-        summary = self.summary_tokens or 2 * unit
-        spare = _CALL_SLACK_TOKENS + _SUMMARY_REQUEST_TOKENS + summary
-        return _Sizes(
-            system=self.system_tokens or 8 * unit,
-            repo=self.repo_tokens or around(8 * unit),
-            result=self.result_tokens or around(unit),
-            summary=summary,
-            spare=spare,
-            compact_at=self.compact_at or min(int(_COMPACT_SHARE * min(context, _LARGEST_CONTEXT)), context - spare),
-        )
 
     def _new_history(self, author: Author, sizes: _Sizes) -> History:
         """The system prompt and the tools, which the server counts once for all sessions."""

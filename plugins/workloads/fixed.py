@@ -12,7 +12,7 @@ class Fixed(WorkloadWithOutputLength, frozen=True, kw_only=True):
 
     def prepare(self, scene: Scene) -> None:
         require_at_least(self.label, "input_tokens", self.input_tokens, scene.vocabulary.user_overhead + 1)
-        self.require_context(scene, {"input_tokens": self.input_tokens, "output": self.planned_output_tokens})
+        self.require_context(scene, {"input_tokens": self.input_tokens, "output": self.output_distribution})
 
     def conversation(self, author: Author) -> Script:
         history = History(author)

@@ -72,7 +72,7 @@ class Followup(WorkloadWithOutputLength, frozen=True, kw_only=True):
         return {
             "build_output_tokens": self.build_output_tokens,
             "follow-ups": rounds * (self.followup_tokens + scene.vocabulary.exchange_overhead),
-            "output": rounds * self.planned_output_tokens,
+            "output": rounds * self.output_distribution.planned_tokens,
         }
 
     def _write_history(self, author: Author) -> History:

@@ -1,6 +1,6 @@
 """What the built-in workloads share about lengths."""
 
-from llmload.hooks import Distribution, UsageError, planned_tokens
+from llmload.hooks import Distribution, UsageError
 
 
 def around(median: float) -> Distribution:
@@ -9,7 +9,7 @@ def around(median: float) -> Distribution:
 
 
 def require_at_least(label: str, key: str, tokens: Distribution, least: int) -> None:
-    if (given := planned_tokens(tokens)) < least:
+    if (given := tokens.planned_tokens) < least:
         raise UsageError(
             f"workload {label}: {key} is {given}, but the shortest such prompt has {least} tokens on this "
             f"server, its chat template included; set {key} to {least} or more"

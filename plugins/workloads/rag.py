@@ -55,7 +55,7 @@ class Rag(WorkloadWithOutputLength, frozen=True, kw_only=True):
             "instruction_tokens": self.instruction_tokens + scene.vocabulary.system_overhead,
             "chunks x chunk_tokens": self.chunks * self.chunk_tokens + 1,
             "question_tokens": self.question_tokens,
-            "output": self.planned_output_tokens,
+            "output": self.output_distribution,
         }
         self.require_context(scene, parts)
         if (size := len(self._popularity(scene))) < self.chunks:
@@ -84,7 +84,7 @@ class Rag(WorkloadWithOutputLength, frozen=True, kw_only=True):
         """The chunks and the first question, of `question` tokens."""
         author = history.author
         if self.corpus:
-            chunks = self._corpus_chunks(author.scene)
+            chunks = self._corpus_chunks(author.scene, self.corpus)
             text = "\n\n".join([*(chunks[rank] for rank in ranks), author.text(question)])
             history.add("user", author.mark("corpus") + text)
             return history.clip(output)
@@ -104,17 +104,16 @@ class Rag(WorkloadWithOutputLength, frozen=True, kw_only=True):
 
     def _popularity(self, scene: Scene) -> list[float]:
         """Cumulative weights by Zipf's law."""
-        size = len(self._corpus_chunks(scene)) if self.corpus else self.corpus_chunks or _SYNTHETIC_CHUNKS
+        size = len(self._corpus_chunks(scene, self.corpus)) if self.corpus else self.corpus_chunks or _SYNTHETIC_CHUNKS
         weights = (rank**-self.skew for rank in range(1, size + 1))
         return scene.keep(("popularity", size, self.skew), lambda: list(itertools.accumulate(weights)))
 
-    def _corpus_chunks(self, scene: Scene) -> list[str]:
+    def _corpus_chunks(self, scene: Scene, corpus: Path) -> list[str]:
         """The user's corpus, most popular first."""
 
         def read() -> list[str]:
-            assert self.corpus
-            chunks = read_corpus(scene, self.corpus, self.chunk_tokens)
+            chunks = read_corpus(scene, corpus, self.chunk_tokens)
             random.Random(scene.seed).shuffle(chunks)
             return chunks[: self.corpus_chunks or _MAX_CHUNKS]
 
-        return scene.keep(("corpus", self.corpus, self.corpus_chunks, self.chunk_tokens), read)
+        return scene.keep(("corpus", corpus, self.corpus_chunks, self.chunk_tokens), read)

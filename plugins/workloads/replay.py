@@ -7,45 +7,31 @@ from pathlib import Path
 from llmload.hooks import (
     Author,
     Dataset,
-    Distribution,
     History,
     Number,
     OutputLength,
     PositiveCount,
-    PositiveSeconds,
     Scene,
     Script,
-    Seconds,
-    Settings,
     TraceRequest,
+    TraceWindow,
     Workload,
     open_trace,
 )
-
-
-class Window(Settings, frozen=True, rename={"start": "from", "end": "to"}):
-    """In the trace's own time, from its first request."""
-
-    start: Seconds = 0.0
-    end: PositiveSeconds | None = None
-
-    def __post_init__(self) -> None:
-        if self.end is not None and self.end <= self.start:
-            raise ValueError("the window is empty; `to` counts from the trace's start, so put it after `from`")
 
 
 class Replay(Workload, frozen=True, kw_only=True):
     kind = "replay"
 
     dataset: Path
-    window: Window = Window()
+    window: TraceWindow = TraceWindow()
     speedup: Number = 1.0
     block_tokens: PositiveCount = 512
 
     def plays_rows(self) -> bool:
         return True
 
-    def length_settings(self) -> dict[str, Distribution | int]:
+    def length_settings(self) -> dict[str, int]:
         return {"block_tokens": self.block_tokens}
 
     def prepare(self, scene: Scene) -> None:
@@ -78,5 +64,4 @@ class Replay(Workload, frozen=True, kw_only=True):
         yield history.turn(output)
 
     def _trace(self, scene: Scene) -> Dataset[TraceRequest]:
-        start_s, end_s = self.window.start, self.window.end
-        return open_trace(scene, self.dataset, start_s=start_s, end_s=end_s, block_tokens=self.block_tokens)
+        return open_trace(scene, self.dataset, self.window, self.block_tokens)

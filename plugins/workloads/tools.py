@@ -29,9 +29,6 @@ def marked(tools: list[dict[str, Any]], mark: str) -> list[dict[str, Any]]:
 def scripted_call(author: Author, number: int, *, tool: int) -> dict[str, Any]:
     function = CODING_TOOLS[tool % len(CODING_TOOLS)]["function"]
     arguments = json.dumps({function["parameters"]["required"][0]: "src" + author.words(2)}, ensure_ascii=False)
+    called = {"name": function["name"], "arguments": arguments}
     # Mistral's templates insist on an id of nine letters and digits.
-    return {
-        "id": f"call{number:05}",
-        "type": "function",
-        "function": {"name": function["name"], "arguments": arguments},
-    }
+    return {"id": f"call{number:05}", "type": "function", "function": called}

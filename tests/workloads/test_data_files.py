@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strict_server import StrictServer, workload
 
-from llmload.hooks import DataRow, Dialogue, UnusableRow, UsageError, open_dataset, open_trace
+from llmload.hooks import DataRow, Dialogue, TraceWindow, UnusableRow, UsageError, open_dataset, open_trace
 from llmload.workloads.data import dataset
 from llmload.workloads.data import rows as row_reader
 
@@ -226,7 +226,7 @@ def test_any_value_is_a_row_that_can_be_sent_or_is_unusable(write, value, arriva
     scene = StrictServer().scene
     if dialogue := open_dataset(scene, write(json.dumps([{}, value])), Dialogue).get(scene, 0):
         assert msgspec.json.encode(vars(dialogue))
-    if request := open_trace(scene, write(json.dumps([arrival]))).get(scene, 0):
+    if request := open_trace(scene, write(json.dumps([arrival])), TraceWindow()).get(scene, 0):
         assert request.output_tokens > 0
 
 
@@ -254,4 +254,4 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(write, form, saved,
         assert prompts(path)
     scene = StrictServer().scene
     with pytest.raises(UsageError):
-        open_trace(scene, path, end_s=1).check(scene)
+        open_trace(scene, path, TraceWindow(end=1)).check(scene)

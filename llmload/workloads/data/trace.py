@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from llmload.model.author import Scene
 from llmload.model.data_format import DataFormat, DataRow, UnusableRow
+from llmload.model.units import PositiveSeconds, Seconds, Settings
 from llmload.workloads.data.dataset import Dataset, formats_of, kept_open, parse_row, parsed_rows
 from llmload.workloads.data.rows import Row, either
 
@@ -21,14 +22,23 @@ class TraceRequest(NamedTuple):
     hash_ids: Sequence[int | str] = ()  # one for each block of the prompt; equal ids stand for equal text
 
 
-def open_trace(
-    scene: Scene, path: Path, *, start_s: float = 0.0, end_s: float | None = None, block_tokens: int = 512
-) -> Dataset[TraceRequest]:
-    """The requests from `start_s` until `end_s` after the trace's first, with times counted from `start_s`."""
-    return kept_open(scene, path, _read, start_s, end_s or math.inf, block_tokens)
+class TraceWindow(Settings, frozen=True, rename={"start": "from", "end": "to"}):
+    """In the trace's own time, from its first request."""
+
+    start: Seconds = 0.0
+    end: PositiveSeconds | None = None
+
+    def __post_init__(self) -> None:
+        if self.end is not None and self.end <= self.start:
+            raise ValueError("the window is empty; `to` counts from the trace's start, so put it after `from`")
 
 
-def _read(path: Path, formats: Sequence[DataFormat], start_s: float, end_s: float, block_tokens: int) -> Iterator[Row]:
+def open_trace(scene: Scene, path: Path, window: TraceWindow, block_tokens: int = 512) -> Dataset[TraceRequest]:
+    """The requests in `window`, with times counted from its start."""
+    return kept_open(scene, path, _read, window, block_tokens)
+
+
+def _read(path: Path, formats: Sequence[DataFormat], window: TraceWindow, block_tokens: int) -> Iterator[Row]:
     wanted = formats_of(TraceRequest, formats)
     missing = f"no timestamp, input length and output length as {either([each.name for each in wanted])} name them"
 
@@ -40,7 +50,7 @@ def _read(path: Path, formats: Sequence[DataFormat], start_s: float, end_s: floa
             raise UnusableRow(f"hash_ids does not have an id for each {block_tokens} tokens, so set block_tokens")
         return request
 
-    return _within(_in_order(parsed_rows(path, formats, parse)), start_s, end_s)
+    return _within(_in_order(parsed_rows(path, formats, parse)), window.start, window.end or math.inf)
 
 
 def _in_order(rows: Iterator[Row]) -> Iterator[Row]:
