@@ -5,7 +5,7 @@ Tokens carry the kernel's stamp, so a busy client does no harm until it sends la
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,20 +42,13 @@ _NO_FLUKE = 3  # late first reads, on a client that is not busy
 _NOTICEABLE_S, _NOTICEABLE_SHARE = 0.005, 0.05
 
 
-class _Fault(NamedTuple):
-    text: str
-    about: tuple[str, ...] = ()
-    bounds: Mapping[str, tuple[NDArray[np.float64], NDArray[np.float64]]] = {}
-
-
-class _WorkerUse(NamedTuple):
-    cpu_share: float
-    mean_lag_s: float
-    stall_s: float  # the worst lag of a typical second
-
-    @property
-    def is_busy(self) -> bool:
-        return self.cpu_share >= _BUSY_SHARE or self.mean_lag_s >= _SLOW_LOOP_S
+class _WorkerUse:
+    def __init__(self, rows: Columns) -> None:
+        span_s = max(rows["span_s"].sum(), 1)  # a sliver of a second can hold any share of CPU
+        self.cpu_share: float = rows["cpu_s"].sum() / span_s
+        self.mean_lag_s: float = rows["mean_loop_lag_s"] @ rows["span_s"] / span_s
+        self.stall_s = float(np.median(rows["loop_lag_s"]))  # the worst lag of a typical second
+        self.is_busy = self.cpu_share >= _BUSY_SHARE or self.mean_lag_s >= _SLOW_LOOP_S
 
 
 @hookimpl
@@ -69,7 +62,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     if data.scope.is_traffic_share:
         return {}
     return {
-        "client.cpu_share": max((use.cpu_share for use in _uses(data.workers).values()), default=None),
+        "client.cpu_share": max((use.cpu_share for use in _uses(data)), default=None),
         "client.loop_lag_s": max(data.workers["loop_lag_s"], default=None),
         **distribution("client.send_lag_s", _own_lag_s(data.requests)),
         "client.merged_share": data.gaps.merged_share,
@@ -77,16 +70,8 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     }
 
 
-def _uses(workers: Columns) -> dict[int, _WorkerUse]:
-    return {
-        worker: _WorkerUse(
-            # A sliver of a second can hold any share of CPU.
-            rows["cpu_s"].sum() / max(rows["span_s"].sum(), 1),
-            rows["mean_loop_lag_s"] @ rows["span_s"] / max(rows["span_s"].sum(), 1),
-            float(np.median(rows["loop_lag_s"])),
-        )
-        for worker, rows in workers.groups("worker")
-    }
+def _uses(data: Slice) -> list[_WorkerUse]:
+    return [_WorkerUse(rows) for _, rows in data.workers.groups("worker")]
 
 
 def _own_lag_s(requests: Columns) -> NDArray[np.float64]:
@@ -103,18 +88,18 @@ def _late_first_share(requests: Columns) -> float | None:
 
 @hookimpl
 def doubt(cell: CellData) -> Iterator[Doubt]:
+    """The faults all get one kind and one text, so that they make one finding."""
     data = cell.measured
     if not len(data.requests) or not data.window_s:
         return
-    uses = _uses(data.workers)
-    busy = [use for use in uses.values() if use.is_busy]
+    busy = [use for use in _uses(data) if use.is_busy]
     stall_s = max((use.stall_s for use in busy), default=0.0)
     late_sends = list(_late_sends(data, bool(busy)))
     if not (faults := [*late_sends, *_late_reads(cell, stall_s), *_merges(data, bool(busy))]):
         return
     causes = "; ".join(fault.text for fault in faults)
     if late_sends or busy:
-        kind, text = "client_bound", f"The client distorted this cell: {causes}. {_advice(uses)}"
+        kind, text = "client_bound", f"The client distorted this cell: {causes}. {_advice(data)}"
     else:
         kind = "merged_reads"
         text = (
@@ -122,7 +107,7 @@ def doubt(cell: CellData) -> Iterator[Doubt]:
             " such as other work on its machine."
         )
     for fault in faults:
-        yield Doubt(kind, text, fault.about, fault.bounds, transient=True)
+        yield replace(fault, kind=kind, text=text, transient=True)
 
 
 @hookimpl
@@ -130,10 +115,10 @@ def analyse_cell(cell: CellData) -> Section | None:
     data = cell.measured
     if not len(data.requests) or not data.window_s:
         return None
-    return Section("Client", [_asked(data), _by_worker(cell, _uses(data.workers))])
+    return Section("Client", [_asked(data), _by_worker(cell)])
 
 
-def _late_sends(data: Slice, busy: bool) -> Iterator[_Fault]:
+def _late_sends(data: Slice, busy: bool) -> Iterator[Doubt]:
     lag_s = _own_lag_s(data.requests)
     if not len(lag_s):
         return
@@ -141,16 +126,16 @@ def _late_sends(data: Slice, busy: bool) -> Iterator[_Fault]:
         lost = lag_s.sum() / (len(np.unique(data.overlapping["user"])) * data.window_s or math.inf)
         # The median, so that one hiccup in a short cell is not taken for the client's pace.
         if lost > _NOTICEABLE_SHARE and (busy or np.median(lag_s) > _SLOW_LOOP_S):
-            share = quantity(min(lost, 1), "share")
-            yield _Fault(f"users spent {share} of their time waiting for it to send, so the load fell short", ("load",))
+            text = f"users spent {quantity(min(lost, 1), 'share')} of their time waiting for it to send"
+            yield Doubt("client_bound", f"{text}, so the load fell short", ["load"])
     else:
         late_s = float(np.percentile(lag_s, 90 if busy else 50))
         if late_s > max(0.05, (data.metrics["ttft_s.p50"] or 0) / 10):
             text = f"{'a tenth' if busy else 'half'} of the requests left {quantity(late_s, 's')} or more late"
-            yield _Fault(f"{text}, so the server did not get the load that was asked for", ("load",))
+            yield Doubt("client_bound", f"{text}, so the server did not get the load that was asked for", ["load"])
 
 
-def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
+def _late_reads(cell: CellData, stall_s: float) -> Iterator[Doubt]:
     """A late stamp is off by up to a stall."""
     data, requests = cell.measured, cell.requests
     share, gap_s = data.metrics["client.late_first_share"] or 0, data.metrics["itl_s.p50"] or 0
@@ -170,21 +155,22 @@ def _late_reads(cell: CellData, stall_s: float) -> Iterator[_Fault]:
         bounds = {name: (requests[name] - late, requests[name]) for name, late in late_s.items()}
         tpot_s, decode_s = requests["tpot_s"], requests["elapsed_s"] - requests["ttft_s"]
         bounds["tpot_s"] = tpot_s * (1 - last_s / decode_s), tpot_s * (1 + first_s / decode_s)
-        yield _Fault(text, about, bounds)
+        yield Doubt("merged_reads", text, about, bounds)
 
 
-def _merges(data: Slice, busy: bool) -> Iterator[_Fault]:
+def _merges(data: Slice, busy: bool) -> Iterator[Doubt]:
     share = data.metrics["itl_merged_share"] or 0
     mean_s, p50_s, p99_s = (data.metrics[f"itl_s.{stat}"] or 0 for stat in ("mean", "p50", "p99"))
     # A merge doubles a gap, so a few of them did no harm if the p99 shows no such gap.
     shows = share > 10 * _RARE or (share > _RARE and p99_s > 1.5 * p50_s)
     # Tokens that come faster than the reader looks always merge, and are then off by no more than its pace.
     if shows and (busy or mean_s > _NOTICEABLE_S):
-        yield _Fault(f"{quantity(share, 'share')} of the gaps between tokens merged while unread", ("gaps",))
+        text = f"{quantity(share, 'share')} of the gaps between tokens merged while unread"
+        yield Doubt("merged_reads", text, ["gaps"])
 
 
-def _advice(uses: Mapping[int, _WorkerUse]) -> str:
-    shares = [use.cpu_share for use in uses.values()] or [0.0]
+def _advice(data: Slice) -> str:
+    shares = [use.cpu_share for use in _uses(data)] or [0.0]
     processes = max(len(shares) + 1, math.ceil(sum(shares) / _EASY_SHARE))
     busiest = f"Its busiest process used {quantity(max(shares), 'share')} of a core"
     if max(shares) >= _BUSY_SHARE:
@@ -211,13 +197,13 @@ def _asked(data: Slice) -> Table:
     return Table("Load", [Column("Load"), Column("Asked"), Column("Achieved")], rows, note, detail=not held)
 
 
-def _by_worker(cell: CellData, uses: Mapping[int, _WorkerUse]) -> Table:
+def _by_worker(cell: CellData) -> Table:
     columns = [Column("Worker"), Column("Users"), Column("Requests"), Column("CPU", "share")]
     columns += [Column("Mean loop lag", "s"), Column("Worst loop lag", "s"), Column("Send lag p99", "s")]
     columns += [Column("Merged gaps", "share"), Column("Late first reads", "share"), Column("Memory", "bytes")]
     data, rows = cell.measured, []
     for worker, health in data.workers.groups("worker"):
-        sent, use = data.requests.where(data.requests["worker"] == worker), uses[worker]
+        sent, use = data.requests.where(data.requests["worker"] == worker), _WorkerUse(health)
         traffic = cell.traffic.where((cell.traffic["worker"] == worker) & (cell.traffic["phase"] == "measure"))
         merged = traffic["merged_gaps"].sum() / traffic["gaps"].sum()
         load = [worker, health["users"].max(), len(sent), use.cpu_share]

@@ -1,6 +1,7 @@
 """What several analyses read, judge or show in the same way."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from llmload.hooks import STATS, CellReport, Chart, Column, Mark, Metric, Repeats, Series, Table, Value
 
 Figures = Mapping[str, float | None]  # by path
+Row = dict[Column, Any]  # of a table, whose rows all have the same columns
 
 _MOST_NAMED = 6
 
@@ -29,6 +31,10 @@ def varying_keys(settings: Sequence[Mapping[str, object]]) -> list[str]:
 
 def cell_label(cell: CellReport) -> str:
     return f"{cell.name} (repeat {cell.repeat})" if cell.repeat > 1 else cell.name
+
+
+def table_of(title: str, rows: Sequence[Row], *, detail: bool, export: str | None = None) -> Table:
+    return Table(title, list(rows[0]), [list(row.values()) for row in rows], detail=detail, export=export)
 
 
 def stats_table(title: str, metrics: Iterable[Metric], figures: Figures, note: str, detail: bool = False) -> Table:
@@ -59,6 +65,10 @@ def why_left_out(repeats: Repeats, *, above_overloaded: bool) -> str | None:
     return "too few requests to rule out overload" if repeats.whole.is_unchecked("overloaded") else None
 
 
-def left_out_sentence(names: Sequence[str]) -> str:
+def left_out_sentence(loads: Iterable[tuple[str, Repeats, str | None]]) -> str:
+    """From each load's name, its repeats, and the reason if all of it is left out."""
+    names = []
+    for load, repeats, reason in loads:
+        names += [f"{load} ({reason})"] if reason else [f"a repeat of {load} ({flaw})" for flaw in repeats.flaws]
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return f"Left out: {', '.join(names[:_MOST_NAMED])}{more}." if names else ""

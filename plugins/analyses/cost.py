@@ -105,8 +105,8 @@ def _table(loads: Sequence[_Load]) -> Table:
 
 
 def _best(tried: Sequence[_Load]) -> Finding | None:
-    reasons = {load.name: reason for load in tried if (reason := _why_left_out(load, tried))}
-    meeting = [load for load in tried if load.name not in reasons and load.whole.mean("slo_met") == 1]
+    reasons = {load.name: _why_left_out(load, tried) for load in tried}
+    meeting = [load for load in tried if not reasons[load.name] and load.whole.mean("slo_met") == 1]
     if not meeting:
         return None
     best = min(meeting, key=lambda load: load.cost(_MAIN) or 0)
@@ -116,11 +116,9 @@ def _best(tried: Sequence[_Load]) -> Finding | None:
         f"At the {where} meets the SLO ({best.name}), a million output tokens cost {output},"
         f" a million in and out {total}, and a thousand requests {requests}."
     )
-    named = [f"{name} ({reason})" for name, reason in reasons.items()]
-    for load in tried:
-        if load.name not in reasons:
-            named += [f"a repeat of {load.name} ({flaw})" for flaw in load.repeats.flaws]
-    return Finding("best_cost", "info", f"{text} {left_out_sentence(named)}".rstrip())
+    reasons_first = sorted(tried, key=lambda load: not reasons[load.name])
+    left_out = left_out_sentence((load.name, load.repeats, reasons[load.name]) for load in reasons_first)
+    return Finding("best_cost", "info", f"{text} {left_out}".rstrip())
 
 
 def _why_left_out(load: _Load, tried: Sequence[_Load]) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from llmload.hooks import Count, Declaration, Health, Moment, Record, Settings, Tail, Traffic, UsageError, hookimpl
 
@@ -53,7 +54,9 @@ class Exporter:
         self._longest_wait = gauge("llmload_longest_wait_seconds", "The longest wait for a first token among them")
         self._loop_lag = gauge("llmload_loop_lag_seconds", "The worst delay in a load generator's event loop")
         self._phase = Enum("llmload_phase", "The running phase", registry=registry, states=_PHASES)
-        self._follower: _Follower | None = None
+        self._tails: dict[Path, Tail[Any]] = {}
+        self._last_traffic: dict[int, list[Traffic]] = {}  # each worker's last second
+        self._last_health: dict[int, Health] = {}
         try:
             self._server, _ = start_http_server(settings.port, settings.address, registry)
         except OSError as error:
@@ -67,14 +70,16 @@ class Exporter:
         self._phase.state(moment.phase)
         if moment.edge and not (moment.idle and moment.edge == "end"):
             return  # the test is waiting
-        follower = self._follower = self._follower or _Follower(moment.folder)
-        for records in follower.records.blocks():
-            for record in records:
-                self._count(record)
-        for row in follower.catch_up(moment.t_s):
+        for record in self._new_rows(moment.folder / "requests.jsonl", Record):
+            self._count(record)
+        for row in self._new_rows(moment.folder / "traffic.jsonl", Traffic):
             self._output_tokens.labels(row.phase, row.workload).inc(row.tokens)
-        traffic = [] if moment.idle else [row for rows in follower.latest_traffic.values() for row in rows]
-        health = follower.latest_health.values()
+            same_second = [one for one in self._last_traffic.get(row.worker, ()) if one.t_s == row.t_s]
+            self._last_traffic[row.worker] = [*same_second, row]
+        self._last_health |= {row.worker: row for row in self._new_rows(moment.folder / "workers.jsonl", Health)}
+        since_s = moment.t_s - _STALE_S
+        health = [row for row in self._last_health.values() if row.t_s > since_s]
+        traffic = [row for rows in self._last_traffic.values() for row in rows if row.t_s > since_s and not moment.idle]
         self._users.set(sum(row.users for row in health))
         self._loop_lag.set(max((row.loop_lag_s for row in health), default=0))
         self._in_flight.set(sum(row.in_flight for row in traffic))
@@ -83,6 +88,10 @@ class Exporter:
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+    def _new_rows(self, path: Path, row_type: type) -> Iterator[Any]:
+        for rows in self._tails.setdefault(path, Tail(path, row_type)).blocks():
+            yield from rows
 
     def _count(self, record: Record) -> None:
         labels = record.phase, record.workload
@@ -93,25 +102,3 @@ class Exporter:
         for histogram, value in seconds.items():
             if value is not None:
                 histogram.labels(*labels).observe(value)
-
-
-class _Follower:
-    """Keeps only each worker's last second."""
-
-    def __init__(self, folder: Path) -> None:
-        self.records = Tail[Record](folder / "requests.jsonl", Record)
-        self.latest_traffic: dict[int, list[Traffic]] = {}
-        self.latest_health: dict[int, Health] = {}
-        self._traffic = Tail[Traffic](folder / "traffic.jsonl", Traffic)
-        self._health = Tail[Health](folder / "workers.jsonl", Health)
-
-    def catch_up(self, now_s: float) -> Iterator[Traffic]:
-        for rows in self._traffic.blocks():
-            for row in rows:
-                same_second = [one for one in self.latest_traffic.get(row.worker, ()) if one.t_s == row.t_s]
-                self.latest_traffic[row.worker] = [*same_second, row]
-                yield row
-        self.latest_health |= {row.worker: row for rows in self._health.blocks() for row in rows}
-        since_s = now_s - _STALE_S
-        self.latest_traffic = {worker: rows for worker, rows in self.latest_traffic.items() if rows[0].t_s > since_s}
-        self.latest_health = {worker: row for worker, row in self.latest_health.items() if row.t_s > since_s}

@@ -27,7 +27,7 @@ from llmload.hooks import (
     quantity,
 )
 
-from .common import cell_label, finite
+from .common import cell_label, finite, table_of
 
 _GAP = 1.25  # between neighbouring speeds
 _SMALLEST_GROUP = 2
@@ -145,16 +145,14 @@ def analyse_run(run: RunData) -> Section | None:
     in_rounds = [cell for cell in run.cells if "round.1.fairness" in cell.metrics and "per_user" in cell.sections]
     if len(in_rounds) < 2:
         return None
-    tables = [cell.sections["per_user"].tables[0] for cell in in_rounds]
-    kept = [place for place, column in enumerate(tables[0].columns) if column.title != "Who"]
-    rows = [
-        [cell_label(cell), *(row[place] for place in kept)]
-        for cell, table in zip(in_rounds, tables, strict=True)
-        for row in table.rows
-    ]
-    columns = [Column("Cell"), *(tables[0].columns[place] for place in kept)]
+    rows = []
+    for cell in in_rounds:
+        table = cell.sections["per_user"].tables[0]
+        for row in table.rows:
+            kept = {column: entry for column, entry in zip(table.columns, row, strict=True) if column.title != "Who"}
+            rows.append({Column("Cell"): cell_label(cell), **kept})
     said_elsewhere = len(in_rounds) == 2 or run.info.is_search
-    return Section("Users", [Table("Speed per user, by cell and round", columns, rows, detail=said_elsewhere)])
+    return Section("Users", [table_of("Speed per user, by cell and round", rows, detail=said_elsewhere)])
 
 
 def _name(peers: Columns, mixed: bool) -> str:

@@ -16,9 +16,7 @@ from llmload.hooks import (
     Finding,
     Moment,
     RunData,
-    Sampler,
     Section,
-    Slice,
     fetch,
     hookimpl,
     quantity,
@@ -27,6 +25,7 @@ from llmload.hooks import (
 from .common import varying_keys
 
 _LOST = re.compile(rb"^llmload_simulator_lost_seconds_total (\S+)$", re.MULTILINE)
+_FAR = {"share": 0.2, "least_s": 1.0}  # so far behind that the figures are in doubt
 
 
 @hookimpl
@@ -53,35 +52,30 @@ class LostTimeSampler:
 
 
 @hookimpl
-def start_sampler() -> Sampler:
+def start_sampler() -> LostTimeSampler:
     return LostTimeSampler()
 
 
 @hookimpl
 def doubt(cell: CellData) -> list[Doubt]:
-    text = _far_behind(cell)
+    text = _behind(cell, **_FAR)
     return [Doubt("simulator_behind", text, about=["load"])] if text else []
 
 
 @hookimpl
 def analyse_cell(cell: CellData) -> Section | None:
-    data = cell.measured
-    if data.server and data.server.simulated and _lost_s(data) is None:
+    if cell.measured.server and cell.measured.server.simulated and _lost_s(cell) is None:
         return Section("Simulator", unchecked={"simulator_behind": "let the cell end, with /metrics within reach"})
-    if (text := _behind(cell, share=0.1, least_s=0.1)) and not _far_behind(cell):
+    if (text := _behind(cell, share=0.1, least_s=0.1)) and not _behind(cell, **_FAR):
         return Section("Simulator", findings=[Finding("simulator_behind", "warning", text)])
     return None
-
-
-def _far_behind(cell: CellData) -> str | None:
-    return _behind(cell, share=0.2, least_s=1.0)
 
 
 def _behind(cell: CellData, share: float, least_s: float) -> str | None:
     """Both that share of the measured time and `least_s` must be lost: any machine has a brief stall."""
     data = cell.measured
     # A simulator that was suspended is an outage, which has its own finding. Its ends are known to within a second.
-    lost_s = (_lost_s(data) or 0) - sum(end_s - start_s + 2 for start_s, end_s in cell.outages)
+    lost_s = (_lost_s(cell) or 0) - sum(end_s - start_s + 2 for start_s, end_s in cell.outages)
     if lost_s < max(share * data.window_s, least_s):
         return None
     return (
@@ -91,9 +85,9 @@ def _behind(cell: CellData, share: float, least_s: float) -> str | None:
     )
 
 
-def _lost_s(data: Slice) -> float | None:
+def _lost_s(cell: CellData) -> float | None:
     """Over the spans that were read at both ends. A restart sets the count back, and counts as nothing."""
-    readings = [span["lost_s"] for span in data.samples if list(span["edge"]) == ["start", "end"]]
+    readings = [span["lost_s"] for span in cell.measured.samples if list(span["edge"]) == ["start", "end"]]
     return float(np.maximum(0, np.diff(readings)).sum()) if readings else None
 
 

@@ -6,22 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.hooks import (
-    CellData,
-    CellSettings,
-    Column,
-    Declaration,
-    Finding,
-    Mark,
-    Section,
-    Slice,
-    Span,
-    Table,
-    hookimpl,
-    quantity,
-)
+from llmload.hooks import CellData, CellSettings, Column, Declaration, Finding, Mark, Section, Slice, hookimpl, quantity
 
-from .common import finite, timeline
+from .common import finite, table_of, timeline
 
 _COLUMNS = {
     "output_tok_s": Column("Output throughput", "tok/s"),
@@ -58,7 +45,7 @@ def declare() -> Declaration:
 def analyse_cell(cell: CellData) -> Section | None:
     windows = [part for scope, part in cell.parts.items() if scope.kind == "window"]
     outages, settings = cell.outages, CellSettings.read(cell.measured.settings)
-    steady = _steady(windows, outages, settings)
+    steady = _steady(cell, windows, settings)
     findings = list(_drift(steady))
     unchecked = {}
     if len(steady) < _LEAST_WINDOWS:
@@ -68,18 +55,19 @@ def analyse_cell(cell: CellData) -> Section | None:
         )
     tables, charts = [], []
     if outages:
-        columns = [Column("Start", "s"), Column("End", "s"), Column("Length", "s")]
-        tables.append(Table("Outages", columns, [[start, end, end - start] for start, end in outages], detail=True))
+        start, end, length = Column("Start", "s"), Column("End", "s"), Column("Length", "s")
+        rows = [{start: start_s, end: end_s, length: end_s - start_s} for start_s, end_s in outages]
+        tables.append(table_of("Outages", rows, detail=True))
     if len(windows) >= _LEAST_WINDOWS or (len(windows) > 1 and settings.load.window):
         edges = [(window.spans[0].start_s, window.spans[-1].end_s) for window in windows]
-        rows = [
-            [*edge, len(window.requests), *(window.metrics[path] for path in _COLUMNS)]
-            for edge, window in zip(edges, windows, strict=True)
+        by_window = [
+            {Column("From", "s"): start_s, Column("To", "s"): end_s, Column("Requests"): len(window.requests)}
+            | {column: window.metrics[path] for path, column in _COLUMNS.items()}
+            for (start_s, end_s), window in zip(edges, windows, strict=True)
         ]
-        columns = [Column("From", "s"), Column("To", "s"), Column("Requests"), *_COLUMNS.values()]
-        tables.append(Table("By time window", columns, rows, detail=True, export="windows"))
+        tables.append(table_of("By time window", by_window, detail=True, export="windows"))
         marks = [Mark("Outage", *outage) for outage in outages[:_LISTED]]
-        middles = [(start + end) / 2 for start, end in edges]
+        middles = [(start_s + end_s) / 2 for start_s, end_s in edges]
         for path in ("tpot_s.p50", "error_rate"):
             if any(values := [window.metrics[path] for window in windows]):
                 y = _COLUMNS[path]
@@ -87,7 +75,7 @@ def analyse_cell(cell: CellData) -> Section | None:
     return Section("Over time", tables, charts, findings, unchecked)
 
 
-def _steady(windows: Sequence[Slice], outages: Sequence[Span], settings: CellSettings) -> list[Slice]:
+def _steady(cell: CellData, windows: Sequence[Slice], settings: CellSettings) -> list[Slice]:
     """Those in which we asked for the same load, and the server was there."""
     load = settings.load
     if settings.workload and not (load.users or load.rate):
@@ -99,7 +87,7 @@ def _steady(windows: Sequence[Slice], outages: Sequence[Span], settings: CellSet
         for window in windows
         if len(window.requests)
         and window.spans[0].start_s >= windows[0].spans[0].start_s + ramp_s - warmup_s
-        and not any(start < window.spans[-1].end_s and end > window.spans[0].start_s for start, end in outages)
+        and not any(start < window.spans[-1].end_s and end > window.spans[0].start_s for start, end in cell.outages)
     ]
     if settings.workload:
         return steady

@@ -17,12 +17,11 @@ from llmload.hooks import (
     Section,
     Series,
     Slice,
-    Table,
     distribution,
     hookimpl,
 )
 
-from .common import stats_table
+from .common import Row, stats_table, table_of
 
 _METRICS = (
     Metric("input_tokens", "tokens", None, "Input tokens", STATS, sources=("input_tokens",)),
@@ -31,15 +30,7 @@ _METRICS = (
     Metric("answering_s", "s", "lower", "Answering", STATS, sources=("answer_s", "e2e_s", "load")),
     Metric("task_s", "s", "lower", "Whole task", STATS, headline=("task_s.p50",), sources=("elapsed_s", "load")),
 )
-_COLUMNS = {
-    "requests": Column("Requests"),
-    "input": Column("Input mean", "tokens"),
-    "cached": Column("Cached", "share"),
-    "ttft_p50": Column("TTFT p50", "s"),
-    "ttft_p99": Column("TTFT p99", "s"),
-    "reasoning": Column("Reasoning p50", "s"),
-    "e2e": Column("E2E p50", "s"),
-}
+_INPUT, _CACHED, _TTFT = Column("Input mean", "tokens"), Column("Cached", "share"), Column("TTFT p50", "s")
 # How many tasks must have ended for each statistic to be known.
 _ENDED_SHARE = {"mean": 1, "min": 0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1}
 _MOST_ROWS = 60
@@ -129,19 +120,18 @@ def analyse_cell(cell: CellData) -> Section | None:
     by_turn = {name: _by_turn(group) for name, group in conversations.groups("workload") if group["turn"].max() > 1}
     if not by_turn:
         return Section("Turns", tables)
-    body = [[name, label, *row.values()] for name, turns in by_turn.items() for label, row in turns.values()]
-    columns = [Column("Workload"), Column("Turn", numeric=True), *_COLUMNS.values()]
-    tables.append(Table("By turn", columns, body, detail=True, export="turns"))
+    rows = [{Column("Workload"): name} | row for name, turns in by_turn.items() for row in turns.values()]
+    tables.append(table_of("By turn", rows, detail=True, export="turns"))
     charts = []
-    for key, title in {"ttft_p50": "TTFT", "input": "Input length", "cached": "Cached share"}.items():
-        series = [Series(name, list(turns), [row[key] for _, row in turns.values()]) for name, turns in by_turn.items()]
+    for title, y in {"TTFT": _TTFT, "Input length": _INPUT, "Cached share": _CACHED}.items():
+        series = [Series(name, list(turns), [row[y] for row in turns.values()]) for name, turns in by_turn.items()]
         if any(value is not None for line in series for value in line.y):
-            charts.append(Chart(f"{title} by turn", "line", Column("Turn"), _COLUMNS[key], series))
+            charts.append(Chart(f"{title} by turn", "line", Column("Turn"), y, series))
     return Section("Turns", tables, charts)
 
 
-def _by_turn(requests: Columns) -> dict[int, tuple[str, dict[str, float | None]]]:
-    """The label and `_COLUMNS` of each turn; in long conversations of several together, under the first of them."""
+def _by_turn(requests: Columns) -> dict[int, Row]:
+    """A row for each turn; in long conversations for several together, under the first of them."""
     turn = requests["turn"]
     width = math.ceil(turn.max() / _MOST_ROWS)
     firsts = (turn - 1) // width * width + 1
@@ -153,14 +143,14 @@ def _by_turn(requests: Columns) -> dict[int, tuple[str, dict[str, float | None]]
         waits_s = group["elapsed_s"][np.isnan(group["ttft_s"]) & (group["status"] == "cut")]
         ttft = distribution("", group["ttft_s"], at_least=waits_s)
         prompt = np.nansum(ok["input_tokens"])
-        row = {
-            "requests": len(group),
-            "input": distribution("", ok["input_tokens"])[".mean"],
-            "cached": np.nansum(ok["cached_tokens"]) / prompt if reported and prompt else None,
-            "ttft_p50": ttft[".p50"],
-            "ttft_p99": ttft[".p99"],
-            "reasoning": distribution("", _reasoning_s(ok))[".p50"],
-            "e2e": distribution("", ok["e2e_s"])[".p50"],
+        rows[first] = {
+            Column("Turn", numeric=True): str(first) if width == 1 else f"{first}-{first + width - 1}",
+            Column("Requests"): len(group),
+            _INPUT: distribution("", ok["input_tokens"])[".mean"],
+            _CACHED: np.nansum(ok["cached_tokens"]) / prompt if reported and prompt else None,
+            _TTFT: ttft[".p50"],
+            Column("TTFT p99", "s"): ttft[".p99"],
+            Column("Reasoning p50", "s"): distribution("", _reasoning_s(ok))[".p50"],
+            Column("E2E p50", "s"): distribution("", ok["e2e_s"])[".p50"],
         }
-        rows[first] = str(first) if width == 1 else f"{first}-{first + width - 1}", row
     return rows

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from llmload.hooks import CellReport, Repeats, counted
+from llmload.hooks import CellReport, Repeats, counted, quantity
 
 from ..common import left_out_sentence, varying_keys, why_left_out
 
@@ -21,6 +21,7 @@ class Point:
         self.x, self.repeats = x, Repeats(cells)
         self.mean, self.has = self.repeats.whole.mean, self.repeats.whole.has
         self.output_tok_s = self.mean("output_tok_s") or 0
+        self.output = quantity(self.output_tok_s, "tok/s")
         self.attainment = self.mean("slo_attainment")
         if axis == "load.users":
             self.load = counted(x, "user")
@@ -36,6 +37,7 @@ class Curve:
         self.batch = next((point for point in points if math.isinf(point.x) and point.output_tok_s), None)
         self.overloaded = next((point for point in points if point.has("overloaded")), None)
         self.sound = sound = [point for point in points if math.isfinite(point.x) and not self._reason(point)]
+        self.left_out = left_out_sentence((point.load, point.repeats, self._reason(point)) for point in points)
         self.peak = peak = max(sound, key=lambda point: point.output_tok_s, default=None)
 
         # Where the curve flattens; or else the highest rate that the server kept up with, below one it did not.
@@ -52,16 +54,6 @@ class Curve:
         candidates = sound or ([self.overloaded] if self.overloaded else [])
         judged = [point for point in candidates if point.attainment is not None]
         self.nearest_to_slo = max(judged, key=lambda point: point.attainment or 0, default=None)
-
-    @property
-    def left_out(self) -> str:
-        named = []
-        for point in self.points:
-            if reason := self._reason(point):
-                named.append(f"{point.load} ({reason})")
-            else:
-                named += [f"a repeat of {point.load} ({flaw})" for flaw in point.repeats.flaws]
-        return left_out_sentence(named)
 
     def _near_batch(self) -> Point | None:
         """A batch is no load that a server sustains, but it shows that higher rates would gain little."""

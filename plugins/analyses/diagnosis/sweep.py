@@ -58,10 +58,6 @@ def _unchecked(curves: Sequence[Curve]) -> dict[str, str]:
     return unchecked
 
 
-def _output(point: Point) -> str:
-    return quantity(point.output_tok_s, "tok/s")
-
-
 def _findings(curve: Curve) -> Iterator[Finding]:
     texts = {"knee": _knee(curve), "peak": _peak(curve), "best_load": _best_load(curve)}
     for kind, text in texts.items():
@@ -76,20 +72,20 @@ def _knee(curve: Curve) -> str | None:
         return None
     text = f"the knee is at {knee.load}"
     if curve.knee_is_last_kept_up:
-        text += f", the highest rate that the server kept up with, and gives {_output(knee)}."
+        text += f", the highest rate that the server kept up with, and gives {knee.output}."
     else:
         text += " or below" if knee is curve.sound[0] else ""
         if knee is peak:
-            text += f", where throughput peaks at {_output(peak)}."
+            text += f", where throughput peaks at {peak.output}."
         else:
-            text += f", with {_output(knee)}; throughput peaks at {_output(peak)} at {peak.load}."
+            text += f", with {knee.output}; throughput peaks at {peak.output} at {peak.load}."
     before, after = knee.mean("ttft_s.p50"), curve.sound[-1].mean("ttft_s.p50")
     if before and after and after > 1.2 * before:
         text += (
             f" More load mostly adds waiting: median TTFT goes from {quantity(before, 's')} to"
             f" {quantity(after, 's')} at {curve.sound[-1].load}."
         )
-    return f"{text} A batch, sent all at once, gave {_output(curve.batch)}." if curve.batch else text
+    return f"{text} A batch, sent all at once, gave {curve.batch.output}." if curve.batch else text
 
 
 def _peak(curve: Curve) -> str | None:
@@ -97,8 +93,7 @@ def _peak(curve: Curve) -> str | None:
     if not peak or not curve.still_rising or len(curve.sound) < 3:
         return None
     largest = "largest load" if peak is curve.points[-1] else "largest load that counts"
-    there = f"{_output(peak)} at {peak.load}"
-    return f"throughput was highest at the {largest}, {there}, so the peak may lie beyond it."
+    return f"throughput was highest at the {largest}, {peak.output} at {peak.load}, so the peak may lie beyond it."
 
 
 def _best_load(curve: Curve) -> str | None:
@@ -107,7 +102,7 @@ def _best_load(curve: Curve) -> str | None:
         return None
     within = f"{quantity(shown.attainment, 'share')} of requests within it"
     if best:
-        return f"the best load that meets the SLO is {best.load}: {_output(best)}, with {within}."
+        return f"the best load that meets the SLO is {best.load}: {best.output}, with {within}."
     unsettled = " but a queue that never settled" if shown.has("overloaded") else ""
     return f"no load meets the SLO; the nearest is {shown.load}, with {within}{unsettled}."
 

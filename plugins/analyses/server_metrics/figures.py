@@ -72,7 +72,8 @@ _RATIOS = {
 
 @hookimpl
 def measure(data: Slice) -> Figures:
-    samples = _join(data.samples)
+    names = data.samples[0].names if data.samples else []
+    samples = Columns({name: np.concatenate([part[name] for part in data.samples]) for name in names})
     if not len(samples) or BALANCER in losses(samples):
         return {}
     lengths = np.array([len(part) for part in data.samples])
@@ -196,9 +197,3 @@ def _queue(samples: Columns) -> Figures:
             no_room = (kv_use >= 0.9) | ((running > 0) & (kv_use * (running + 1) > running))
             figures |= {"kv_use": float(np.median(kv_use)), "no_room_share": float(no_room.mean())}
     return {f"queued.{name}": value for name, value in figures.items()}
-
-
-def _join(parts: Sequence[Columns]) -> Columns:
-    if len(parts) < 2:
-        return parts[0] if parts else Columns({})
-    return Columns({name: np.concatenate([part[name] for part in parts]) for name in parts[0].names})

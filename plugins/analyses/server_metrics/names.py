@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from llmload.hooks import Selector, ServerMetrics
@@ -104,8 +105,5 @@ def _buckets(quantity: str, points: Sequence[Point]) -> dict[str, float]:
     up_to: dict[float, float] = defaultdict(float)
     for point in points:
         up_to[float(point.labels.get("le", "inf"))] += point.value
-    counts, below = {}, 0.0
-    for bound, count in sorted(up_to.items()):
-        counts[f"{quantity}<={bound:g}"] = count - below
-        below = count
-    return counts
+    steps = pairwise([(0.0, 0.0), *sorted(up_to.items())])
+    return {f"{quantity}<={bound:g}": count - below for (_, below), (bound, count) in steps}

@@ -11,7 +11,6 @@ GAUGES = ("running", "waiting", "deferred", "kv_use")  # those that change with 
 @dataclass(kw_only=True)
 class Reading:
     at_s: float  # on any clock: only differences are used
-    age_s: float = 0  # when it was taken
     counters: dict[tuple[Engine, str], float] = field(default_factory=dict)
     engines: dict[Engine, dict[str, float]] = field(default_factory=dict)  # the gauges of each
     started: dict[str, float] = field(default_factory=dict)

@@ -117,6 +117,7 @@ class Prometheus(_Source):
 
         super().__init__([expand(settings.url).rstrip("/")], timeout_s, servers)
         self._interval_s = settings.interval
+        self._scraped_s = self._age_s = 0.0  # of the scrape that was read last
         self._selector = expand(settings.selector).strip().removeprefix("{").removesuffix("}")
         session = Session()
         session.verify = target.tls.verify
@@ -127,17 +128,14 @@ class Prometheus(_Source):
 
     def read(self) -> Reading:
         points = self._points()
-        clock = {point.metric: point.value for point in points if not point.origin}
-        reading = self._names.reading([point for point in points if point.origin], clock["scraped"])
-        reading.age_s = clock["now"] - clock["scraped"]
-        return reading
+        return self._names.reading(points, self._scraped_s)
 
     def read_settled(self) -> Reading:
         asked = time.monotonic()
         while True:
             waited_s = time.monotonic() - asked
             reading = self.read()
-            if reading.age_s < waited_s - _SETTLE_STEP_S:
+            if self._age_s < waited_s - _SETTLE_STEP_S:
                 return reading
             if waited_s > 2 * self._interval_s + self._timeout_s:
                 raise OSError(f"Prometheus made no scrape in {waited_s:.0f} s; set prometheus.interval to its own")
@@ -150,12 +148,13 @@ class Prometheus(_Source):
             raise OSError(f"no {' or '.join(self._names.servers)} server that is up matches {{{self._selector}}}")
         # Both times are Prometheus's own, so its clock may differ from ours.
         now, scraped = oldest[0]["value"]
+        self._scraped_s, self._age_s = float(scraped), float(now) - float(scraped)
         wanted = "|".join(sorted(self._names.wanted))
         rows = self._client.custom_query(f'{{__name__=~"{wanted}",{self._selector}}}', {"time": now})
         series = [(row["metric"], float(row["value"][1])) for row in rows]
         # Every process that Prometheus watches has a start time; only the model servers' matter.
         instances = {labels.get("instance") for labels, _ in series if labels["__name__"] != PROCESS_START}
-        return [Point("", "now", {}, float(now)), Point("", "scraped", {}, float(scraped))] + [
+        return [
             Point(labels.get("instance", address), labels["__name__"], labels, value)
             for labels, value in series
             if labels.get("instance") in instances
