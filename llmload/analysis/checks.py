@@ -1,7 +1,7 @@
 """The rules that decide whether a cell and a run pass, and the exit code that follows from them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from llmload.model import core, paths
 from llmload.model.data import CellData, Columns, Doubt
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import CellReport, Check, Outcome, Report
+from llmload.model.rows import CellEnded, RunEnded
 from llmload.model.sections import Finding
 from llmload.scenario import thresholds
 from llmload.store.run_log import CellLog, RunLog
@@ -35,12 +36,8 @@ class Evidence(NamedTuple):
 
 def of_cell(cell: CellReport, evidence: Evidence, searching: bool) -> Iterator[Check]:
     log, data = evidence.log, evidence.data
-    reason = f": {log.ended.reason}" if log.ended and log.ended.reason else ""
-    if cell.outcome == "failed":
-        yield _failure("cell", reason)
-    elif cell.outcome == "aborted":
-        yield Check("the cell finishes", "fail", f"The cell was aborted{reason}")
-    elif cell.outcome == "finished" and not cell.requests.ended:
+    yield from _bad_end("cell", log.ended)
+    if cell.outcome == "finished" and not cell.requests.ended:
         # A search expects to go too far; a value at which the server finishes nothing has simply failed.
         yield Check(ANY_ENDS, "fail" if searching and cell.requests.cut else "void", _NONE_ENDED)
     if cell.outcome == "finished" and data.outages and outages.recovery_s(data.outages[-1], data.requests) is None:
@@ -72,13 +69,10 @@ def of_run(
     started = max([ended.cells if ended else 0, *(cell.index + 1 for cell in cells)])
     if started > len(cells):
         yield Check("every cell is stored", "void", f"events.jsonl holds {len(cells)} of {counted(started, 'cell')}")
-    reason = f": {ended.reason}" if ended and ended.reason else ""
     if ended is None:
         yield Check("the run finishes", "void", "The run was killed, or is still going; requests in flight are missing")
-    elif ended.outcome == "failed" and not (cells and cells[-1].checks[:1] == [_failure("cell", reason)]):
-        yield _failure("run", reason)
-    elif ended.outcome == "aborted":
-        yield Check("the run finishes", "fail", f"The run was aborted{reason}")
+    elif not (ended.outcome == "failed" and cells and cells[-1].checks[:1] == list(_bad_end("cell", ended))):
+        yield from _bad_end("run", ended)
     for name, lines in damaged.items():
         yield Check(f"{name} is intact", "void", f"{name} has {counted(lines, 'damaged line')}")
     # A signal before the first cell, or in the build phase or the warm-up is reported as that signal.
@@ -97,15 +91,20 @@ def exit_code(report: Report, signal: int | None) -> int:
     outcomes = {check.outcome for check in report.checks}
     if not report.run.is_search:
         outcomes |= {check.outcome for cell in report.cells for check in cell.checks}
-    if "void" in outcomes:
-        return Exit.UNTRUSTED.value
-    if signal:
-        return 128 + signal
-    return (Exit.FAILED if "fail" in outcomes else Exit.OK).value
+    code = exit_for(outcomes)
+    return 128 + signal if signal and code != Exit.UNTRUSTED else code.value
 
 
-def _failure(what: str, reason: str) -> Check:
-    return Check(f"the {what} finishes", "void", f"The {what} failed{reason}")
+def exit_for(outcomes: Collection[str]) -> Exit:
+    return Exit.UNTRUSTED if "void" in outcomes else Exit.FAILED if "fail" in outcomes else Exit.OK
+
+
+def _bad_end(what: str, ended: CellEnded | RunEnded | None) -> Iterator[Check]:
+    reason = f": {ended.reason}" if ended and ended.reason else ""
+    if ended and ended.outcome == "failed":
+        yield Check(f"the {what} finishes", "void", f"The {what} failed{reason}")
+    elif ended and ended.outcome == "aborted":
+        yield Check(f"the {what} finishes", "fail", f"The {what} was aborted{reason}")
 
 
 def _threshold(threshold: thresholds.Threshold, cell: CellReport, evidence: Evidence) -> tuple[Outcome, str]:

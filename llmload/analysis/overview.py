@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +14,6 @@ from llmload.store.run_log import CellLog
 from llmload.wording import counted
 
 _SHORT = 0.9  # of the asked length
-
-
-class _Cause(NamedTuple):
-    kind: str
-    requests: int
-    first_sent_s: float
-    example: str
 
 
 def failures(requests: Columns) -> Columns:
@@ -40,11 +32,11 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
             " into the run. Its load from then on, and the requests that it had in flight, are missing."
         )
         yield Finding("worker_lost", "invalid", text)
-    if causes := _causes(failures(requests)):
-        phases = Counter(failures(requests)["phase"])
-        where = ", ".join(f"{number:,} in {phase}" for phase, number in phases.items())
-        commonest = f"The commonest cause was {causes[0].kind} ({causes[0].requests:,}): {causes[0].example}"
-        yield Finding("errors", "warning", f"{counted(phases.total(), 'request')} failed ({where}). {commonest}")
+    if len(failed := failures(requests)):
+        where = ", ".join(f"{number:,} in {phase}" for phase, number in Counter(failed["phase"]).items())
+        kind, rows = _by_cause(failed)[0]
+        commonest = f"The commonest cause was {kind} ({len(rows):,}): {rows['error'][0] or ''}"
+        yield Finding("errors", "warning", f"{counted(len(failed), 'request')} failed ({where}). {commonest}")
     status = measured["status"]
     if cut := len(measured.where(status == "cut")):
         unserved = measured["elapsed_s"][(status == "cut") & np.isnan(measured["ttft_s"])]
@@ -91,18 +83,17 @@ def section(cell: CellData, metric_index: MetricIndex, void: set[str]) -> Sectio
     tables = [each for kind in TRAFFIC_SHARES for each in table(kind, metric_index.headline, least=2)]
     tables += table("round", ["release_spread_s", *metric_index.headline], least=1, detail=True)
     charts = []
-    if causes := _causes(failures(cell.requests)):
+    if causes := _by_cause(failures(cell.requests)):
         columns = [Column("Cause"), Column("Requests"), Column("First sent", "s"), Column("Example")]
-        tables.append(Table("Errors by cause", columns, causes))
-        series = Series("Failed", [cause.kind for cause in causes], [cause.requests for cause in causes])
+        listed = [(kind, len(rows), float(rows["start_s"][0]), rows["error"][0] or "") for kind, rows in causes]
+        tables.append(Table("Errors by cause", columns, listed))
+        series = Series("Failed", [kind for kind, _ in causes], [len(rows) for _, rows in causes])
         charts.append(Chart("Errors by cause", "bars", Column("Cause"), Column("Failed", "requests"), [series]))
     return Section("Requests", tables, charts, cell.findings)
 
 
-def _causes(errors: Columns) -> list[_Cause]:
+def _by_cause(errors: Columns) -> list[tuple[str, Columns]]:
+    """The commonest first."""
     kinds, codes = errors.codes("error_kind")
     groups = [(kind, errors.where(codes == code)) for code, kind in enumerate(["unknown", *kinds], -1)]
-    causes = [
-        _Cause(kind, len(rows), float(rows["start_s"][0]), rows["error"][0] or "") for kind, rows in groups if len(rows)
-    ]
-    return sorted(causes, key=lambda cause: -cause.requests)
+    return sorted(((kind, rows) for kind, rows in groups if len(rows)), key=lambda group: -len(group[1]))

@@ -99,7 +99,7 @@ class _Run:
                 raise UsageError(f"{self.folder / 'run.json'} is damaged: its search fits no cell ({error})") from error
             own.append(Finding("capacity", "info", answer.text))
             tables, found = [table], [answer]
-        if tables or own:
+        if own:
             sections = {core.SECTION: Section("Search" if searching else "Run", tables, findings=own), **sections}
 
         whole = all(cell.outcome == "finished" or (searching and cell.outcome == "aborted") for cell in cells)
@@ -119,7 +119,7 @@ class _Run:
             damaged = self._damaged + Counter({"events.jsonl": run_log.events.damaged})
             report.checks += checks.of_run(run_log, report, unchecked, damaged)
         report.exit_code = checks.exit_code(report, run_log.ended.signal if run_log.ended else None)
-        report.verdict = verdict(report, sentences)
+        report.verdict = verdict(report, run, sentences)
         return report
 
     def finished(self, info: RunInfo) -> dict[int, CellReport]:

@@ -13,8 +13,7 @@ from llmload.model.report import OUTAGE, Report
 from llmload.wording import counted
 
 
-def verdict(report: Report, from_plugins: Sequence[str]) -> str:
-    run = RunData(info=report.run, cells=report.cells)
+def verdict(report: Report, run: RunData, from_plugins: Sequence[str]) -> str:
     search = [check.text for check in report.checks if check.rule == SEARCH]
     sentences = ["The run is going on"] if report.running else [*_outages(report, run), *_outcome(report, bool(search))]
     if not (search or report.running):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from llmload.analysis.checks import exit_for
 from llmload.compare import regression, same_work
 from llmload.compare.match import Match, differences, match, with_defaults
 from llmload.compare.tables import SideBySide, times
@@ -37,15 +38,15 @@ def compare(
     labels, matches = list(runs), match(runs)
     metric_index = MetricIndex(metric for report in runs.values() for metric in report.declared)
     gates = [regression.parse(text, metric_index) for text in fail_on]
-    shared = [each for each in matches if each.in_every_run]
+    shared = [each for each in matches if all(each.sides.values())]
     tables = SideBySide(labels, shared, metric_index, [gate.path for gate in gates])
-    differed = differences(matches, runs)
+    differed = differences(shared or matches, runs)  # if no cell matched, it shows why
     cautions = _cautions(tables, differed)
     if gates:
         remarks = [*_omissions(matches, runs, "void"), *regression.judge(gates, shared, metric_index), *cautions]
     else:
         remarks = [*_omissions(matches, runs, "warning"), *cautions, *_other_work(shared)]
-    code = regression.exit_code(remarks)
+    code = exit_for({remark.level for remark in remarks})
 
     brief, rest = tables.tables()
     settings = [[path, *values] for path, values in differed.items()]

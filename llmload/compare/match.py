@@ -37,10 +37,6 @@ class Match(NamedTuple):
     level: float | None
     sides: Sides
 
-    @property
-    def in_every_run(self) -> bool:
-        return all(self.sides.values())
-
     def pairs(self) -> list[Sides]:
         """The baseline with each later run."""
         baseline, *others = self.sides.items()
@@ -65,9 +61,8 @@ def match(runs: Mapping[str, Report]) -> list[Match]:
 
 
 def differences(matches: Sequence[Match], runs: Mapping[str, Report]) -> dict[str, list[str]]:
-    """By setting, its values in each run. Over the cells that matched; if none did, over all, which shows why."""
-    shared = [match for match in matches if match.in_every_run] or matches
-    sides = [[_described(cell, run) for match in shared for cell in match.sides[label]] for label, run in runs.items()]
+    """By setting, its values in each run."""
+    sides = [[_described(cell, run) for each in matches for cell in each.sides[label]] for label, run in runs.items()]
     found = {}
     for path in dict.fromkeys(path for side in sides for flat in side for path in flat):
         values = [list(dict.fromkeys(flat.get(path, "-") for flat in side)) for side in sides]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from llmload.compare import same_work
 from llmload.compare.match import Match, Sides
 from llmload.compare.statistics import Contrast, beyond_noise, contrast
-from llmload.errors import Exit, UsageError
+from llmload.errors import UsageError
 from llmload.formatting import quantity
 from llmload.model.metric_index import MetricIndex
 from llmload.model.repeats import Repeats
@@ -123,11 +123,6 @@ def _bounds(path: str, repeats: Repeats) -> tuple[float, float]:
         lows.append(-math.inf if low is None else low)
         highs.append(math.inf if high is None else high)
     return fmean(lows), fmean(highs)
-
-
-def exit_code(remarks: Sequence[Remark]) -> Exit:
-    levels = {remark.level for remark in remarks}
-    return Exit.UNTRUSTED if "void" in levels else Exit.FAILED if "fail" in levels else Exit.OK
 
 
 def _worsening(gate: Gate, change: Contrast, label: str, clear: bool | None) -> str:

@@ -149,6 +149,11 @@ class _Event(Struct, kw_only=True, tag_field="event"):
     t_s: float
 
 
+class _CellEvent(_Event, kw_only=True):
+    cell: int
+    attempt: int = 1  # --resume runs an unfinished cell again; only the last attempt is analysed
+
+
 class Setback(Struct, frozen=True):
     """Why an attempt at a cell was set aside, and the cell repeated."""
 
@@ -156,9 +161,7 @@ class Setback(Struct, frozen=True):
     text: str
 
 
-class CellStarted(_Event, kw_only=True, tag="cell_started"):
-    cell: int
-    attempt: int = 1  # --resume runs an unfinished cell again; only the last attempt is analysed
+class CellStarted(_CellEvent, kw_only=True, tag="cell_started"):
     repeat: int = 1
     name: str
     axes: dict[str, Any] = {}
@@ -169,22 +172,18 @@ class CellStarted(_Event, kw_only=True, tag="cell_started"):
     setbacks: list[Setback] = []  # of its earlier attempts
 
 
-class Boundary(_Event, kw_only=True, tag="boundary"):
+class Boundary(_CellEvent, kw_only=True, tag="boundary"):
     """A phase, or a round of `measure`, starts or ends. `idle` says that none of our requests was in flight."""
 
-    cell: int
-    attempt: int = 1
     phase: Phase
     round: int | None = None
     edge: Literal["start", "end"]
     idle: bool = True
 
 
-class CellEnded(_Event, kw_only=True, tag="cell_ended"):
+class CellEnded(_CellEvent, kw_only=True, tag="cell_ended"):
     """`stopped`: by a signal or the web UI. `aborted`: by max_errors. `failed`: its server or a worker did."""
 
-    cell: int
-    attempt: int = 1
     outcome: Literal["finished", "stopped", "aborted", "failed"]
     reason: str | None = None
     rows: dict[str, int] = {}  # how many this attempt added to each file but events.jsonl
@@ -201,9 +200,7 @@ class Note(_Event, kw_only=True, tag="note"):
     unsampled_since_s: float | None = None  # the plugins' samplers did not run from then until `t_s`
 
 
-class WorkerLost(_Event, kw_only=True, tag="worker_lost"):
-    cell: int
-    attempt: int = 1
+class WorkerLost(_CellEvent, kw_only=True, tag="worker_lost"):
     worker: int
     users: int  # how many it was running
     last_heard_s: float

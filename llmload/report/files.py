@@ -1,6 +1,5 @@
 """Writes a run's derived files: those of the plugins' outputs, and then the report itself."""
 
-import os
 import re
 import sys
 from collections.abc import Collection
@@ -16,11 +15,12 @@ from llmload.registry import Registry
 from llmload.report import html, markdown
 from llmload.report.summary import summarise
 from llmload.report.text import printable
+from llmload.store.writer import replace_file
 
 _MOST_NAME_BYTES = 200
 # Anything else could lead out of the folder, or be another spelling of a name that is taken.
 _PLAIN_NAME = re.compile(r"[\w.+=, -]*\w")
-_RESERVED = re.compile(r"run\.json(\.tmp)?|report\.(json|html|md)|.*\.jsonl|server-\d+\.log")
+_RESERVED = re.compile(r"run\.json|report\.(json|html|md)|.*\.jsonl|server-\d+\.log")
 
 
 def write_all(report: Report, folder: Path, registry: Registry) -> None:
@@ -38,12 +38,12 @@ def write_all(report: Report, folder: Path, registry: Registry) -> None:
             print(f"llmload: {printable(text)}", file=sys.stderr)
             continue
         for name, content in files.items():
-            _replace(folder / name, content)
+            replace_file(folder / name, content)
             taken.add(name.casefold())
     report = msgspec.structs.replace(report, findings=findings)
-    _replace(folder / "report.md", markdown.render(summarise(report)).encode())
-    _replace(folder / "report.json", encode(report))
-    _replace(folder / "report.html", html.render(report).encode())
+    replace_file(folder / "report.md", markdown.render(summarise(report)).encode())
+    replace_file(folder / "report.json", encode(report))
+    replace_file(folder / "report.html", html.render(report).encode())
 
 
 def _enabled_outputs(report: Report, registry: Registry) -> list[Output]:
@@ -57,13 +57,3 @@ def _check_name(name: str, folder: Path, taken: Collection[str]) -> None:
         raise ValueError(f"{name!r} is not a plain file name, such as results.csv")
     if _RESERVED.fullmatch(name.casefold()) or name.casefold() in taken or (folder / name).is_dir():
         raise ValueError(f"the name {name} belongs to the run or to another output; choose another")
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 import msgspec
@@ -28,7 +27,7 @@ _LIVE_CELLS = 12
 _FLAG = re.compile(r"(?<![\w-])(--[a-z][a-z-]+)")  # a browser would break one at any hyphen
 
 
-class Part(NamedTuple):
+class Part(msgspec.Struct):
     """The sections of the run, or of one cell."""
 
     key: str
@@ -43,13 +42,16 @@ class Part(NamedTuple):
 def render(report: Report, *, live: bool = False, only: Collection[str] | None = None) -> str:
     """A `live` page fetches itself again every two seconds. `only` names the plugins whose sections are wanted."""
     summary, bare = summarise(report), only is not None
-    report = timelines.joined(report) if only is None else _narrowed(report, only)
-    if bare:
-        found = [(None, report.sections), *((cell, cell.sections) for cell in report.cells)]
-        said = [(cell, section.findings, ()) for cell, sections in found for section in sections.values()]
-        summary = msgspec.structs.replace(summary, remarks=remarks(report, said), headline=[])
-    cells = [_cell(cell, report, bare=bare) for cell in report.cells]
-    return page(summary, _whole(report, bare=bare), cells[::-1] if live or bare else cells, live=live, bare=bare)
+    report = report if bare else timelines.joined(report)
+    parts = [_whole(report), *(_cell(cell, report) for cell in report.cells)]
+    if only is not None:
+        said = []
+        for cell, part in zip([None, *report.cells], parts, strict=True):
+            part.sections = {name: section for name, section in part.sections.items() if name in only}
+            said += [(cell, section.findings, ()) for section in part.sections.values()]
+        summary.remarks, summary.headline = remarks(report, said), []
+    whole, *cells = parts
+    return page(summary, whole, cells[::-1] if live or bare else cells, live=live, bare=bare)
 
 
 def page(summary: ReportSummary, whole: Part, cells: Sequence[Part], *, live: bool = False, bare: bool = False) -> str:
@@ -89,15 +91,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html", globals={"SIMULATED": SIMULATED, "FLAG": _FLAG})
 
 
-def _narrowed(report: Report, plugins: Collection[str]) -> Report:
-    def keep(sections: Mapping[str, Section]) -> dict[str, Section]:
-        return {name: section for name, section in sections.items() if name in plugins}
-
-    cells = [msgspec.structs.replace(cell, sections=keep(cell.sections)) for cell in report.cells]
-    return msgspec.structs.replace(report, cells=cells, sections=keep(report.sections))
-
-
-def _cell(cell: CellReport, report: Report, *, bare: bool) -> Part:
+def _cell(cell: CellReport, report: Report) -> Part:
     counts, several = cell.requests, len(report.cells) > 1
     facts = f"{counts.ok:,} ok, {counts.error:,} failed, {counts.cut:,} cut"
     if cell.window_s:
@@ -108,10 +102,10 @@ def _cell(cell: CellReport, report: Report, *, bare: bool) -> Part:
         "Server": _yaml(cell.server) if cell.server != report.run.server else "",
     }
     title = f"#{cell.index} {report.title_of(cell)}" if several else cell.name
-    return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell], report), {} if bare else own)
+    return Part(f"cell-{cell.index}", cell.sections, [cell], title, facts, result([cell], report), own)
 
 
-def _whole(report: Report, *, bare: bool) -> Part:
+def _whole(report: Report) -> Part:
     run, window_s = report.run, report.live_window_s
     facts = f"The running cell's figures cover its last {quantity(window_s, 's')}." if window_s else ""
     setup = {
@@ -120,7 +114,7 @@ def _whole(report: Report, *, bare: bool) -> Part:
         "Server": _yaml(run.server),
         "Versions": _yaml({**run.versions, "clock": run.clock, "plugins": ", ".join(run.plugins)}),
     }
-    return Part("run", report.sections, report.cells, facts=facts, setup={} if bare else setup)
+    return Part("run", report.sections, report.cells, facts=facts, setup=setup)
 
 
 def _yaml(value: object) -> str:

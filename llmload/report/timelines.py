@@ -4,30 +4,27 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from llmload.model.report import Report
+from llmload.model.report import CellReport, Report
 from llmload.model.sections import Chart, Section, Series
 
 
 def joined(report: Report) -> Report:
     """The same report, with each timeline that several cells have moved to the run's section of its plugin."""
-    found: dict[tuple[str, str], list[tuple[Section, Chart]]] = {}
-    for cell in report.cells:
+    sections, cells = dict(report.sections), [replace(cell, sections=dict(cell.sections)) for cell in report.cells]
+    found: dict[tuple[str, str], list[tuple[CellReport, Chart]]] = {}
+    for cell in cells:
         for plugin, section in cell.sections.items():
             for chart in section.charts:
                 if chart.timeline:
-                    found.setdefault((plugin, chart.title), []).append((section, chart))
-    shared = {key: pieces for key, pieces in found.items() if len(pieces) > 1}
-    sections = dict(report.sections)
-    for (plugin, _), pieces in shared.items():
-        section = sections.get(plugin, Section(pieces[0][0].title))
-        sections[plugin] = replace(section, charts=[*section.charts, _join([chart for _, chart in pieces])])
-
-    def rest(plugin: str, section: Section) -> Section:
-        return replace(section, charts=[c for c in section.charts if not (c.timeline and (plugin, c.title) in shared)])
-
-    cells = [
-        replace(cell, sections={name: rest(name, s) for name, s in cell.sections.items()}) for cell in report.cells
-    ]
+                    found.setdefault((plugin, chart.title), []).append((cell, chart))
+    for (plugin, _), pieces in found.items():
+        if len(pieces) > 1:
+            for cell, chart in pieces:
+                own = cell.sections[plugin]
+                cell.sections[plugin] = replace(own, charts=[other for other in own.charts if other is not chart])
+                sections.setdefault(plugin, Section(own.title))
+            whole = _join([chart for _, chart in pieces])
+            sections[plugin] = replace(sections[plugin], charts=[*sections[plugin].charts, whole])
     return replace(report, sections=sections, cells=cells)
 
 

@@ -24,8 +24,7 @@ class ColumnBuilder:
         self._dtypes = {name: dtype for name, dtype in self._fields.items() if name not in _NOT_PLAIN}
         if "gaps" in self._fields:
             self._dtypes |= {"gaps": np.int64, "merged_gaps": np.int64}
-        self._derived = {name: dtype for name, dtype in _DERIVED.items() if hasattr(row_type, name)}
-        self._dtypes |= self._derived
+        self._dtypes |= {name: dtype for name, dtype in _DERIVED.items() if hasattr(row_type, name)}
         # A bytearray grows in place; a list of blocks would need twice the memory to be joined.
         self._bytes = {name: bytearray() for name in self._dtypes}
         self._codes: dict[str, dict[str | None, int]] = {
@@ -53,7 +52,7 @@ class ColumnBuilder:
                 self._add(name, list(map(self._codes[name].__getitem__, values)))
             elif name in self._dtypes:
                 self._add(name, values)
-        for name in self._derived:
+        for name in _DERIVED.keys() & self._dtypes:
             self._add(name, list(map(operator.attrgetter(name), rows)))
         self._count += len(rows)
 

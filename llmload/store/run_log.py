@@ -13,7 +13,6 @@ from llmload.store.folder import Tail
 class _Load(msgspec.Struct):
     users: int | None = None
     duration: float | None = None
-    requests: int | None = None
     window: float | None = None
 
 

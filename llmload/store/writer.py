@@ -38,9 +38,7 @@ class Writer:
             raise UsageError(f"can't write to {folder}: {error.strerror}; give --results another folder") from None
 
     def describe(self, info: RunInfo) -> None:
-        draft = self.folder / "run.json.tmp"
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(info)) + b"\n")
-        draft.replace(self.folder / "run.json")
+        replace_file(self.folder / "run.json", msgspec.json.format(msgspec.json.encode(info)) + b"\n")
 
     def append(self, name: str, lines: bytes) -> None:
         file = self._open(name)
@@ -62,6 +60,16 @@ class Writer:
             self._files[name] = os.open(self.folder / name, flags, 0o666)
             _drop_torn_line(self._files[name])  # left by a kill, when resuming
         return self._files[name]
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _lock(file: int) -> None:

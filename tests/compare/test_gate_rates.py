@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from reports import DECLARED, cell
 
+from llmload.analysis.checks import exit_for
 from llmload.compare import regression, same_work
 from llmload.compare.match import Match
 from llmload.model.metric_index import MetricIndex
@@ -30,7 +31,7 @@ def outcomes(path, tolerance, noise, factor, trials):
         values[0, 1] *= factor
         for each, value in zip(cells, values.ravel().tolist(), strict=True):
             each.metrics[path] = value
-        codes.append(regression.exit_code(regression.judge(gates, matches, INDEX)))
+        codes.append(exit_for({remark.level for remark in regression.judge(gates, matches, INDEX)}))
     return codes.count(1) / trials, codes.count(3) / trials
 
 
