@@ -78,6 +78,8 @@ class Call:
     def send(self, at=None):
         self._time.at(at or 0, self._launch)
 
+    send_in_order = send
+
     def wait(self):
         self._ended.wait()
 
@@ -149,11 +151,16 @@ class VirtualCell:
             return Call(self.time, serve, user)
 
         session = SimpleNamespace(prepare=prepare, forget=nothing, close=nothing)
-        client = SimpleNamespace(session=lambda: session, send_in_order=Call.send, settle=nothing, close=nothing)
+        client = SimpleNamespace(session=lambda: session, settle=nothing, close=nothing)
         host = Host(
-            report=lambda report: gevent.spawn(pool.receive, id_, report), start_user=gevent.spawn, show_request=nothing
+            report=lambda report: gevent.spawn(pool.receive, id_, report),
+            start_user=gevent.spawn,
+            show_request=nothing,
+            registry=registry,
+            clock=VirtualClock(self.time),
+            connect=lambda *_, **__: client,
         )
-        return Worker(host, registry, VirtualClock(self.time), connect=lambda *_, **__: client)
+        return Worker(host)
 
     def _store(self, report):
         self.reports.append(report)

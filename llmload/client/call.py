@@ -11,7 +11,7 @@ from llmload.client.reply_builder import ReplyBuilder
 from llmload.model.turn import Reply, Timing, Turn
 
 if TYPE_CHECKING:
-    from llmload.client.native import Endpoint
+    from llmload.client.client import Client
 
 
 class Call(ABC):
@@ -20,14 +20,14 @@ class Call(ABC):
     reply: Reply
     timing: Timing
 
-    def __init__(self, endpoint: "Endpoint", turn: Turn) -> None:
+    def __init__(self, client: "Client", turn: Turn) -> None:
         self.sent: float | None = None
         self.ended = False
-        self._endpoint = endpoint
-        self._reader = endpoint.reader
+        self._client = client
+        self._reader = client.reader
         self._turn = turn
-        self._timeouts = endpoint.target.timeouts
-        self._builder = ReplyBuilder(turn.cap, expects_reason=endpoint.preflight.gives_reasons)
+        self._timeouts = client.target.timeouts
+        self._builder = ReplyBuilder(turn.cap, expects_reason=client.preflight.gives_reasons)
         self._end_event = Event()
 
     @property
@@ -44,6 +44,10 @@ class Call(ABC):
             self._reader.read_hot()
         else:
             self._reader.schedule(self, at)
+
+    def send_in_order(self, at: float) -> None:
+        """At that monotonic time, and not before the calls that are due earlier, even if they have to reconnect."""
+        self._reader.schedule(self, at)
 
     def wait(self) -> None:
         self._end_event.wait()
@@ -80,7 +84,7 @@ class Call(ABC):
         self._end()
 
     def _fail_to_connect(self, error: BaseException) -> None:
-        cause = f"can't connect to {self._endpoint.route}"
+        cause = f"can't connect to {self._client.route}"
         if isinstance(error, TimeoutError):
             self._abort("connect_timeout", f"{cause} within {self._timeouts.connect:g} s (target.timeouts.connect)")
         else:

@@ -7,23 +7,20 @@ import re
 from collections.abc import Iterator
 from email.utils import parsedate
 from time import gmtime, monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gevent
-import gevent.socket
 import msgspec
 
-from llmload.client.address import endpoint_url, fill_headers, header_safe, target_headers, tls_context
-from llmload.client.body import request_body
 from llmload.client.call import Call
 from llmload.client.connection import Connection
 from llmload.client.parser import ReplyParser
-from llmload.client.reader import TICK_S, WRITABLE, Reader
-from llmload.client.route import Route, http_head
-from llmload.model.protocol import Protocol
-from llmload.model.server import Preflight
-from llmload.model.settings import Target
+from llmload.client.reader import TICK_S, WRITABLE
+from llmload.client.route import http_head
 from llmload.model.turn import Timing, Turn
+
+if TYPE_CHECKING:
+    from llmload.client.client import Client
 
 # vLLM closes a used connection after 5 s of silence. A request that crosses that close is lost and can't be resent,
 # so such a connection is replaced beforehand, and is not trusted at all towards the end.
@@ -44,54 +41,31 @@ def watch_sample() -> Iterator[bool]:
         yield from (place == chosen for place in range(WATCH_ONE_IN))
 
 
-class Endpoint:
-    """What all sessions of a process share, with either client."""
-
-    def __init__(self, target: Target, protocol: Protocol, preflight: Preflight, reader: Reader) -> None:
-        self.target = target
-        self.protocol = protocol
-        self.preflight = preflight
-        self.reader = reader
-        self.route = Route(endpoint_url(target, protocol), gevent.socket)
-        self._headers = target_headers(target, protocol)
-        self.watch_sample = watch_sample()
-        self._context = tls_context(target.tls) if self.route.url.scheme == "https" else None
-
-    def body(self, turn: Turn, model: str) -> dict[str, Any]:
-        return request_body(self.target, self.protocol, turn, model, self.preflight.accepts)
-
-    def headers(self, request_id: str, conversation: str, user: int) -> dict[str, str]:
-        return fill_headers(self._headers, conversation, user) | {"x-request-id": header_safe(request_id)}
-
-    def connect(self) -> Connection:
-        return Connection(self.route, self._context, self.target.timeouts.connect, self.reader.clock is not None)
-
-
 class NativeSession:
     """It keeps the idle connection until a call is due, so a call that is never sent holds nothing."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+    def __init__(self, client: "Client") -> None:
+        self.client = client
         self._idle: Connection | None = None
         self._cookies: dict[str, str] = {}  # each name=value, by its name
         self._refresh: Any = None
         self._closed = False
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
-        endpoint = self.endpoint
-        body = msgspec.json.encode(endpoint.body(turn, model))
-        headers = endpoint.route.headers | {"content-type": "application/json"}
-        headers |= endpoint.headers(request_id, conversation, user) | {"content-length": str(len(body))}
+        client = self.client
+        body = msgspec.json.encode(client.body(turn, model))
+        headers = client.route.headers | {"content-type": "application/json"}
+        headers |= client.headers(request_id, conversation, user) | {"content-length": str(len(body))}
         if self._cookies:
             headers["cookie"] = "; ".join(filter(None, [headers.get("cookie"), *self._cookies.values()]))
-        request = http_head("POST", endpoint.route.request_target, headers) + body
-        endpoint.reader.attend()
+        request = http_head("POST", client.route.request_target, headers) + body
+        client.reader.attend()
         try:
-            self._idle = self.take(REFRESH_AFTER_S) or endpoint.connect()
+            self._idle = self.take(REFRESH_AFTER_S) or client.connect()
         except OSError as error:
             return NativeCall(self, turn, request, error)
         if self._idle.idle_since is not None:
-            self._refresh = endpoint.reader.loop.timer(max(self._idle.idle_since + REFRESH_AFTER_S - monotonic(), 0))
+            self._refresh = client.reader.loop.timer(max(self._idle.idle_since + REFRESH_AFTER_S - monotonic(), 0))
             self._refresh.start(gevent.spawn, self._replace, self._idle)
         return NativeCall(self, turn, request)
 
@@ -137,7 +111,7 @@ class NativeSession:
 
     def _replace(self, old: Connection) -> None:
         with contextlib.suppress(OSError):  # if the server is gone, the call will say so
-            fresh = self.endpoint.connect()
+            fresh = self.client.connect()
             if self._idle is old:
                 self._idle = None
                 old.close()
@@ -156,12 +130,12 @@ class NativeCall(Call):
     _connection: Connection  # from the send on
 
     def __init__(self, session: NativeSession, turn: Turn, request: bytes, refusal: OSError | None = None) -> None:
-        super().__init__(session.endpoint, turn)
+        super().__init__(session.client, turn)
         self._session = session
         self._request = request
         self._refusal = refusal
-        self._parser = ReplyParser(self._builder, self._endpoint.protocol)
-        self._watched = next(self._endpoint.watch_sample)
+        self._parser = ReplyParser(self._builder, self._client.protocol)
+        self._watched = next(self._client.watch_sample)
         self._keeps_place = False
         self._writer: Any = None
         self._last_read = 0.0
@@ -170,10 +144,11 @@ class NativeCall(Call):
         self._merged = 0
         self._first_doubtful = False
 
-    def keep_place(self) -> None:
+    def send_in_order(self, at: float) -> None:
         """Other workers can't wait for this call, so a connection that has been closed is renewed before it is due."""
         self._keeps_place = True
         self._session.renew_if_closed()
+        super().send_in_order(at)
 
     def launch(self) -> None:
         if self._refusal:
@@ -184,8 +159,7 @@ class NativeCall(Call):
             self._reader.track(self, monotonic())
             reconnecting = gevent.spawn(self._reconnect)
             if self._keeps_place:
-                self._reader.hold_behind(self)
-                reconnecting.rawlink(lambda _: self._reader.stop_holding(self))
+                self._reader.hold_behind(reconnecting)
 
     def enforce_timeouts(self, now: float) -> float:
         if now >= self._linger_until:
@@ -195,7 +169,7 @@ class NativeCall(Call):
 
     def _reconnect(self) -> None:
         try:
-            connection = self._endpoint.connect()
+            connection = self._client.connect()
         except OSError as error:
             return self._fail_to_connect(error)
         return self._session.give_back(connection) if self.ended else self._write(connection)
@@ -287,14 +261,14 @@ class NativeCall(Call):
         connection = self._connection
         timing.connect_s, connection.connect_s = connection.connect_s, 0.0
         timing.watched, timing.merged_chunks, timing.first_doubtful = self._watched, self._merged, self._first_doubtful
-        if name := self._endpoint.target.replica_header:
+        if name := self._client.target.replica_header:
             timing.replica = next(iter(parser.header(name)), None)
         for cookie in parser.header("set-cookie"):
             session.keep_cookie(cookie)
         self._reader.unwatch(connection.fd)
         if self._writer:
             self._writer.close()
-        stays_open = self._endpoint.preflight.keeps_connections and not connection.at_eof
+        stays_open = self._client.preflight.keeps_connections and not connection.at_eof
         if parser.reusable and stays_open and not self._writer:
             connection.idle_since = timing.ended
             session.give_back(connection)

@@ -38,7 +38,7 @@ class Reader:
         self.looked = 0.0  # when the streams that await a first token were last known to be empty
         self._due: list[tuple[float, int, Call]] = []
         self._order = itertools.count()
-        self._holding: Call | None = None
+        self._holding: gevent.Greenlet | None = None  # false once it has ended
         self._next_sweep = math.inf
         self._ticker = self.loop.timer(TICK_S, TICK_S, priority=-1)  # after the watchers that are ready with it
         self._alarm = self.loop.timer(0)
@@ -49,14 +49,10 @@ class Reader:
         if self._due[0][2] is call:
             self._set_alarm()
 
-    def hold_behind(self, call: Call) -> None:
-        """Send nothing else until `stop_holding`, or until that would make a call too late."""
-        self._holding = call
-
-    def stop_holding(self, call: Call) -> None:
-        if self._holding is call:
-            self._holding = None
-            self._set_alarm()
+    def hold_behind(self, reconnecting: gevent.Greenlet) -> None:
+        """Send nothing else until it has ended, or until that would make a call too late."""
+        self._holding = reconnecting
+        reconnecting.rawlink(lambda _: self._set_alarm())
 
     def track(self, call: Call, now: float) -> None:
         """It is on its way. The ticker runs only while there are such calls."""
@@ -93,7 +89,7 @@ class Reader:
         self._send_due()
 
     def close(self) -> None:
-        due, self._due, self._holding = self._due, [], None
+        due, self._due = self._due, []
         for call in [*self.in_flight, *(call for *_, call in due)]:
             call.cut()
         self._ticker.close()
@@ -127,9 +123,9 @@ class Reader:
         self._set_alarm()
 
     def _set_alarm(self) -> None:
-        self._alarm.close()
-        self._alarm = self.loop.timer(max(self._next_send() - monotonic(), 0) if self._due else 0)
         if self._due:
+            self._alarm.close()
+            self._alarm = self.loop.timer(max(self._next_send() - monotonic(), 0))
             self._alarm.start(self._ring, update=True)
 
 

@@ -11,7 +11,7 @@ import openai
 
 from llmload.client.address import api_url, tls_context
 from llmload.client.call import Call
-from llmload.client.native import Endpoint
+from llmload.client.client import Client
 from llmload.client.reply_builder import error_message
 from llmload.model.turn import Timing, Turn
 
@@ -19,10 +19,10 @@ from llmload.model.turn import Timing, Turn
 class SdkSession:
     """An SDK client of its own gives each user its own connection and cookies."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        assert endpoint.protocol.sdk_method, "pre-flight refuses a protocol that has none"
-        self.endpoint = endpoint
-        target, proxy = endpoint.target, endpoint.route.proxy
+    def __init__(self, client: Client) -> None:
+        assert client.protocol.sdk_method, "pre-flight refuses a protocol that has none"
+        self.client = client
+        target, proxy = client.target, client.route.proxy
         url = api_url(target)
         self._http = openai.DefaultHttpxClient(
             verify=tls_context(target.tls),
@@ -38,14 +38,14 @@ class SdkSession:
             timeout=openai.Timeout(None, connect=target.timeouts.connect),
             http_client=self._http,
         )
-        self.create = endpoint.protocol.sdk_method(self._sdk)
+        self.create = client.protocol.sdk_method(self._sdk)
         parameters = inspect.signature(self.create).parameters.values()
         self._arguments = [one.name for one in parameters if one.default is one.empty or one.name == "stream"]
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
-        body, headers = self.endpoint.body(turn, model), self.endpoint.headers(request_id, conversation, user)
+        body, headers = self.client.body(turn, model), self.client.headers(request_id, conversation, user)
         arguments = {name: body.pop(name) for name in self._arguments if name in body}
-        if not self.endpoint.preflight.keeps_connections:
+        if not self.client.preflight.keeps_connections:
             headers["connection"] = "close"
         # The SDK's own headers are replaced only by names that are spelt the same.
         extra_headers = {"Authorization": openai.Omit()} | {name.title(): value for name, value in headers.items()}
@@ -60,7 +60,7 @@ class SdkSession:
 
 class SdkCall(Call):
     def __init__(self, session: SdkSession, turn: Turn, arguments: dict[str, Any]) -> None:
-        super().__init__(session.endpoint, turn)
+        super().__init__(session.client, turn)
         self._create = session.create
         self._arguments = arguments
         self._greenlet: Any = None
@@ -85,7 +85,7 @@ class SdkCall(Call):
         self._end()
 
     def _stream(self) -> None:
-        builder, protocol, started = self._builder, self._endpoint.protocol, False
+        builder, protocol, started = self._builder, self._client.protocol, False
         decode = protocol.decoder()
         with self._create(**self._arguments) as stream:
             self._headers = stream.response.headers
@@ -116,7 +116,7 @@ class SdkCall(Call):
             self._abort("disconnected", "the connection broke", str(cause) or type(cause).__name__)
 
     def _release(self, timing: Timing) -> None:
-        if name := self._endpoint.target.replica_header:
+        if name := self._client.target.replica_header:
             timing.replica = self._headers.get(name)
         if self._greenlet is not None and self._greenlet is not gevent.getcurrent():
             self._greenlet.kill(block=False)

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+from functools import partial
 from importlib.resources import files
 
 from llmload.client.probe import Prober
@@ -31,20 +32,12 @@ def measure_vocabulary(tokenizer: Tokenizer | None, prober: Prober) -> tuple[Voc
     system_role = alone is None or with_system is not None or prober.takes_system_role()
     if alone and not system_role:
         with_system = alone + 2  # folded into the user's message
+    make = partial(Vocabulary, opener=OPENER, words=tuple(words or _WORDS))
     if words and alone and with_system and with_exchange:
-        exact, user, system, exchange = True, alone - 2, with_system - 4, with_exchange - alone - 4
-    else:
-        exact, user, exchange = False, max((alone or 0) - 2, 0), 0
-        system = user
-    vocabulary = Vocabulary(
-        opener=OPENER,
-        words=tuple(words or _WORDS),
-        exact=exact,
-        user_overhead=user,
-        system_overhead=system,
-        exchange_overhead=exchange,
-    )
-    return vocabulary, system_role
+        user, system, exchange = alone - 2, with_system - 4, with_exchange - alone - 4
+        return make(exact=True, user_overhead=user, system_overhead=system, exchange_overhead=exchange), system_role
+    guess = max((alone or 0) - 2, 0)
+    return make(exact=False, user_overhead=guess, system_overhead=guess, exchange_overhead=0), system_role
 
 
 def _single_tokens(tokenizer: Tokenizer) -> list[str]:

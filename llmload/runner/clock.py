@@ -33,6 +33,7 @@ class Clock:
         seconds = None if moment == math.inf else max(0.0, moment - self.now())
         return cast(AbstractContextManager[object], gevent.Timeout(seconds, False))
 
-    def wait_for(self, condition: Callable[[], object]) -> None:
-        while not condition():
+    def wait_for(self, condition: Callable[[], object], within_s: float = math.inf) -> None:
+        deadline = self.now() + within_s
+        while not condition() and self.now() < deadline:
             self.sleep(_POLL_S)

@@ -26,8 +26,7 @@ def _digest(path: Path) -> str:
     whole = hashlib.sha256()
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if file.is_file():
+            whole.update(file.relative_to(path).as_posix().encode())
             with file.open("rb") as stream:
-                whole.update(
-                    file.relative_to(path).as_posix().encode() + hashlib.file_digest(stream, "sha256").digest()
-                )
+                whole.update(hashlib.file_digest(stream, "sha256").digest())
     return whole.hexdigest()

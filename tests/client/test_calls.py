@@ -28,7 +28,7 @@ from scripted_server import (
 )
 
 from llmload.client import clock, native
-from llmload.client.client import clock_name, open_client
+from llmload.client.client import Client, clock_name
 from llmload.model.server import Preflight, ServerInfo, Vocabulary
 from llmload.model.settings import Target, Timeouts, Tls
 from llmload.model.turn import Turn
@@ -58,7 +58,7 @@ def connect(kind, monkeypatch):
 
     def connect(host, **settings):
         target = Target(host=host, client="openai" if kind == "openai" else "native", **settings)
-        client = open_client(target, PREFLIGHT, protocol=registry().protocols[target.endpoint])
+        client = Client(target, PREFLIGHT, protocol=registry().protocols[target.endpoint])
         stack.callback(client.close)
         return lambda: stack.enter_context(contextlib.closing(client.session()))
 
@@ -460,7 +460,7 @@ def test_the_portable_clock_admits_a_late_first_read(serve, connect):
     timing, woke = stalled(server, connect(server.url)())
     assert timing.chunk_times[0] >= woke
     assert timing.first_doubtful
-    assert clock_name() == "recv"
+    assert clock_name(Target()) == "recv"
 
 
 @needs_stamps
@@ -502,7 +502,7 @@ def test_a_wall_clock_that_is_not_the_kernels_changes_nothing(serve, connect, mo
 def test_the_file_limit_is_raised_or_the_reason_given():
     program = """
 import resource
-from llmload.client.client import raise_file_limit
+from llmload.runner.file_limit import raise_file_limit
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 256))
 print(raise_file_limit(200), resource.getrlimit(resource.RLIMIT_NOFILE)[0], raise_file_limit(1 << 40))
 """

@@ -46,7 +46,7 @@ def with_protocol(function):
 
 preflight = with_protocol(preflight_module.preflight)
 count_tokens = with_protocol(preflight_module.count_tokens)
-open_client = with_protocol(client_module.open_client)
+open_client = with_protocol(client_module.Client)
 
 
 def listing(*models):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scripted_server import END, HANG, MODEL, chunk, head
 
-from llmload.client.client import open_client
+from llmload.client.client import Client
 from llmload.client.parser import EventParser
 from llmload.client.preflight import preflight
 from llmload.client.reply_builder import ReplyBuilder
@@ -96,7 +96,7 @@ def test_from_preflight_to_a_reply(serve, monkeypatch):
     assert found.vocabulary.exact
     assert "Nothing forces a length on this server, so replies may be shorter than asked." in found.gaps
 
-    client = open_client(target, found, protocol=NAMED)
+    client = Client(target, found, protocol=NAMED)
     session = client.session()
     call = session.prepare(TURN, model=MODEL, request_id="id", conversation="c", user=0)
     call.send()

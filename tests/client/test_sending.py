@@ -10,7 +10,7 @@ from llmload_plugins.protocols import CHAT
 from scripted_server import MODEL
 
 from llmload.client import native, reader
-from llmload.client.client import open_client
+from llmload.client.client import Client
 from llmload.client.preflight import preflight
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
@@ -23,17 +23,17 @@ TURN = Turn(messages=[{"role": "user", "content": "Hello"}], output_tokens=1)
 def release(serve):
     """Gives a function that releases three calls, of which the first has lost its connection."""
     target = Target(host=serve().url)
-    client = open_client(target, preflight(target, protocol=CHAT), protocol=CHAT)
+    client = Client(target, preflight(target, protocol=CHAT), protocol=CHAT)
     sessions = [client.session() for _ in range(3)]
 
     def release(before_connecting):
         calls = [one.prepare(TURN, model=MODEL, request_id="id", conversation="c", user=0) for one in sessions]
-        endpoint, connect = sessions[0].endpoint, sessions[0].endpoint.connect
+        connect = client.connect
         sessions[0].take().close()
-        endpoint.connect = lambda: (before_connecting(calls), connect())[1]
+        client.connect = lambda: (before_connecting(calls), connect())[1]
         now = monotonic()
         for rank, call in enumerate(calls):
-            client.send_in_order(call, now + rank * 1e-6)
+            call.send_in_order(now + rank * 1e-6)
         for call in calls:
             call.wait()
         assert all(call.reply.ok for call in calls)

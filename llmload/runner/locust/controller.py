@@ -13,7 +13,8 @@ from locust.runners import MasterRunner
 from llmload import streams
 from llmload.errors import Exit, UsageError
 from llmload.registry import Registry
-from llmload.runner.locust import file_limit, stats
+from llmload.runner import file_limit
+from llmload.runner.locust import stats
 from llmload.runner.locust.link import start_pool
 from llmload.runner.locust.options import RunOptions
 from llmload.runner.master import progress
@@ -93,9 +94,8 @@ class RunController:
         """Exit outside a run. Forked workers would stay behind if they were not dismissed, or were too early."""
         self.print_report()
         if isinstance(self._runner, MasterRunner):
-            with gevent.Timeout(10, False):
-                while self._flags.processes and len(self._pool.versions) < self._flags.expect_workers:
-                    gevent.sleep(0.01)
+            forked = self._flags.expect_workers if self._flags.processes else 0
+            self._pool.clock.wait_for(lambda: len(self._pool.versions) >= forked, within_s=10)
             self._runner.quit()
         sys.exit(code)
 

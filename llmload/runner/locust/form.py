@@ -42,14 +42,13 @@ def fields(started: RunOptions) -> dict[str, Any]:
 
 
 def options_of(form: Mapping[str, str], started: RunOptions, registry: Registry) -> RunOptions:
-    asked = started
-    host = form.get("host", "").strip()
-    if "host" in form and host != redact(started.host or ""):
+    host = started.host
+    if "host" in form and form["host"].strip() != redact(host or ""):
+        host = form["host"].strip()
         if "${" in host:
             raise UsageError("The form's host can't name an environment variable; give it with --host.")
-        asked = asked._replace(host=host)
     users = _number(form, "user_count", int, "The number of users must be a whole number", started.users)
-    asked = asked._replace(users=users)
+    asked = started._replace(host=host, users=users)
     if not started.own_users:
         asked = asked._replace(
             scenario=form.get("scenario", started.scenario),

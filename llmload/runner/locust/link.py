@@ -50,8 +50,10 @@ def start_worker(environment: Environment, registry: Callable[[], Registry]) -> 
         report=lambda report: runner.send_message(_TO_MASTER, messages.encode(report)),
         start_user=lambda job: ScenarioUser(environment, job).start(runner.user_greenlets),
         show_request=partial(stats.log_request, environment),
+        registry=registry,
+        clock=Clock(),
     )
     runner.register_message(_TO_WORKER, lambda msg, **_: worker.receive(*messages.decode_order(msg.data)))
-    worker = Worker(host, registry, Clock())
+    worker = Worker(host)
     use_worker(environment, worker)
     return worker

@@ -71,7 +71,7 @@ class LLMUser(locust.User):
 
     def __workload(self, cell: WorkerCell, kind: str, settings: dict[str, Any]) -> Workload:
         plain = {"name": "play", "workload": {"kind": kind, **settings}}
-        (workload,) = loader.from_plain(plain, _workers[self.environment].registry()).workload
+        (workload,) = loader.from_plain(plain, _workers[self.environment].host.registry()).workload
         if workload.round_count() or workload.brings_schedule():
             raise UsageError(f"{kind} decides when its users send: run it from a scenario, with sessions.py")
         if workload.slo:

@@ -42,17 +42,13 @@ def mount(environment: Environment, controller: RunController) -> None:
 
     def refuse_other_sites() -> None:
         # Locust allows any origin, so any page open in the same browser could start a run or read one.
-        if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc not in (
-            request.host,
-            request.headers.get("X-Forwarded-Host"),
-        ):
+        own_hosts = request.host, request.headers.get("X-Forwarded-Host")
+        if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc not in own_hosts:
             abort(403)
 
     def add_script(response: Response) -> Response:
         if request.endpoint == "locust.index" and response.status_code == 200:
-            response.set_data(
-                response.get_data().replace(b"</body>", b'<script src="./llmload/tabs.js"></script></body>')
-            )
+            response.data = response.data.replace(b"</body>", b'<script src="./llmload/tabs.js"></script></body>')
         return response
 
     ui.app.before_request(refuse_other_sites)

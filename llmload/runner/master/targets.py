@@ -82,13 +82,10 @@ class Targets:
         tools = not scenario.workload or any(workload.uses_tools() for workload in scenario.workload)
         key = repr((target, models, tools, command, scenario.simulator, scenario.server))
         if key not in self._preflights:
-            self._preflights[key] = preflight(
-                target, models, tools=tools, protocol=self._registry.protocols[target.endpoint]
-            )
-            server = self._preflights[key].server
-            known = self._known.setdefault(_key(scenario), server)
-            self._models[_key(scenario)] = self._preflights[key].model
-            if any(identity.differences(known, server)):
+            found = preflight(target, models, tools=tools, protocol=self._registry.protocols[target.endpoint])
+            self._preflights[key], self._models[_key(scenario)] = found, found.model
+            known = self._known.setdefault(_key(scenario), found.server)
+            if any(identity.differences(known, found.server)):
                 identity.verify(target, known)
         checked = Checked(replace(scenario, target=target), self._preflights[key], list(command))
         scene = scene_for(checked.scenario, checked.preflight, self._registry, "check", Clock())

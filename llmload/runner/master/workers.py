@@ -50,8 +50,7 @@ class WorkerPool:
 
     def begin_run(self, listener: Callable[[Batch | Remark | Broken], None]) -> None:
         """Fix who takes part in it."""
-        with self.clock.until(self.clock.now() + _HELLO_S):
-            self.clock.wait_for(lambda: self.versions.keys() >= set(self._connected()))
+        self.clock.wait_for(lambda: self.versions.keys() >= set(self._connected()), within_s=_HELLO_S)
         if silent := set(self._connected()) - self.versions.keys():
             raise UsageError(f"worker {silent.pop()} does not run llmload; start it with the master's locustfile")
         self.workers, self._listener = [], listener

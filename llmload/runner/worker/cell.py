@@ -7,14 +7,11 @@ from collections.abc import Callable
 import gevent
 from msgspec.structs import replace
 
-from llmload.client.client import Client
 from llmload.errors import UsageError
 from llmload.model.author import Author
 from llmload.model.turn import Reply, Turn
 from llmload.model.workload import Script, Think, Workload
-from llmload.registry import Registry
 from llmload.runner import messages
-from llmload.runner.clock import Clock
 from llmload.runner.load.model import LoadModel, UserStart
 from llmload.runner.load.stage import ActiveStage, Stage
 from llmload.runner.scene import scene_for
@@ -36,12 +33,12 @@ class CellFinished(Exception):
 class WorkerCell:
     """As it is, it serves a plain locustfile, whose users Locust starts. Its subclasses start a scenario's."""
 
-    def __init__(
-        self, setup: messages.Setup, model: LoadModel, host: Host, clock: Clock, client: Client, registry: Registry
-    ) -> None:
-        self._setup, self._model, self._host, self._clock, self._client = setup, model, host, clock, client
-        self._recorder = Recorder(setup, model, host, clock, self._count_users_and_held)
-        scene = scene_for(model.scenario, setup.preflight, registry, setup.name, clock)
+    def __init__(self, setup: messages.Setup, model: LoadModel, host: Host) -> None:
+        self._setup, self._model, self._host, self._clock = setup, model, host, host.clock
+        target, registry = model.scenario.target, host.registry()
+        self._client = host.connect(target, setup.preflight, protocol=registry.protocols[target.endpoint])
+        self._recorder = Recorder(setup, model, host, self._count_users_and_held)
+        scene = scene_for(model.scenario, setup.preflight, registry, setup.name, host.clock)
         self.scene = dataclasses.replace(scene, note=self._recorder.note, tally=self._recorder.tally)
         self.finished = False
         self._tickets = Tickets(host.report)
@@ -270,7 +267,7 @@ class WorkerCell:
         self._recorder.begin(request)
         try:
             if request.active and request.active.stage.unison:
-                self._client.send_in_order(call, request.due)
+                call.send_in_order(request.due)
             else:
                 call.send(request.due if request.due > self._clock.now() else None)
             call.wait()

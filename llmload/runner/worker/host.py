@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import gevent
 
+from llmload.client.client import Client
 from llmload.model.rows import Record
+from llmload.registry import Registry
+from llmload.runner.clock import Clock
 from llmload.runner.messages import Report
 
 
@@ -13,3 +16,6 @@ class Host(NamedTuple):
     report: Callable[[Report], None]  # to the master
     start_user: Callable[[Callable[[], None]], gevent.Greenlet]
     show_request: Callable[[Record, bool], None]  # in the host's own statistics, with whether it was simulated
+    registry: Callable[[], Registry]  # loaded at the first cell, when the master can be told of a plugin that fails
+    clock: Clock
+    connect: Callable[..., Client] = Client

@@ -12,7 +12,6 @@ import psutil
 
 from llmload.model.gaps import GapTally
 from llmload.model.rows import Health, Phase, Record, Traffic
-from llmload.runner.clock import Clock
 from llmload.runner.load.model import LoadModel
 from llmload.runner.messages import Batch, Remark, Setup, Totals
 from llmload.runner.pauses import Stalls
@@ -37,13 +36,11 @@ class _Second:
 
 
 class Recorder:
-    def __init__(
-        self, setup: Setup, model: LoadModel, host: Host, clock: Clock, count: Callable[[], tuple[int, int]]
-    ) -> None:
+    def __init__(self, setup: Setup, model: LoadModel, host: Host, count: Callable[[], tuple[int, int]]) -> None:
         """`count` gives the users, and the requests that are held back."""
-        self.last_end = clock.origin  # of a request in its stage's own phase
-        self.stalls = Stalls(clock)
-        self._setup, self._model, self._host, self._clock, self._count = setup, model, host, clock, count
+        self._setup, self._model, self._host, self._clock, self._count = setup, model, host, host.clock, count
+        self.last_end = self._clock.origin  # of a request in its stage's own phase
+        self.stalls = Stalls(self._clock)
         self._row_fields: dict[str, Any] = {"cell": setup.cell, "attempt": setup.attempt, "worker": setup.worker}
         self._in_flight: set[Request] = set()
         self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
@@ -54,7 +51,7 @@ class Recorder:
         self._tallies: Counter[tuple[str, str]] = Counter()
         self._process = psutil.Process()
         self._lags_s: list[float] = []
-        self._ticked, self._cpu_s = clock.now(), time.process_time()
+        self._ticked, self._cpu_s = self._clock.now(), time.process_time()
         self._ticker = gevent.spawn(self._tick_each_second)
 
     def note(self, kind: str, text: str) -> None:

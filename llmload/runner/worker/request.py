@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from llmload.client.client import Call
+from llmload.client.call import Call
 from llmload.model.rows import Phase
 from llmload.model.turn import Turn
 from llmload.runner.load.stage import ActiveStage

@@ -1,17 +1,14 @@
 """A worker's end of the conversation with the master: it carries out orders."""
 
 import logging
-from collections.abc import Callable
 
 from gevent.event import Event
 from gevent.pool import Group
 
 from llmload import __version__
-from llmload.client.client import Client, open_client, raise_file_limit
 from llmload.errors import UsageError
-from llmload.registry import Registry
 from llmload.runner import digests, messages
-from llmload.runner.clock import Clock
+from llmload.runner.file_limit import raise_file_limit
 from llmload.runner.load import load_model
 from llmload.runner.load.open_loop import OpenLoop
 from llmload.runner.messages import Answer, Order, Remark, Setup
@@ -26,13 +23,9 @@ _OPEN_LOOP_FILES = 16384
 
 
 class Worker:
-    def __init__(
-        self, host: Host, registry: Callable[[], Registry], clock: Clock, connect: Callable[..., Client] = open_client
-    ) -> None:
-        """The registry is loaded at the first cell, when the master can be told of a plugin that fails."""
-        self.registry = registry
+    def __init__(self, host: Host) -> None:
+        self.host = host
         self.master_stopping = Event()
-        self._host, self._clock, self._connect = host, clock, connect
         self._cell: WorkerCell | None = None
         self._has_cell = Event()
         self._answering = Group()
@@ -60,19 +53,19 @@ class Worker:
 
     def _answer(self, number: int, order: Order) -> None:
         try:
-            self._host.report(Answer(number, self._handle(order) or 0))
+            self.host.report(Answer(number, self._handle(order) or 0))
         except UsageError as error:
-            self._host.report(Answer(number, error=str(error)))
+            self.host.report(Answer(number, error=str(error)))
         except Exception as error:
             logging.exception("An order from the master failed")
-            self._host.report(Answer(number, error=f"{type(error).__name__}: {error}"))
+            self.host.report(Answer(number, error=f"{type(error).__name__}: {error}"))
 
     def _handle(self, order: Order) -> float | None:
         match order:
             case messages.Ping():
-                return self._clock.now()
+                return self.host.clock.now()
             case messages.SetOrigin(origin):
-                self._clock.set_origin(origin)
+                self.host.clock.set_origin(origin)
             case messages.CheckFiles(expected):
                 digests.check(expected)
             case Setup():
@@ -88,14 +81,11 @@ class Worker:
         return None
 
     def _new_cell(self, setup: Setup) -> WorkerCell:
-        registry = self.registry()
-        scenario = loader.from_plain(setup.scenario, registry)
+        scenario = loader.from_plain(setup.scenario, self.host.registry())
         users = scenario.load.users
         if problem := raise_file_limit((users // setup.workers if users else _OPEN_LOOP_FILES) + _SPARE_FILES):
-            self._host.report(Remark("file_limit", "warning" if users else "info", problem))
+            self.host.report(Remark("file_limit", "warning" if users else "info", problem))
         model = load_model(scenario, setup.repeat)
-        client = self._connect(scenario.target, setup.preflight, protocol=registry.protocols[scenario.target.endpoint])
-        cell_type: type[WorkerCell] = WorkerCell
-        if scenario.workload:
-            cell_type = OpenLoopCell if isinstance(model, OpenLoop) else ClosedLoopCell
-        return cell_type(setup, model, self._host, self._clock, client, registry)
+        if isinstance(model, OpenLoop):
+            return OpenLoopCell(setup, model, self.host)
+        return ClosedLoopCell(setup, model, self.host) if scenario.workload else WorkerCell(setup, model, self.host)

@@ -1,9 +1,10 @@
-"""Refuses a load for which this machine allows too few open files."""
+"""Makes room for the open files that a load needs, and refuses a load for which there is none."""
 
+import contextlib
 import math
+import sys
 from argparse import Namespace
 
-from llmload.client.client import raise_file_limit
 from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST, Load
 from llmload.scenario.plan import Plan
@@ -24,6 +25,29 @@ def check(plan: Plan, own_users: int, flags: Namespace) -> None:
             f"{where}The simulator needs about {users + _OTHER_FILES:,} open files for this load, which is over the "
             "limit. Raise it (ulimit -Hn, or Docker's --ulimit nofile)."
         )
+
+
+def raise_file_limit(needed: int) -> str | None:
+    """Makes room for that many open files, or says why it can't."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return None
+    # Take all that there is, since an open loop can't know what it will need. Only root can pass the hard limit.
+    for limits in ((max(hard, needed),) * 2, (hard, hard), (needed, hard)):
+        with contextlib.suppress(ValueError, OSError):
+            if limits[0] > soft:
+                resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+                soft = limits[0]
+    if soft >= needed:
+        return None
+    return (
+        f"This load needs about {needed:,} open files, but the limit is {soft:,} and can't be raised from here. "
+        "Raise it (ulimit -Hn, or Docker's --ulimit nofile), or spread the users with --processes."
+    )
 
 
 def _connections(load: Load) -> int:
