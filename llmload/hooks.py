@@ -11,11 +11,10 @@ from llmload.model.cell_settings import CellSettings
 from llmload.model.data import CellData, Columns, Doubt, RunData, Slice, Span
 from llmload.model.data_format import DataFormat, DataRow, UnusableRow
 from llmload.model.gaps import GapHistogram
-from llmload.model.output import Output
 from llmload.model.plugin import Declaration, Moment, Sampler, hookimpl
 from llmload.model.protocol import Chunk, Protocol, TokenCount, ToolCallPart
 from llmload.model.repeats import Repeats
-from llmload.model.report import CellReport, Check, Report
+from llmload.model.report import CellReport, Check, Output, Report
 from llmload.model.rows import Health, Record, Traffic
 from llmload.model.scope import Scope
 from llmload.model.sections import Chart, Column, Finding, Mark, Metric, Section, Series, Table, Value

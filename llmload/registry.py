@@ -21,9 +21,9 @@ from llmload.errors import UsageError
 from llmload.model import core, paths
 from llmload.model import plugin as hooks
 from llmload.model.data_format import DataFormat
-from llmload.model.output import Output
 from llmload.model.plugin import Declaration
 from llmload.model.protocol import Protocol
+from llmload.model.report import Output
 from llmload.model.sections import Metric
 from llmload.model.server_metrics import ServerMetrics
 from llmload.model.workload import Workload
@@ -161,7 +161,7 @@ class Registry:
             raise ValueError("its name is taken; rename it")
         taken = [metric for metric, _ in self._metrics()]
         for metric in plugin.declaration.metrics:
-            if metric.name.partition(".")[0] in paths.SCOPES or any(paths.nested(metric.name, m.name) for m in taken):
+            if metric.name.partition(".")[0] in paths.SCOPES or paths.covers((m.name for m in taken), metric.name):
                 raise ValueError(f"the name of its metric {metric.name} is taken; rename it")
 
 

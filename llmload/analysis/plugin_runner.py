@@ -1,20 +1,17 @@
 """The plugins that analyse one cell or the run. One that raises is named, and loses only its own results."""
 
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from llmload.errors import cause_of
 from llmload.model import core
 from llmload.model.data import CellData, Doubt
 from llmload.model.sections import Finding, Metric, Section
 from llmload.registry import EnabledPlugin, Registry
-
-_OWN_FOLDER = Path(__file__).parents[1]
 
 
 class PluginRunner:
@@ -67,13 +64,6 @@ class PluginRunner:
         except Exception as error:
             text = f"The plugin {name} failed, so its section is missing. {cause_of(error)}"
             self.failures.setdefault(name, Finding("plugin_failed", "warning", text))
-
-
-def cause_of(error: Exception) -> str:
-    """With the innermost line that is not llmload's own."""
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = next((one for one in reversed(frames) if _OWN_FOLDER not in Path(one.filename).parents), frames[-1])
-    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}:{frame.lineno})"
 
 
 def encode(results: object) -> bytes:

@@ -14,7 +14,7 @@ from llmload.model.data import NO_ROWS, Columns, Figures, Slice, Span, overlap_s
 from llmload.model.gaps import GapHistogram
 from llmload.model.rows import Traffic
 from llmload.model.scope import CELL, TRAFFIC_SHARES, Scope
-from llmload.store.run_log import CellLog, Stage
+from llmload.store.run_log import CellLog, StoredPhase
 
 _FIRST_ROUNDS, _LAST_ROUNDS = 50, 10
 _MOST_SHARES = 100
@@ -26,7 +26,7 @@ _ROUND_WIDTHS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200
 class _Segment:
     """One span of a slice, and the requests sent in it."""
 
-    stage: Stage
+    stage: StoredPhase
     span: Span
     rows: slice  # of the cell's requests
     own: bool  # it runs from their first send to their last token, so that nothing flows in or out

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmload.model.data import Columns, Slice, Span, overlap_s
-from llmload.store.run_log import Stage
+from llmload.store.run_log import StoredPhase
 
 _INSTANT_S = 1e-6  # stored times are rounded to this
 _TICK_S = 1.25  # Traffic rows are about a second apart
@@ -61,7 +61,7 @@ def of_traffic(data: Slice, traffic: Columns) -> Work:
     return Work(done.astype(np.float64), done, float(tokens), float(traffic["in_flight"] @ inside_s))
 
 
-def with_unrecorded(work: Work, traffic: Columns, stages: Sequence[Stage]) -> Work:
+def with_unrecorded(work: Work, traffic: Columns, stages: Sequence[StoredPhase]) -> Work:
     """For a build phase or a round in which requests were still in flight."""
     rounds = np.isin(np.nan_to_num(traffic["round"]), [stage.round or 0 for stage in stages])
     tokens = traffic["tokens"][rounds & (traffic["phase"] == stages[0].phase)].sum()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gevent.event import Event
 
 from llmload.client.reply_builder import ReplyBuilder
+from llmload.errors import cause_of
 from llmload.model.turn import Reply, Timing, Turn
 
 if TYPE_CHECKING:
@@ -103,8 +104,13 @@ class Call(ABC):
             return
         self.ended = True
         builder, ended = self._builder, time or monotonic()
-        self.reply = builder.reply(self._turn, cut)
-        self.timing = builder.timing(self._turn, self.reply, ended if self.sent is None else self.sent, ended)
+        sent = ended if self.sent is None else self.sent
+        try:
+            self.reply = builder.reply(self._turn, cut)
+            self.timing = builder.timing(self._turn, self.reply, sent, ended)
+        except Exception as error:  # from a plugin's chunks; its user must not wait for ever
+            self.reply = Reply(status="error", error_kind="bad_event", error=f"a Chunk is wrong ({cause_of(error)})")
+            self.timing = Timing(sent=sent, ended=ended)
         self._release(self.timing)
         self._reader.forget(self)
         self._end_event.set()

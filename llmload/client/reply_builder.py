@@ -43,6 +43,9 @@ class ReplyBuilder:
     def add(self, chunk: Chunk, time: float) -> None:
         """Runs once a token, so it is kept flat."""
         times, total, carries = self.times, chunk.output_tokens, False
+        plain_token = times and (chunk.text or chunk.reasoning or chunk.tool_calls) and not chunk.finish_reason
+        if not plain_token or (total is not None and type(total) is not int):  # checking all would take too long
+            _check_types(chunk)
         if chunk.text:
             self._text += chunk.text.encode()
             carries = True
@@ -190,6 +193,13 @@ class ReplyBuilder:
             function = self._calls.setdefault(index, blank)["function"]
             function["name"] = function["name"] or part.name or ""
             function["arguments"] += part.arguments or ""
+
+
+def _check_types(chunk: Chunk) -> None:
+    try:
+        msgspec.convert(msgspec.structs.asdict(chunk), Chunk)
+    except msgspec.ValidationError as error:
+        raise TypeError(f"the protocol's decoder gave a wrong Chunk: {error}") from None
 
 
 def _estimate(text: bytes | bytearray, at_least: int) -> int:

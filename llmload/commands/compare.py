@@ -25,10 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the comparison as Markdown")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write it as one HTML page, with charts")
     parser.add_argument("--allow-simulated", action="store_true", help="allow a simulated run beside a real one")
+    parser.add_argument("--plugin", metavar="FILE|MODULE", action="append", default=[], help="load a plugin")
 
 
 def main(args: argparse.Namespace) -> int:
-    registry = load_registry()
+    registry = load_registry(args.plugin)
     folders = [args.baseline, *args.others]
     runs = {label: analyse(folder, registry) for label, folder in zip(_labels(folders), folders, strict=True)}
     result = compare(runs, args.fail_on, registry=registry, allow_simulated=args.allow_simulated)

@@ -30,12 +30,8 @@ def split(path: str, known: Container[str]) -> tuple[Scope, str]:
     return Scope(match[1]), match[2]
 
 
-def nested(one: str, other: str) -> bool:
-    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
-
-
 def covers(names: Iterable[str], path: str) -> bool:
-    return any(nested(name, path) for name in names)
+    return any(f"{name}.".startswith(f"{path}.") or f"{path}.".startswith(f"{name}.") for name in names)
 
 
 def covered(names: Iterable[str], paths: Iterable[str]) -> list[str]:

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from llmload.model.data import CellData, Doubt, RunData, Slice
 from llmload.model.data_format import DataFormat
-from llmload.model.output import Output
 from llmload.model.protocol import Protocol
+from llmload.model.report import Output
 from llmload.model.rows import Phase
 from llmload.model.sections import Metric, Section
 from llmload.model.server_metrics import ServerMetrics

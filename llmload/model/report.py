@@ -1,5 +1,7 @@
 """A whole run, analysed: what every renderer and output is given."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -107,3 +109,11 @@ class Report(Struct, kw_only=True):
     def title_of(self, cell: CellReport) -> str:
         repeated = any(other.name == cell.name and other.repeat != cell.repeat for other in self.cells)
         return f"{cell.name}, repeat {cell.repeat}" if repeated else cell.name
+
+
+@dataclass(frozen=True)
+class Output:
+    """Files that a plugin derives from a report."""
+
+    name: str
+    render: Callable[[Report], Mapping[str, str | bytes]]  # each file's content by its name; llmload writes them

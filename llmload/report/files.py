@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from llmload.analysis.plugin_runner import cause_of, encode
-from llmload.model.output import Output
-from llmload.model.report import Report
+from llmload.analysis.plugin_runner import encode
+from llmload.errors import cause_of
+from llmload.model.report import Output, Report
 from llmload.model.sections import Finding
 from llmload.registry import Registry
 from llmload.report import html, markdown

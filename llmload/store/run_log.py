@@ -27,7 +27,7 @@ class Rules(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class Stage:
+class StoredPhase:
     """A phase, or one round."""
 
     phase: Phase
@@ -42,7 +42,7 @@ class Stage:
 class CellLog:
     started: CellStarted
     rules: Rules
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[StoredPhase] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     lost: list[WorkerLost] = field(default_factory=list)
     ended: CellEnded | None = None
@@ -54,7 +54,7 @@ class CellLog:
     def add(self, event: Boundary | CellEnded | Note | WorkerLost) -> None:
         match event:
             case Boundary(edge="start"):
-                self.stages.append(Stage(event.phase, event.round, event.t_s, event.idle))
+                self.stages.append(StoredPhase(event.phase, event.round, event.t_s, event.idle))
             case Boundary():
                 for stage in self.stages[-2:]:
                     if (stage.phase, stage.round, stage.end_s) == (event.phase, event.round, None):

@@ -78,6 +78,27 @@ def test_a_decoder_that_raises_fails_only_its_call():
     assert (reply.error_kind, reply.error) == ("bad_event", "an event could not be decoded (KeyError('input')): {}")
 
 
+@pytest.mark.parametrize("count", ["13", 13.0, -13, float("nan")], ids=repr)
+def test_a_chunk_of_the_wrong_type_fails_its_call_and_names_the_field(count):
+    protocol = dataclasses.replace(NAMED, decoder=lambda: lambda event, name: Chunk("a", output_tokens=count))
+    reply = parse(events(), protocol)
+    assert reply.error_kind == "bad_event"
+    assert "decoder gave a wrong Chunk" in reply.error and "output_tokens" in reply.error
+
+
+def test_a_wrong_chunk_that_shows_only_at_the_end_still_ends_its_call(serve):
+    chunks = iter([Chunk("a"), Chunk(" b", output_tokens=2, input_tokens="7"), Chunk(finish_reason="stop", last=True)])
+    server = serve(routes={"/v1/named": lambda request: [head(), *map(chunk, events()), END]})
+    target = Target(host=server.url)
+    protocol = dataclasses.replace(NAMED, decoder=lambda: lambda event, name: next(chunks))
+    client = Client(target, preflight(target, protocol=NAMED), protocol=protocol)
+    call = client.session().prepare(TURN, model=MODEL, request_id="id", conversation="c", user=0)
+    call.send()
+    call.wait()
+    client.close()
+    assert (call.reply.error_kind, call.reply.error.startswith("a Chunk is wrong")) == ("bad_event", True)
+
+
 @pytest.mark.parametrize(("marker", "kind"), [("EOF", None), ("[DONE]", "bad_event")])
 def test_an_end_marker_of_its_own(marker, kind):
     protocol = dataclasses.replace(NAMED, end_marker=marker)

@@ -13,7 +13,7 @@ from gevent.event import Event
 from llmload.analysis.judgement import Judgement
 from llmload.client.identity import ServerChanged
 from llmload.client.preflight import reset_cache
-from llmload.errors import Exit, UsageError
+from llmload.errors import Exit, UsageError, cause_of
 from llmload.model.rows import CellStarted, Note, RunEnded, Setback, WorkerLost
 from llmload.model.settings import Cell
 from llmload.registry import Registry
@@ -61,9 +61,11 @@ class Run:
         self.targets = Targets(folder.path, folder.servers, registry)
         try:
             self.first = self.targets.check_ahead(plan.cells)
-        except (UsageError, ServerFailed, ServerChanged) as error:
+        except Exception as error:  # a plugin's too
             self.close()
-            raise UsageError(self._other_server(error) if isinstance(error, ServerChanged) else str(error)) from None
+            if isinstance(error, ServerChanged):
+                raise UsageError(self._other_server(error)) from None
+            raise UsageError(str(error) if isinstance(error, ServerFailed) else redact(cause_of(error))) from None
         with suppress(SidecarError):  # now, because Locust's clock for -t starts before the first cell does
             self._samplers.call(Samplers.start, plan.cells[0].scenario.plugins, within_s=LONGEST_CALL_S)
 

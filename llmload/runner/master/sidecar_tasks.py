@@ -16,7 +16,7 @@ from typing import Any
 
 from llmload import streams
 from llmload.analysis.judgement import Judgement
-from llmload.errors import Exit, UsageError
+from llmload.errors import Exit, UsageError, cause_of
 from llmload.model.plugin import Moment, Sampler
 from llmload.model.report import Report
 from llmload.registry import Registry, load_registry
@@ -54,7 +54,7 @@ def _answer(tasks: object, method: Any, args: tuple[Any, ...]) -> tuple[str, Any
         return "usage", str(error)
     except Exception as error:
         print(redact(traceback.format_exc()), file=sys.stderr)
-        return "error", _cause(error)
+        return "error", redact(cause_of(error))
 
 
 class Samplers:
@@ -73,7 +73,7 @@ class Samplers:
             try:
                 self._running[name] = wanted[name].settings, wanted[name].call("start_sampler")
             except Exception as error:
-                failures[name] = _cause(error)
+                failures[name] = redact(cause_of(error))
         return failures
 
     def sample(self, moment: Moment) -> tuple[Samples, dict[str, str]]:
@@ -86,7 +86,7 @@ class Samplers:
                 if (values := sampler.sample(moment)) is not None:
                     samples[name] = {str(key): _storable(value) for key, value in values.items()}
             except Exception as error:
-                failures[name] = _cause(error)
+                failures[name] = redact(cause_of(error))
         return samples, failures
 
     def close(self) -> None:
@@ -138,7 +138,3 @@ class _Terminal(io.StringIO):
 
 def _storable(value: float | str) -> float | str:
     return redact(value) if isinstance(value, str) else float(value)
-
-
-def _cause(error: Exception) -> str:
-    return redact(str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}")

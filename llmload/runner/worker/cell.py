@@ -7,7 +7,7 @@ from collections.abc import Callable
 import gevent
 from msgspec.structs import replace
 
-from llmload.errors import UsageError
+from llmload.errors import UsageError, cause_of
 from llmload.model.author import Author
 from llmload.model.turn import Reply, Turn
 from llmload.model.workload import Script, Think, Workload
@@ -244,8 +244,7 @@ class WorkerCell:
             except CellFinished:
                 return
             except Exception as error:
-                cause = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-                self.fail(f"a workload failed: {cause}")
+                self.fail(f"a workload failed: {cause_of(error)}")
             self.remove_user(user)
 
         user = self.add_user(start.user, self._host.start_user(run), start.offset_s)

@@ -6,7 +6,7 @@ from gevent.event import Event
 from gevent.pool import Group
 
 from llmload import __version__
-from llmload.errors import UsageError
+from llmload.errors import UsageError, cause_of
 from llmload.runner import digests, messages
 from llmload.runner.file_limit import raise_file_limit
 from llmload.runner.load import load_model
@@ -58,7 +58,7 @@ class Worker:
             self.host.report(Answer(number, error=str(error)))
         except Exception as error:
             logging.exception("An order from the master failed")
-            self.host.report(Answer(number, error=f"{type(error).__name__}: {error}"))
+            self.host.report(Answer(number, error=cause_of(error)))
 
     def _handle(self, order: Order) -> float | None:
         match order:

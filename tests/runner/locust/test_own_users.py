@@ -147,3 +147,15 @@ def test_a_build_turn_is_refused_where_there_is_no_build_phase(product, users):
             locust(product, "player.py", *flags, "-u", "1", "-t", "60").ends_with(3)
     assert "builder has a turn with build=True" in product.folder.events("cell_ended")[0]["reason"]
     assert not server.completions
+
+
+def test_a_plugin_that_raises_before_the_load_is_named_and_nothing_runs(product):
+    source = BUILDER.replace(
+        "    def conversation", "    def prepare(self, scene):\n        1 / 0\n\n    def conversation"
+    )
+    (product.cwd / "builder.py").write_text(source)
+    with ScriptedServer() as server:
+        flags = "--host", server.url, "--plugin", "builder.py"
+        process = product.run(*flags, workload={"kind": "builder"}, load={"users": 1, "requests": 1}).ends_with(2)
+    assert "ZeroDivisionError: division by zero (builder.py:8)" in process.output
+    product.leaves_nothing()

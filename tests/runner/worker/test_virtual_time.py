@@ -135,5 +135,5 @@ def test_a_workload_that_raises_is_reported(install):
         """
     )
     cell = VirtualCell(lambda _: 1.0, workload={"kind": "bad"}, load={"users": 1, "duration": 9}).run()
-    assert Broken("a workload failed: KeyError: 'x'") in cell.reports
+    assert Broken("a workload failed: KeyError: 'x' (bad.py:8)") in cell.reports
     assert len(cell.records()) == 1
