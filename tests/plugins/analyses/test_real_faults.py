@@ -13,9 +13,9 @@ WORKLOAD = {"kind": "fixed", "input_tokens": 128, "output_tokens": 20}
 FAULTS = {"client_bound", "drift", "outage"}
 
 
-def start(product, host, **settings):
+def start(product, host, threshold="ttft_s.p99 < 99", **settings):
     load = {"users": 8, "duration": "20s"}
-    return product.run(target={"host": host}, workload=WORKLOAD, load=load, thresholds=["ttft_s.p99 < 99"], **settings)
+    return product.run(target={"host": host}, workload=WORKLOAD, load=load, thresholds=[threshold], **settings)
 
 
 @pytest.mark.parametrize(("slowdown", "found"), [(None, set()), (6, {"drift"})])
@@ -24,9 +24,9 @@ def test_a_slowing_server_drifts_and_a_steady_one_has_no_fault(product, slowdown
     assert product.folder.findings.keys() & FAULTS == found
 
 
-def test_a_client_that_is_starved_of_cpu_cannot_pass(product):
+def test_a_client_that_is_starved_of_cpu_cannot_hold_a_limit_on_the_gaps_that_it_merged(product):
     with simulator(preset="default") as url:
-        process = start(product, url)
+        process = start(product, url, "itl_s.p99 < 99")
         process.until(lambda: product.folder.records())
         while not product.folder.events("cell_ended"):
             for number, share_s in ((signal.SIGSTOP, 0.25), (signal.SIGCONT, 0.05)):
