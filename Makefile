@@ -11,7 +11,7 @@ test: .venv/installed-dev
 
 # Needs Chromium, Prometheus and root (for network namespaces): see docs/development.md.
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -m "(slow or browser) and not live"
+	$(BIN)/pytest -n 2 --dist loadfile -m "(slow or browser) and not live"
 
 # Needs the real servers that .ci/run starts.
 test-live: .venv/installed-dev

@@ -126,7 +126,8 @@ def test_every_workload_through_the_sdk_and_on_completions_over_two_workers(prod
     product.run("--host", server.url, "--processes", 2, workload=workloads, load=load, sweep=sweep).ends_with(0)
     sent = {request.headers["x-request-id"]: request for request in server.completions}
     for cell, path in enumerate(["/v1/chat/completions", "/v1/completions"] * 2):
-        records = product.folder.records(cell=cell)
+        attempts = len(product.folder.events("cell_started", cell=cell))  # a busy machine makes it repeat a cell
+        records = product.folder.records(cell=cell, attempt=attempts)
         assert len(records) == 16
         assert {sent[record["request_id"]].path for record in records} == {path}
         assert all(record["input_tokens"] == sent[record["request_id"]].prompt_tokens for record in records)
