@@ -149,7 +149,7 @@ def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) ->
     bounds = {"least_output_tokens": output.least, "most_output_tokens": output.most} if output else {}
     if not low == later == high:
         bounds |= {"least_later_tokens": low, "most_later_tokens": high}
-    last_tokens = max(min(in_tail, counted - least), counted - most, 0) if ends_at_finish else 0
+    last_tokens = max(min(in_tail, counted - least), counted - most, 0) if ends_at_finish or stream.is_call else 0
     return Output(tokens - max(later, 0), ends_at_finish, bounds, last_tokens)
 
 

@@ -218,6 +218,6 @@ def test_each_figure_is_true_or_void_and_nothing_passes_falsely(tmp_path, first)
     assert not wrong, "\n".join(wrong)
 
 
-@pytest.mark.parametrize("seed", [731, 2933, 3758, 4837, 5470, 5637, 8235, 8289, 9019, 9603])
+@pytest.mark.parametrize("seed", [731, 2933, 3758, 4837, 5470, 5637, 6342, 8235, 8289, 9019, 9603])
 def test_rare_cases_of_held_back_tokens_false_counts_and_bursts(tmp_path, seed):
     assert list(faults_in(Case(seed, tmp_path))) == []
