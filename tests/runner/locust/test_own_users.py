@@ -52,6 +52,7 @@ def test_own_users_mix_with_http_users_over_workers(product):
     assert second[2] == {"role": "assistant", "content": " word word word"}
 
 
+@pytest.mark.slow
 def test_a_users_own_shape_is_followed(product):
     (product.cwd / "shaped.py").write_text(SHAPED)
     with ScriptedServer(stream(ttft_s=0.05)) as server:

@@ -48,7 +48,7 @@ def folders(product):
     return [Folder(path) for path in sorted((product.cwd / "results").iterdir(), key=lambda p: p.stat().st_mtime)]
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_start_stop_and_start_again(product, workers):
     scenario = product.scenario(workload=FIXED, load={"users": 2, "duration": "2m"})
     port = free_port()

@@ -13,7 +13,8 @@ from llmload.scenario import arrivals
 
 FIXED = {"kind": "fixed", "input_tokens": 40, "output_tokens": 4}
 FOLLOWUP = {"kind": "followup", "history_tokens": 200, "output_tokens": 4}
-either_way = pytest.mark.parametrize("processes", [(), ("--processes", "2")], ids=["one process", "two workers"])
+TWO_WORKERS = pytest.param(("--processes", "2"), id="two workers", marks=pytest.mark.slow)
+either_way = pytest.mark.parametrize("processes", [pytest.param((), id="one process"), TWO_WORKERS])
 
 
 def end_of(record):
@@ -165,6 +166,7 @@ def test_a_trace_that_runs_out_says_so(product):
     assert "load.requests" in product.folder.findings["ended_early"]
 
 
+@pytest.mark.slow
 def test_users_ramp_up_and_cells_are_kept_apart(product):
     reset = {"/reset_prefix_cache": lambda _: [whole(200, {"success": True})]}
     load = {"users": 4, "ramp": "2s", "duration": "2s", "cooldown": "1s", "reset_cache": True, "repeats": 2}

@@ -131,6 +131,7 @@ def test_max_errors_aborts_the_run(product):
     assert [event["outcome"] for event in product.folder.events("cell_ended")] == ["aborted"]
 
 
+@pytest.mark.slow
 def test_a_lost_worker_is_exit_3(product):
     with ScriptedServer(stream(ttft_s=0.02)) as server:
         process = product.run("--host", server.url, "--processes", "2", workload=FIXED, load=LONG)
@@ -153,6 +154,7 @@ def test_a_managed_server_is_stopped_after_a_signal(product, number):
     assert product.folder.summary["simulated"]
 
 
+@pytest.mark.slow
 def test_a_managed_server_that_dies_is_launched_again_and_its_cell_repeated(product):
     # Only the first launch is slow, so that it is still at work when it is killed.
     line = f"test -e launched && preset=--set=preset=fast; touch launched; exec {BIN / 'llmload'} sim --port {{port}}"
