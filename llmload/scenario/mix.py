@@ -1,8 +1,10 @@
 """Sharing users or conversations out by weight."""
 
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, count
+
+from llmload.model.workload import Workload
 
 
 def apportion(weights: Sequence[float]) -> Iterator[int]:
@@ -15,6 +17,11 @@ def apportion(weights: Sequence[float]) -> Iterator[int]:
         chosen = min(owed, key=lambda index: (given[index] + 1) / shares[index])
         given[chosen] += 1
         yield chosen
+
+
+def model_names(workloads: Iterable[Workload]) -> list[str]:
+    named = ([each.model] if isinstance(each.model, str) else each.model or () for each in workloads)
+    return sorted({name for names in named for name in names})
 
 
 def pick(names: str | Mapping[str, float] | None, number: int) -> str | None:

@@ -9,6 +9,7 @@ from llmload.config.validate import convert
 from llmload.errors import UsageError
 from llmload.model.settings import SIMULATOR_HOST, ManagedServer, Scenario
 from llmload.model.units import parse_bytes, parse_count
+from llmload.scenario.mix import model_names
 from llmload.simulator.settings import MODEL, SimulatorSettings
 
 PORT = "{port}"
@@ -77,7 +78,7 @@ def _argument(value: Any) -> str:
 def simulator_settings(scenario: Scenario) -> dict[str, Any]:
     """As plain data. A flag outranks the `simulator` section, so that a sweep over flags shows."""
     plain = dict(scenario.simulator)
-    if not plain.get("loras") and (names := _model_names(scenario)):
+    if not plain.get("loras") and (names := [n for n in model_names(scenario.workload) if n and n != MODEL]):
         plain["loras"] = names  # so that a scenario written for a real server runs as it is
     if scenario.server:
         flags = dict(_as_setting(name, value) for name, value in scenario.server.flags.items() if value is not None)
@@ -89,13 +90,6 @@ def simulator_settings(scenario: Scenario) -> dict[str, Any]:
         except (ValueError, TypeError, AttributeError) as error:
             raise UsageError(f"server.flags: the simulator can't read a cache size: {error}") from None
     return plain
-
-
-def _model_names(scenario: Scenario) -> list[str]:
-    names: list[str | None] = []
-    for workload in scenario.workload:
-        names += workload.model if isinstance(workload.model, dict) else [workload.model]
-    return sorted({name for name in names if name and name != MODEL})
 
 
 def _as_setting(name: str, value: Any) -> tuple[str, Any]:

@@ -17,7 +17,7 @@ from llmload.registry import Registry
 from llmload.runner import pauses
 from llmload.runner.clock import Clock
 from llmload.runner.scene import scene_for
-from llmload.scenario import loader
+from llmload.scenario import loader, mix
 from llmload.secrets import redact_settings
 from llmload.server.launcher import Launcher
 
@@ -78,7 +78,7 @@ class Targets:
     def check(self, scenario: Scenario) -> Checked:
         """Raises UsageError, ServerFailed or ServerChanged."""
         target, command = self._serve(scenario)
-        models = sorted({name for workload in scenario.workload for name in _names(workload.model)})
+        models = mix.model_names(scenario.workload)
         tools = not scenario.workload or any(workload.uses_tools() for workload in scenario.workload)
         key = repr((target, models, tools, command, scenario.simulator, scenario.server))
         if key not in self._preflights:
@@ -138,7 +138,3 @@ def _same_server(one: Scenario, other: Scenario) -> bool:
     if one.target.host == SIMULATOR_HOST:
         return (other.target.host, other.simulator, other.server) == (SIMULATOR_HOST, one.simulator, one.server)
     return not launches_command(one)
-
-
-def _names(model: str | dict[str, float] | None) -> list[str]:
-    return [model] if isinstance(model, str) else list(model or ())
