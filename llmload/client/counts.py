@@ -40,7 +40,7 @@ class Output(NamedTuple):
     first_tokens: int  # made by the time of the first chunk
     ends_at_finish: bool  # the last tokens had no chunk of their own
     bounds: dict[str, int]
-    last_tokens: int = 0  # how many those were, where no running count tells
+    last_tokens: int = 0  # held back until the finish or a call's last chunk, where no running count tells
 
 
 class _Range(NamedTuple):

@@ -20,8 +20,10 @@ def apportion(weights: Sequence[float]) -> Iterator[int]:
 
 
 def model_names(workloads: Iterable[Workload]) -> list[str]:
-    named = ([each.model] if isinstance(each.model, str) else each.model or () for each in workloads)
-    return sorted({name for names in named for name in names})
+    names: set[str] = set()
+    for workload in workloads:
+        names.update([workload.model] if isinstance(workload.model, str) else workload.model or ())
+    return sorted(names)
 
 
 def pick(names: str | Mapping[str, float] | None, number: int) -> str | None:

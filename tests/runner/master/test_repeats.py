@@ -29,7 +29,7 @@ def dying_server(after, **options):
     return server
 
 
-@pytest.mark.slow
+@slow
 def test_a_sweep_waits_for_its_server_and_repeats_the_cell(product):
     with dying_server(after=4) as first:
         process = product.run("--host", first.url, **SWEEP)
