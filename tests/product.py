@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import yaml
 
+from llmload.store.folder import stored_path, unpacked
+
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
 SESSIONS = ROOT / "locustfiles" / "sessions.py"
@@ -37,8 +39,9 @@ class Folder:
         self.path = Path(path)
 
     def rows(self, name, **equal):
-        path = self.path / name
-        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        path = stored_path(self.path / name)
+        read = (lambda: b"".join(unpacked(path))) if path.suffix == ".gz" else path.read_bytes
+        lines = read().split(b"\n")[:-1] if path.exists() else []
         return [row for row in map(json.loads, lines) if all(row.get(key) == equal[key] for key in equal)]
 
     def records(self, **equal):

@@ -13,7 +13,7 @@ from llmload.errors import UsageError
 from llmload.model.data import Columns
 from llmload.model.rows import Health, Record, Sample, Traffic
 from llmload.store.columns import ColumnBuilder
-from llmload.store.folder import Tail
+from llmload.store.folder import Tail, row_files
 from llmload.store.run_log import CellLog
 
 Row = TypeVar("Row", Record, Traffic, Health, Sample)
@@ -63,8 +63,9 @@ class RowLoader:
         traffic = self._load("traffic.jsonl", Traffic, add_gaps)
         workers = self._load("workers.jsonl", Health)
         samples = {
-            path.stem.removeprefix("samples-"): self._load(path.name, Sample)
-            for path in self._folder.glob("samples-*.jsonl")
+            name.removeprefix("samples-").removesuffix(".jsonl"): self._load(name, Sample)
+            for name in row_files(self._folder)
+            if name.startswith("samples-")
         }
         for cell in list(slicers):
             slicer = slicers.pop(cell)

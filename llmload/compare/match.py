@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from llmload.model.repeats import Repeats
 from llmload.model.report import CellReport, Report
 from llmload.model.sections import Column
-from llmload.model.settings import ANNOTATIONS
+from llmload.model.settings import INCIDENTAL
 
 Flat = dict[str, str]
 Sides = dict[str, Repeats]  # by the run's label, the baseline first; empty where a run has no such cell
@@ -117,7 +117,7 @@ def _varying(flats: Sequence[Flat]) -> list[str]:
 def flat_settings(cell: CellReport) -> Flat:
     mix = cell.settings["workload"]
     workload = mix[0] if len(mix) == 1 else dict(enumerate(mix, 1))
-    settings = {key: value for key, value in cell.settings.items() if key not in ANNOTATIONS}
+    settings = {key: value for key, value in cell.settings.items() if key not in INCIDENTAL}
     return dict(flat("", settings | {"workload": workload}))
 
 

@@ -8,7 +8,7 @@ from llmload.model.machine import Prediction
 from llmload.model.server import ServerInfo
 from llmload.model.turn import Message, Status
 
-FORMAT = 1
+PLAIN_FORMAT, COMPRESSED_FORMAT = 1, 2  # in 2, the files of rows but events.jsonl are gzipped
 
 Phase = Literal["build", "warmup", "measure", "drain"]
 Severity = Literal["info", "warning", "invalid"]
@@ -17,7 +17,7 @@ Severity = Literal["info", "warning", "invalid"]
 class RunInfo(Struct, kw_only=True):
     """run.json"""
 
-    format: int = FORMAT
+    format: int = PLAIN_FORMAT
     name: str
     started: str  # ISO 8601, UTC
     simulated: bool

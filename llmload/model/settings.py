@@ -9,6 +9,7 @@ from llmload.model.workload import Slo, Workload
 
 SIMULATOR_HOST = "sim"
 ANNOTATIONS = ("note", "labels")  # the keys that describe a run to its readers, and change nothing in it
+INCIDENTAL = (*ANNOTATIONS, "compress")  # runs that differ only in these are the same test
 
 
 class Timeouts(Settings, frozen=True):
@@ -98,6 +99,7 @@ class Scenario(Settings, frozen=True):
     thresholds: tuple[str, ...] = ()
     fail_on: tuple[str, ...] = ()
     store_text: bool = False
+    compress: bool | None = None  # by default, if a cell is set to last an hour
     plugins: dict[str, Any] = {}
     simulator: dict[str, Any] = {}
     server: ManagedServer | None = None

@@ -16,7 +16,7 @@ from llmload.store.folder import UNREADABLE
 CellFields = Mapping[tuple[int, int], Mapping[str, Any]]  # by cell and attempt
 
 # The last report holds the figures of plugins that are no longer installed. Other derived files would be stale.
-_COPIED = ("*.jsonl", "*.log", "report.json")
+_COPIED = ("*.jsonl", "*.jsonl.gz", "*.log", "report.json")
 
 
 def copy_run(folder: Path, output: Path, info: RunInfo, started: CellFields) -> None:

@@ -1,5 +1,6 @@
 """Reads a run folder's files, whole or from some point on, while they grow or after a kill."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,14 +9,13 @@ from typing import IO, Any, Generic, TypeVar
 import msgspec
 
 from llmload.errors import UsageError
-from llmload.model.rows import FORMAT, Event, RunInfo
+from llmload.model.rows import COMPRESSED_FORMAT, Event, RunInfo
+from llmload.store import compressed
+from llmload.store.lines import LINE_LIMIT_BYTES, CompressedLines, PlainLines
 
 Row = TypeVar("Row")
 
-LINE_LIMIT_BYTES = 64 * 1024 * 1024
-_BLOCK_BYTES = 256 * 1024  # its rows stay in the processor's cache
 _SEEK_BYTES = 16 * 1024
-_TOO_LONG = b"(stands for a line past the limit)"
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -29,8 +29,10 @@ def read_info(folder: Path) -> RunInfo:
         with path.open("rb") as file:
             text = file.read(LINE_LIMIT_BYTES)
         stored = msgspec.json.decode(text, type=_Format).format
-        if stored > FORMAT:
-            raise UsageError(f"{path} has format {stored}, and this llmload reads up to {FORMAT}; upgrade llmload")
+        if stored > COMPRESSED_FORMAT:
+            raise UsageError(
+                f"{path} has format {stored}, and this llmload reads up to {COMPRESSED_FORMAT}; upgrade llmload"
+            )
         return msgspec.json.decode(text, type=RunInfo)
     except OSError as error:
         raise UsageError(f"{folder} is not a run folder: {error.strerror}: {path}") from error
@@ -42,14 +44,37 @@ def read_events(folder: Path) -> list[Event]:
     return Tail[Event](folder / "events.jsonl", Event).read()
 
 
+def stored_path(path: Path) -> Path:
+    """The compressed file that stands in for this one, if there is one."""
+    packed = path.with_name(path.name + compressed.SUFFIX)
+    return packed if packed.exists() and not path.exists() else path
+
+
+def unpacked(path: Path) -> Iterator[bytes]:
+    """The lines of a compressed file, a block at a time."""
+    lines = CompressedLines()
+    with path.open("rb") as file:
+        while block := lines.next_block(file):
+            yield block
+
+
+def row_files(folder: Path) -> list[str]:
+    """Their names as a Tail takes them, whether they are compressed or not."""
+    names = {path.name.removesuffix(compressed.SUFFIX) for path in folder.glob("*.jsonl*")}
+    return sorted(name for name in names if name.endswith(".jsonl"))
+
+
 class Tail(Generic[Row]):
-    """Follows a file of JSON lines, which need not exist yet. A last line with no line break is not a row yet."""
+    """Follows a file of JSON lines, which need not exist yet, and may be stored compressed as `path`.gz.
+
+    A last line with no line break is not a row yet.
+    """
 
     def __init__(self, path: Path, row_type: type[Row] | Any) -> None:
         self.path = path
         self.damaged = 0  # whole lines that were not rows
         self._decoder: msgspec.json.Decoder[Row] = msgspec.json.Decoder(row_type)
-        self._offset = 0
+        self._lines: PlainLines | CompressedLines | None = None
 
     def read(self) -> list[Row]:
         """The rows appended since the last call."""
@@ -57,42 +82,32 @@ class Tail(Generic[Row]):
 
     def blocks(self) -> Iterator[list[Row]]:
         """The same, a block at a time."""
-        for file in self._opened():
-            file.seek(self._offset)
-            while block := self._next_block(file):
+        for file, lines in self._opened():
+            while block := lines.next_block(file):
                 yield self._decode(block)
 
     def skip(self, is_old: Callable[[Row], bool]) -> None:
         """Move on, by bisection, to a little before the end of the old rows with which the file starts."""
-        for file in self._opened():
-            high = file.seek(0, 2)
-            while high - self._offset > _SEEK_BYTES:
-                middle = file.seek((self._offset + high) // 2)
-                _whole_line(file)
-                row = self._row(_whole_line(file) or b"")
-                if row is not None and is_old(row):
-                    self._offset = file.tell()
+        for file, lines in self._opened():
+            high = file.seek(0, os.SEEK_END)
+            while high - lines.offset > _SEEK_BYTES:
+                middle = (lines.offset + high) // 2
+                line, offset = lines.line_after(file, middle)
+                if (row := self._row(line)) is not None and is_old(row):
+                    lines.move_to(offset)
                 else:
                     high = middle
 
-    def _opened(self) -> Iterator[IO[bytes]]:
+    def _opened(self) -> Iterator[tuple[IO[bytes], PlainLines | CompressedLines]]:
+        path = stored_path(self.path)
         try:
-            with self.path.open("rb") as file:
-                yield file
+            with path.open("rb") as file:
+                self._lines = self._lines or (PlainLines() if path == self.path else CompressedLines())
+                yield file, self._lines
         except FileNotFoundError:
             return
         except OSError as error:
-            raise UsageError(f"{self.path} can't be read: {error.strerror}") from error
-
-    def _next_block(self, file: IO[bytes]) -> bytes | None:
-        block: bytes | None = file.read(_BLOCK_BYTES)
-        if block and (end := block.rfind(b"\n") + 1):
-            self._offset = file.seek(self._offset + end)
-            return block[:end]
-        file.seek(self._offset)
-        if block := _whole_line(file):
-            self._offset = file.tell()
-        return block
+            raise UsageError(f"{path} can't be read: {error.strerror}") from error
 
     def _row(self, line: bytes) -> Row | None:
         try:
@@ -107,10 +122,3 @@ class Tail(Generic[Row]):
         rows = [row for row in decoded if row is not None]
         self.damaged += len(decoded) - len(rows)
         return rows
-
-
-def _whole_line(file: IO[bytes]) -> bytes | None:
-    line = piece = file.readline(LINE_LIMIT_BYTES)
-    while len(piece) == LINE_LIMIT_BYTES and not piece.endswith(b"\n"):
-        line, piece = _TOO_LONG, file.readline(LINE_LIMIT_BYTES)
-    return line if piece.endswith(b"\n") else None

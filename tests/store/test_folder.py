@@ -11,7 +11,7 @@ from runs import Run
 from llmload.analysis import row_loader
 from llmload.errors import UsageError
 from llmload.model.rows import RunEnded
-from llmload.store import folder
+from llmload.store import folder, lines
 
 
 def small(path):
@@ -44,7 +44,7 @@ def test_a_tail_gives_each_whole_line_once(tmp_path):
 
 
 def test_a_line_past_the_limit_is_damage(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "LINE_LIMIT_BYTES", 300_000)
+    monkeypatch.setattr(lines, "LINE_LIMIT_BYTES", 300_000)
     tail = folder.Tail(tmp_path / "rows.jsonl", str)
     tail.path.write_text("".join(f'"{"x" * length}"\n' for length in (1, 290_000, 700_000, 2)))
     assert ([len(row) for row in tail.read()], tail.damaged) == ([1, 290_000, 2], 1)
@@ -63,7 +63,7 @@ def test_a_torn_last_line_is_fine_and_damage_elsewhere_is_not(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [(None, "not a run folder"), ('{"format": 2}', "upgrade llmload"), ("{", "is damaged")]
+    ("text", "message"), [(None, "not a run folder"), ('{"format": 3}', "upgrade llmload"), ("{", "is damaged")]
 )
 def test_a_bad_folder_is_refused_with_the_cause(tmp_path, text, message):
     if text:

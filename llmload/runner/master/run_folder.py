@@ -17,9 +17,9 @@ from llmload import __version__
 from llmload.client.client import clock_name
 from llmload.client.identity import server_key
 from llmload.errors import UsageError
-from llmload.model.rows import CellEnded, CellStarted, RunInfo
+from llmload.model.rows import COMPRESSED_FORMAT, PLAIN_FORMAT, CellEnded, CellStarted, RunInfo
 from llmload.model.server import ServerInfo
-from llmload.model.settings import ANNOTATIONS, SIMULATOR_HOST
+from llmload.model.settings import INCIDENTAL, SIMULATOR_HOST
 from llmload.registry import Registry
 from llmload.runner.master.run_state import Outcome
 from llmload.scenario import loader
@@ -27,6 +27,8 @@ from llmload.scenario.plan import Plan
 from llmload.secrets import redact, redact_settings
 from llmload.store import folder as stored
 from llmload.store.writer import Writer, refuse_if_used
+
+_LONG_S = 3600
 
 
 def new_folder(parent: Path, name: str) -> Path:
@@ -67,13 +69,15 @@ class RunFolder:
         """Also returns when the run began, on the clock of `now`."""
         if self._info:
             elapsed_s = (datetime.now(UTC) - datetime.fromisoformat(self._info.started)).total_seconds()
-            writer = Writer(self.path)
+            writer = Writer(self.path, compress=self._info.format == COMPRESSED_FORMAT)
             self._annotate(writer, self._info)
             return writer, now - max(elapsed_s, self._last_s)
         refuse_if_used(self.path)
         first = self._plan.cells[0].scenario
-        writer = Writer(self.path)
+        compress = _is_long(self._plan) if first.compress is None else first.compress
+        writer = Writer(self.path, compress=compress)
         self._info = RunInfo(
+            format=COMPRESSED_FORMAT if compress else PLAIN_FORMAT,
             name=self._plan.name,
             started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             simulated=any(cell.scenario.target.host == SIMULATOR_HOST for cell in self._plan.cells),
@@ -130,6 +134,10 @@ class RunFolder:
                 self.stored[event.cell] = self.stored[event.cell]._replace(outcome=event.outcome)
 
 
+def _is_long(plan: Plan) -> bool:
+    return not plan.prediction and any((cell.scenario.load.duration or 0) >= _LONG_S for cell in plan.cells)
+
+
 def _comparable(scenario: dict[str, Any], registry: Registry) -> dict[str, Any]:
     """With defaults for the settings that an earlier release did not have, and without what --resume may change."""
     scenario = copy.deepcopy(scenario)
@@ -138,4 +146,4 @@ def _comparable(scenario: dict[str, Any], registry: Registry) -> dict[str, Any]:
         scenario |= loader.to_plain(loader.from_plain(settings, registry))
     target = scenario.setdefault("target", {})
     target.setdefault("timeouts", {}).pop("recovery", None)
-    return {key: value for key, value in scenario.items() if key not in ANNOTATIONS}
+    return {key: value for key, value in scenario.items() if key not in INCIDENTAL}

@@ -152,7 +152,8 @@ class Analyst:
                 report = analyse(folder, self._registry, live_s=_LIVE_WINDOW_S)
                 self._live = {folder: (time.monotonic() + _LIVE_REFRESH_S, report)}
             return self._live[folder][1]
-        key = folder, tuple(path.stat().st_mtime_ns for path in [folder / "run.json", *sorted(folder.glob("*.jsonl"))])
+        files = [folder / "run.json", *sorted(folder.glob("*.jsonl*"))]
+        key = folder, tuple(path.stat().st_mtime_ns for path in files)
         if key not in self._whole:
             self._whole = dict(list(self._whole.items())[1 - _REPORTS_KEPT :]) | {key: analyse(folder, self._registry)}
         return self._whole[key]

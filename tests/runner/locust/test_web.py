@@ -1,7 +1,9 @@
 """The web UI: its routes over plain HTTP."""
 
+import gzip
 import shutil
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -145,7 +147,11 @@ def test_nothing_outside_the_results_folder_is_served(product):
     for run in ("leaky", "linked", "../outside", str(outside), "..", ".", ""):
         for route in ("run", "charts", "report", "compare", "download/report.md", "download/requests.jsonl"):
             assert requests.get(f"{url}/llmload/{route}", params={"run": [run, "sound"]}).status_code == 404
-    assert requests.get(f"{url}/llmload/download/requests.jsonl?run=sound").ok
+    records = requests.get(f"{url}/llmload/download/requests.jsonl?run=sound").content
+    assert records == (results / "sound" / "requests.jsonl").read_bytes()
+    subprocess.run(["gzip", results / "sound" / "requests.jsonl"], check=True)
+    assert requests.get(f"{url}/llmload/download/requests.jsonl?run=sound").content == records
+    assert gzip.decompress(requests.get(f"{url}/llmload/download/requests.jsonl.gz?run=sound").content) == records
     assert requests.get(f"{url}/llmload/download/events.jsonl?run=sound").status_code == 404
     assert "damaged" in requests.get(f"{url}/llmload/run?run=torn").text
 

@@ -10,6 +10,7 @@ from llmload.report.run_list import holds_run
 from llmload.runner.locust.controller import RunController
 from llmload.runner.master.sidecar import Sidecar
 from llmload.runner.master.sidecar_tasks import Analyst, Archive
+from llmload.store.folder import stored_path
 
 Args = TypeVarTuple("Args")
 T = TypeVar("T")
@@ -51,4 +52,4 @@ class Results:
     def downloads(self, folder: Path) -> list[str]:
         """The usual files, and the tables that plugins add."""
         names = dict.fromkeys([*_DOWNLOADS, *sorted(path.name for path in folder.glob("*.csv"))])
-        return [name for name in names if (folder / name).is_file()]
+        return [path.name for name in names if (path := stored_path(folder / name)).is_file()]

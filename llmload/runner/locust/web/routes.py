@@ -1,8 +1,11 @@
 """The routes below /llmload, which the page calls."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
+import gevent
 import msgspec
 from flask import Blueprint, Response, abort, jsonify, request, send_file, send_from_directory
 from locust.env import Environment
@@ -18,6 +21,7 @@ from llmload.runner.master import progress
 from llmload.runner.master.run import Run
 from llmload.runner.master.sidecar import SidecarError
 from llmload.runner.master.sidecar_tasks import Analyst, Archive
+from llmload.store.folder import stored_path, unpacked
 
 _STATIC = Path(__file__).parent / "static"
 _WAITING = '<!doctype html><meta http-equiv="refresh" content="1"><title>llmload</title><p>No results yet.'
@@ -113,11 +117,23 @@ def blueprint(environment: Environment, controller: RunController, starter: Star
     @routes.get("/download/<name>")
     def download(name: str) -> Response:
         folder = asked_run().resolve()
-        if name not in results.downloads(folder):
+        path, saved_as = stored_path(folder / name), f"{folder.name}-{name}"
+        if path.name not in results.downloads(folder):
             abort(404, f"This run has no {name}.")
-        return send_file(folder / name, as_attachment=True, download_name=f"{folder.name}-{name}")
+        if path.name == name:
+            return send_file(path, as_attachment=True, download_name=saved_as)
+        response = Response(_giving_way(unpacked(path)), mimetype="application/octet-stream")
+        response.headers.set("Content-Disposition", "attachment", filename=quote(saved_as))
+        return response
 
     return routes
+
+
+def _giving_way(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """A run may be going on in this process."""
+    for block in blocks:
+        yield block
+        gevent.sleep(0.001)
 
 
 def _status_of(run: Run, controller: RunController, starter: Starter, results: Results) -> dict[str, Any]:
