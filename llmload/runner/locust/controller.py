@@ -91,7 +91,7 @@ class RunController:
         assert run
         self._next = self.problem = self.exit_code = None
         self._running = gevent.spawn(self._run_and_report, run)
-        while self.options.own_users and self._running and not (run.controller and run.controller.released.is_set()):
+        while self.options.own_users and self._running and not run.attempts.released:
             gevent.sleep(0.005)
 
     def stop(self, signal: int | None = None) -> None:

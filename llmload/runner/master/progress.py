@@ -48,7 +48,7 @@ class CellStatus(NamedTuple):
 
 
 def status(run: Run) -> Status:
-    state, timetable, controller = _state(run), run.timetable, run.controller
+    state, timetable, controller = _state(run), run.timetable, run.attempts.controller
     loaded = bool(controller and run.log and run.log.cell is not None)
     if state in ("starting", "running"):
         outlook = timetable.outlook(controller, cell_ended=bool(controller) and not loaded)
@@ -68,39 +68,39 @@ def cells(run: Run) -> list[CellStatus]:
     """A search has only those that it has begun."""
     to_come = "waiting" if _state(run) in ("starting", "running") else "not run"
     planned = {} if run.plan.search else {cell.index: (cell.name, to_come) for cell in run.plan.cells}
-    known = planned | run.stored_outcomes | run.outcomes
+    known = planned | run.stored_outcomes | run.attempts.outcomes
     return [CellStatus(index, name, state) for index, (name, state) in sorted(known.items())]
 
 
 def _state(run: Run) -> str:
     if run.timetable.ended:
-        broke_off = any(outcome == "running" for _, outcome in run.outcomes.values())
+        broke_off = any(outcome == "running" for _, outcome in run.attempts.outcomes.values())
         return "ended early" if broke_off else _ENDINGS[run.state.run_ending.outcome]
     if run.reporting:
         return "reporting"
     if not run.state.goes_on:
         return "stopping"
-    return "running" if run.cell and run.log else "starting"
+    return "running" if run.attempts.cell and run.log else "starting"
 
 
 def _cell(run: Run) -> str:
     name = printable(run.plan.name)
-    if run.cell and len(run.plan.cells) > 1:
-        name = f"cell #{run.cell.index} {printable(run.cell.name)}"
+    if run.attempts.cell and len(run.plan.cells) > 1:
+        name = f"cell #{run.attempts.cell.index} {printable(run.attempts.cell.name)}"
     if run.first and run.first.preflight.server.simulated:
         name += " (predicted)" if run.plan.prediction else " (simulated)"
-    return f"{name}, attempt {len(run.setbacks) + 1}" if run.setbacks else name
+    return f"{name}, attempt {len(run.attempts.setbacks) + 1}" if run.attempts.setbacks else name
 
 
 def _activity(run: Run) -> str:
-    if not run.state.goes_on or not run.cell or not run.log:
+    if not run.state.goes_on or not run.attempts.cell or not run.log:
         return "stopping"
     if log := run.targets.launcher.starting_log:
         return f"starting the server (its log: {printable(str(log))})"
     if run.targets.recovering:
-        return f"waiting up to {run.cell.scenario.target.timeouts.recovery:g} s for the server to answer"
-    if not run.controller:
-        return "cooling down" if run.pool.clock.now() < run.pause_end else "checking the server"
+        return f"waiting up to {run.attempts.cell.scenario.target.timeouts.recovery:g} s for the server to answer"
+    if not run.attempts.controller:
+        return "cooling down" if run.pool.clock.now() < run.attempts.pause_end else "checking the server"
     if run.log.cell is None:
         return "checking the results"
     if not (phase := run.log.phase):
@@ -158,7 +158,7 @@ def _show_lines(run: Run) -> None:
         every_s = min(max(_LINE_EVERY_S, now.elapsed_s / 10), _LINE_AT_LEAST_EVERY_S)
         # Each attempt has a controller of its own. A prediction's cells may pass too quickly to be worth a line.
         news = not run.plan.prediction and (
-            run.targets.launcher.starting_log or run.controller or run.targets.recovering
+            run.targets.launcher.starting_log or run.attempts.controller or run.targets.recovering
         )
         warn = now.warning and moment - warned >= max(_STALL_LINE_EVERY_S, every_s)
         if (news and news is not subject) or warn or moment - shown >= every_s:
