@@ -49,9 +49,12 @@ class Problem(NamedTuple):
     origin: str  # "file:line", or the flag
     key: str
     text: str  # what is wrong, and what to write
+    flag_advice: str = ""  # how the text goes on where Locust's flags can be given, as in "or give -u"
+    setting: str = ""  # the one to change, where `key` is a whole section
 
     def __str__(self) -> str:
-        return ": ".join(part for part in self if part)
+        text = f"{self.text}, {self.flag_advice}" if self.flag_advice else self.text
+        return ": ".join(part for part in (self.origin, self.key, text) if part)
 
 
 class SettingsError(UsageError):

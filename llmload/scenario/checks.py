@@ -1,4 +1,4 @@
-"""Rules that span several settings of one cell. Each yields (key, what is wrong and what to write)."""
+"""Rules that span several settings of one cell. Each yields (key, what is wrong and what to write), or a Problem."""
 
 import math
 import os
@@ -19,7 +19,7 @@ from llmload.scenario import sizes, thresholds
 from llmload.scenario.changes import within
 from llmload.workloads.order import release_orders
 
-Faults = Iterator[tuple[str, str]]
+Faults = Iterator[tuple[str, str] | Problem]
 
 MAX_USERS = 1_000_000
 _EXPANDED = (
@@ -35,8 +35,12 @@ _EXPANDED = (
 )
 
 
-def faults(scenario: Scenario, problems: list[Problem], registry: Registry) -> Faults:
-    """A rule is left out if it rests on a section that was read with `problems`."""
+def faults(scenario: Scenario, problems: list[Problem], registry: Registry) -> list[Problem]:
+    """They have no origin yet. A rule is left out if it rests on a section that was read with `problems`."""
+    return [each if isinstance(each, Problem) else Problem("", *each) for each in _all(scenario, problems, registry)]
+
+
+def _all(scenario: Scenario, problems: list[Problem], registry: Registry) -> Faults:
     if is_clean(problems, "load", "workload"):
         yield from _load(scenario)
         yield from sizes.too_large(scenario)
@@ -77,7 +81,8 @@ def _load(scenario: Scenario) -> Faults:
             yield "workload", f"{scheduled.label} brings its own arrivals, so it can't be in a mix; run it alone"
         for key in ("users", "rate", "ramp"):
             if getattr(load, key):
-                yield f"load.{key}", f"{scheduled.label} brings its own arrivals; remove this, and give no -u"
+                text = f"{scheduled.label} brings its own arrivals; remove this"
+                yield Problem("", f"load.{key}", text, "and give no -u")
     elif any(workload.round_count() is not None for workload in workloads):
         yield from _with_rounds(scenario)
     else:
@@ -95,7 +100,8 @@ def _with_rounds(scenario: Scenario) -> Faults:
     if len(release_orders(scenario.workload)) > 1:
         yield "workload", "these workloads are released together; give each the same `order`"
     if load.rate or not load.users:
-        yield "load.rate" if load.rate else "load", f"{label} has rounds, so it needs `users` and takes no `rate`"
+        text = f"{label} has rounds, so it needs `users` and takes no `rate`"
+        yield Problem("", "load.rate", text) if load.rate else Problem("", "load", text, setting="load.users")
 
 
 def _without_rounds(scenario: Scenario) -> Faults:
@@ -103,7 +109,7 @@ def _without_rounds(scenario: Scenario) -> Faults:
     if load.users and load.rate:
         yield "load.rate", "a load has `users` (closed loop) or `rate` (open loop); remove one"
     if not load.users and not load.rate:
-        yield "load", "set `users` (closed loop) or `rate` (open loop), or give -u"
+        yield Problem("", "load", "set `users` (closed loop) or `rate` (open loop)", "or give -u", "load.users")
     if load.rate == math.inf:
         if not load.requests:
             yield "load.rate", "`inf` sends everything at once, so it needs `requests` and takes no `duration`"
@@ -112,7 +118,7 @@ def _without_rounds(scenario: Scenario) -> Faults:
         if load.warmup and not isinstance(load.warmup, CountedWarmup):
             yield "load.warmup", "`rate: inf` can't last for a time; write a counted warm-up such as {requests: 30}"
     elif not load.duration and not load.requests:
-        yield "load", "nothing ends the cell; set `duration` or `requests`, or give -t"
+        yield Problem("", "load", "nothing ends the cell; set `duration` or `requests`", "or give -t", "load.duration")
 
 
 def _workloads(scenario: Scenario) -> Faults:

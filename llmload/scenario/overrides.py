@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from llmload.config.document import Problem, SettingsError, SourceValue, read_flag
 from llmload.config.validate import plain
@@ -15,6 +15,35 @@ from llmload.secrets import redact, redact_settings
 _FLAG_KEYS = {"--host": "target.host", "-u": "load.users", "-r": "load.spawn_rate", "-t": "load.duration"}
 
 
+class Changed(NamedTuple):
+    origin: str  # the flag
+    key: str
+    value: str | None  # as it may be shown. None if the key was removed
+    displaced: Sequence[str] = ()  # the scenario's keys that can't stand beside it
+
+    def __str__(self) -> str:
+        return self.told_as(f"{self.origin} {'removes' if self.value is None else 'sets'}")
+
+    def told_as(self, subject_and_verb: str) -> str:
+        value = "" if self.value is None else f" to {self.value}"
+        instead = f", in place of {' and '.join(self.displaced)}" if self.displaced else ""
+        return redact(f"{subject_and_verb} {self.key}{value}{instead}.")
+
+
+class Replaced(NamedTuple):
+    """A sweep or search that is left with nothing to vary."""
+
+    origin: str  # of what replaces it
+    section: Literal["sweep", "search"]
+    key: str
+
+    def __str__(self) -> str:
+        return f"The {self.section} over {self.key} is replaced by {self.origin}."
+
+
+Note = Changed | Replaced | str
+
+
 class PlanInput(NamedTuple):
     """A cell is `tree`, then its point of the sweep or search, then `changes`."""
 
@@ -23,7 +52,7 @@ class PlanInput(NamedTuple):
     search: Any
     origin: str  # of the sweep or search
     changes: list[Change]
-    notes: list[str]
+    notes: list[Note]
 
 
 def read_changes(sets: Sequence[str], flags: Mapping[str, str | float | None]) -> tuple[list[Change], list[Problem]]:
@@ -62,7 +91,9 @@ def override(tree: Tree, given: list[Change]) -> tuple[PlanInput, list[Problem]]
         steps = axes.pop(axis)  # an axis from the command line takes its keys from the others
         axes = sweep.without(axes, sweep.keys_of(steps)) | {axis: steps}
     problems += sweep.clashes(axes)
-    notes = [_describe(change, tree) for change in plan_changes + changes if not within(change.key, *ANNOTATIONS)]
+    notes: list[Note] = [
+        _changed(change, tree) for change in plan_changes + changes if not within(change.key, *ANNOTATIONS)
+    ]
     replacing = [_widen(change, tree) for change in changes]
     host = find(apply(tree, [change for change in changes if within(change.key, "target")]), "target.host")[0]
     if host and host != SIMULATOR_HOST:
@@ -76,9 +107,9 @@ def override(tree: Tree, given: list[Change]) -> tuple[PlanInput, list[Problem]]
         return next((change.origin for change in replacing if change.replaces(key)), None)
 
     replaced = {key: cause for key in sweep.keys_of(*axes.values()) if (cause := replaced_by(key))}
-    notes += [f"The sweep over {key} is replaced by {cause}." for key, cause in replaced.items()]
+    notes += [Replaced(cause, "sweep", key) for key, cause in replaced.items()]
     if isinstance(search, dict) and (cause := replaced_by(str(search.get("setting")))):
-        notes.append(f"The search over {search['setting']} is replaced by {cause}.")
+        notes.append(Replaced(cause, "search", str(search["setting"])))
         search = None
     return PlanInput(tree, sweep.without(axes, replaced), search, origin, changes, notes), problems
 
@@ -90,11 +121,10 @@ def _widen(change: Change, tree: Tree) -> Change:
     return change
 
 
-def _describe(change: Change, tree: Tree) -> str:
+def _changed(change: Change, tree: Tree) -> Changed:
     if change.value is None:
-        return f"{change.origin} removes {change.key}."
+        return Changed(change.origin, change.key, None)
     value = redact_settings({change.key: plain(change.value)})[change.key]
     shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    removed = [key for key in change.excludes if find(tree, key)[0] is not None]
-    instead = f", in place of {' and '.join(removed)}" if removed else ""
-    return redact(f"{change.origin} sets {change.key} to {shown}{instead}.")
+    displaced = [key for key in change.excludes if find(tree, key)[0] is not None]
+    return Changed(change.origin, change.key, redact(shown), displaced)

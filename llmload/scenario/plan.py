@@ -19,7 +19,7 @@ from llmload.registry import Registry
 from llmload.scenario import sweep
 from llmload.scenario.changes import Change, Tree, apply, find, is_key, within
 from llmload.scenario.machine import on_machine
-from llmload.scenario.overrides import PlanInput
+from llmload.scenario.overrides import Note, PlanInput
 from llmload.scenario.resolve import read, resolve
 from llmload.scenario.search import MAX_VALUES, Tried, candidates, cells_to_come, default_step, next_value
 from llmload.secrets import redact_settings
@@ -32,11 +32,16 @@ _MAX_SWEPT_MIB = 4  # cells times the size of the scenario, which bounds the tim
 class Plan:
     name: str
     plain: dict[str, Any]  # resolved, with its sweep or search
-    overrides: list[str]  # sentences to print before the start
+    notes: list[Note]  # on what the command line changed
     cells: list[Cell]  # for a search, the two at its ends, for each point of the sweep
     search: Search | None = None
     searched: Sequence[Callable[[float], Cell]] = ()  # for each point of the sweep, the cell at a value of the search
     prediction: Prediction | None = None
+
+    @property
+    def overrides(self) -> list[str]:
+        """Sentences to print before the start."""
+        return [str(note) for note in self.notes]
 
     def next_cell(self, passed: Sequence[bool | None]) -> Cell | None:
         """`passed` holds the verdict of each finished cell, or None where that is unknown."""
@@ -92,7 +97,7 @@ class Planner:
             stored["sweep"] = {name: [sweep.plain_step(step, name) for step in given.axes[name]] for name in given.axes}
         if search:
             stored["search"] = plain(search)
-        return Plan(name=base.name, plain=stored, overrides=given.notes, cells=cells, search=search, searched=searched)
+        return Plan(name=base.name, plain=stored, notes=given.notes, cells=cells, search=search, searched=searched)
 
     def _apply(self, tree: Tree, changes: list[Change]) -> Tree:
         return apply(tree, changes, self.registry.workloads)

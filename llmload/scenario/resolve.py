@@ -20,12 +20,12 @@ _REFERENCE = re.compile(rf"(?<!\$)\{{((?:{'|'.join(Scenario.__struct_fields__)})
 def resolve(tree: Tree, source: str, registry: Registry) -> tuple[Scenario, list[Problem]]:
     """With problems, the scenario has defaults in place of the bad values."""
     scenario, problems = read(tree, source, registry)
-    faults: list[tuple[str, str]] = []
+    faults: list[Problem] = []
     if not problems and scenario.server:
         server, faults = _fill_references(plain(scenario))
         scenario = replace(scenario, server=Validator().read(server, ManagedServer, "server", ""))
     faults += checks.faults(scenario, problems, registry)
-    problems += [Problem(_locate(tree, key) or source, key, text) for key, text in faults]
+    problems += [fault._replace(origin=_locate(tree, fault.key) or source) for fault in faults]
     if scenario.target.host == SIMULATOR_HOST and not problems:
         # These describe the real server. A simulated run must not reach for it, nor need its files.
         target = replace(scenario.target, tokenize_url=None, metrics_urls=(), tokenizer=None, tls=Tls())
@@ -79,14 +79,15 @@ def _plugin_settings(validator: Validator, tree: Tree, registry: Registry) -> Tr
     return plugins
 
 
-def _fill_references(settings: Tree) -> tuple[Tree, list[tuple[str, str]]]:
+def _fill_references(settings: Tree) -> tuple[Tree, list[Problem]]:
     """The `server` section with other settings' values in place of `{load.users}` and the like, and its faults."""
     faults = []
 
     def look_up(reference: str, key: str) -> Any:
         found = find(settings, reference)[0]
         if found is None or isinstance(found, dict | list) or _REFERENCE.search(str(found)):
-            faults.append((key, f"{{{reference}}} has no single value in this cell; name a setting that has one"))
+            text = f"{{{reference}}} has no single value in this cell; name a setting that has one"
+            faults.append(Problem("", key, text))
             return ""
         return found
 

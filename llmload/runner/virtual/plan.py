@@ -13,6 +13,7 @@ from llmload.registry import Registry
 from llmload.runner.virtual.launcher import settings_of
 from llmload.scenario import loader
 from llmload.scenario.machine import read_machine
+from llmload.scenario.overrides import Changed
 from llmload.scenario.plan import Plan
 from llmload.secrets import redact
 from llmload.simulator.settings import SimulatorSettings
@@ -40,8 +41,8 @@ def predicted_plan(scenario: str, sets: Sequence[str], machine_path: Path | None
         sets=[redact(each) for each in sets],
         plugins=list(registry.sources),
     )
-    overrides = [sentence for sentence in plan.overrides if not sentence.startswith("--host")]
-    return dataclasses.replace(plan, prediction=prediction, overrides=overrides)
+    notes = [note for note in plan.notes if not (isinstance(note, Changed) and note.origin == "--host")]
+    return dataclasses.replace(plan, prediction=prediction, notes=notes)
 
 
 def _still_open(fit: Fit, servers: Sequence[SimulatorSettings]) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """What the start page shows before anything is sent: the scenarios, their fields and cells, and what is wrong."""
 
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import takewhile
@@ -17,12 +16,12 @@ from llmload.runner.locust.web.fields import Field, fields_of
 from llmload.runner.master.targets import launches_command
 from llmload.scenario import bundled
 from llmload.scenario.forecast import expected_time, spelt_time
+from llmload.scenario.overrides import Changed, Note, Replaced
 from llmload.scenario.plan import Plan
 from llmload.secrets import redact
 from llmload.wording import counted
 
 _MOST_CELLS = 200
-_FLAG_ADVICE = re.compile(r",? (or|and) give (no )?-[ut]\b")
 
 
 def of_scenario(posted: Mapping[str, str], started: RunOptions, registry: Registry) -> dict[str, Any]:
@@ -85,10 +84,10 @@ def by_field(error: UsageError, keys: Collection[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for problem in error.problems:
         if key := _field_of(problem, keys):
-            text = _FLAG_ADVICE.sub("", problem.text).rstrip(".")
+            text = problem.text.rstrip(".")
             found.setdefault(key, redact(f"{text[0].upper()}{text[1:]}{'' if text.endswith('?') else '.'}"))
         else:
-            text = redact(_FLAG_ADVICE.sub("", str(problem._replace(origin="") if problem.key else problem)))
+            text = redact(str(Problem("" if problem.key else problem.origin, problem.key, problem.text)))
             found[""] = "\n".join(dict.fromkeys([*found.get("", "").splitlines(), text]))
     return found
 
@@ -97,9 +96,9 @@ def _field_of(problem: Problem, keys: Collection[str]) -> str:
     if not problem.origin:  # the form's own
         return problem.key
     typed = problem.origin.removeprefix("--set ").removeprefix("sweep.")
-    key = re.sub(r"\[\d+\]$", "", problem.key)
-    fallback = {"load": "load.users" if "`users`" in problem.text else "load.duration", "search": "search.from"}
-    return next((each for each in (typed, key, fallback.get(key)) if each and (each in keys or each == form.HOST)), "")
+    key = problem.key.rpartition("[")[0] if problem.key.endswith("]") else problem.key  # an item goes to its list
+    likely = "search.from" if key == "search" else problem.setting
+    return next((each for each in (typed, key, likely) if each and (each in keys or each == form.HOST)), "")
 
 
 def _as_changed(before: dict[str, Field], after: dict[str, Field]) -> dict[str, Field]:
@@ -116,10 +115,20 @@ def _outline(plan: Plan) -> dict[str, Any]:
     if search := plan.search:
         searches = "A search" if len(plan.searched) == 1 else f"{len(plan.searched)} searches"
         title = f"{searches} over {search.setting}, from {search.low:g} to {search.high:g}"
-    # The fields show what is set. What that removes is not seen there.
-    removals = [text for text in plan.overrides if "in place of" in text or not re.match(r"\S+ (sets|removes) ", text)]
-    notes = [text.replace("--set sets", "You set").replace("by --set", "by a single value") for text in removals]
+    notes = list(filter(None, map(_unseen, plan.notes)))
     return {"title": title, "time": expected_time(plan), "cells": cells, "count": len(plan.cells), "notes": notes}
+
+
+def _unseen(note: Note) -> str | None:
+    """The fields show what is set, but not what that removes. The form's own changes come as --set."""
+    match note:
+        case Changed(displaced=[]):
+            return None
+        case Changed(origin="--set"):
+            return note.told_as("You set")
+        case Replaced(origin="--set"):
+            return str(note._replace(origin="a single value"))
+    return str(note)
 
 
 def _cell(cell: Cell) -> dict[str, Any]:
