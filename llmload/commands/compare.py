@@ -10,6 +10,7 @@ from llmload.compare.build import Source, compare
 from llmload.errors import UsageError
 from llmload.registry import Registry, load_registry
 from llmload.report import console, html, markdown
+from llmload.scenario.flags import add_plugins
 from llmload.store.peers import AIPERF_SUMMARY, read_results, result_files
 
 _SOURCES = (
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the comparison as Markdown")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write it as one HTML page, with charts")
     parser.add_argument("--allow-simulated", action="store_true", help="allow a simulated run beside a real one")
-    parser.add_argument("--plugin", metavar="FILE|MODULE", action="append", default=[], help="load a plugin")
+    add_plugins(parser)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -13,7 +13,7 @@ from llmload.config.document import read_flag
 from llmload.config.validate import convert, plain
 from llmload.errors import Exit, UsageError
 from llmload.fit import replay
-from llmload.fit.files import read_file
+from llmload.fit.files import read_file, read_peers
 from llmload.fit.machine import Fitted, fit_machine
 from llmload.fit.measurement import Findings
 from llmload.fit.run_folders import read_run
@@ -21,9 +21,9 @@ from llmload.formatting import quantity
 from llmload.model.machine import UNLIMITED_TOKENS, Prediction
 from llmload.registry import load_registry
 from llmload.report.text import printable
+from llmload.scenario.flags import add_plugins
 from llmload.scenario.machine import refuse_to_overwrite, write_machine
 from llmload.simulator.settings import SimulatorSettings
-from llmload.store.peers import read_results, result_files
 from llmload.wording import counted
 
 _FOUND = {*replay.as_settings(np.ones(len(replay.TERMS))), "speed", "preset", "slowdown_per_minute"}
@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--output", type=Path, metavar="FILE", required=True, help="the machine file to write")
     told = "what the sources can't tell, as in kv_cache_tokens=400K"
     add("--set", metavar="KEY=VALUE", action="append", default=[], help=told)
-    add("--plugin", metavar="FILE|MODULE", action="append", default=[], help="load a plugin")
+    add_plugins(parser)
 
 
 def main(args: Namespace) -> int:
@@ -50,10 +50,7 @@ def main(args: Namespace) -> int:
     for source in sources:
         if not source.is_dir():
             read_file(source, found)
-        elif not (source / "run.json").exists() and (files := list(filter(read_results, result_files(source)))):
-            for file in files:
-                read_file(file, found)
-        else:
+        elif (source / "run.json").exists() or not read_peers(source, found):
             read_run(source, found, load_registry(args.plugin))
     requests = counted(sum(len(each.requests) for each in found.measurements), "request")
     print(f"Playing {requests} many times over, which can take a minute or two.", file=sys.stderr)

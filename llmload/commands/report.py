@@ -8,6 +8,7 @@ from llmload.analysis.run import analyse
 from llmload.errors import Exit, UsageError
 from llmload.registry import load_registry
 from llmload.report import console, files
+from llmload.scenario.flags import add_plugins
 from llmload.scenario.revision import revise
 
 
@@ -22,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--output", type=Path, metavar="DIR2", help="a new folder for the run under those settings")
     parser.add_argument("--details", action="store_true", help="print every table and finding, not only the summary")
-    parser.add_argument("--plugin", metavar="FILE|MODULE", action="append", default=[], help="load a plugin")
+    add_plugins(parser)
 
 
 def main(args: Namespace) -> int:

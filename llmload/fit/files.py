@@ -10,7 +10,7 @@ import numpy as np
 from llmload.errors import UsageError
 from llmload.fit.measurement import MOST_TOKENS, Findings, Measurement, Sent, closed_loop, in_groups, of_means
 from llmload.model.data_format import DataRow, UnusableRow
-from llmload.store.peers import PeerResult, read_results
+from llmload.store.peers import PeerResult, read_results, result_files
 from llmload.workloads.data.rows import read_rows
 
 REQUESTS_PER_USER = 10  # of a cell that does not say
@@ -24,14 +24,20 @@ _PEER = "The other tool's means don't say how lengths varied or what was cached,
 
 def read_file(path: Path, found: Findings) -> None:
     """A row that can't be read is an error: a fit has too few to do without one."""
-    results = read_results(path) if path.is_file() else []
-    for number, result in enumerate(results, 1):
-        try:
-            found.measurements.append(_peer(result, found))
-        except UnusableRow as why:
-            raise UsageError(f"{path}, result {number}: {why}") from None
-    if not results:
+    if not read_peers(path, found):
         _read_table(path, found)
+
+
+def read_peers(path: Path, found: Findings) -> bool:
+    """Other tools' results, from a file or a folder. False if it holds none."""
+    before = len(found.measurements)
+    for file in result_files(path):
+        for number, result in enumerate(read_results(file), 1):
+            try:
+                found.measurements.append(_peer(result, found))
+            except UnusableRow as why:
+                raise UsageError(f"{file}, result {number}: {why}") from None
+    return len(found.measurements) > before
 
 
 def _read_table(path: Path, found: Findings) -> None:

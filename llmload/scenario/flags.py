@@ -1,4 +1,4 @@
-"""Flags that `run`, `bench` and `predict` share. Each is a short way to write a `--set`."""
+"""Flags that several commands share, and the `--set`s that some of them stand for."""
 
 import json
 import re
@@ -14,7 +14,11 @@ def add_shared(parser: _ActionsContainer) -> None:
     add("--note", metavar="TEXT", help="a remark on the run, for its reports")
     add("--label", metavar="KEY=VALUE", action="append", default=[], help="label the run, as in gpu=H100")
     add("--details", action="store_true", help="print more tables, and every kind of finding")
-    add("--plugin", metavar="FILE|MODULE", action="append", default=[], help="load a plugin")
+    add_plugins(parser)
+
+
+def add_plugins(parser: _ActionsContainer) -> None:
+    parser.add_argument("--plugin", metavar="FILE|MODULE", action="append", default=[], help="load a plugin")
 
 
 def as_sets(flags: Namespace) -> list[str]:
