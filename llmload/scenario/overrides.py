@@ -91,9 +91,8 @@ def override(tree: Tree, given: list[Change]) -> tuple[PlanInput, list[Problem]]
         steps = axes.pop(axis)  # an axis from the command line takes its keys from the others
         axes = sweep.without(axes, sweep.keys_of(steps)) | {axis: steps}
     problems += sweep.clashes(axes)
-    notes: list[Note] = [
-        _changed(change, tree) for change in plan_changes + changes if not within(change.key, *ANNOTATIONS)
-    ]
+    worth_noting = [change for change in plan_changes + changes if not within(change.key, *ANNOTATIONS)]
+    notes: list[Note] = [_changed(change, tree) for change in worth_noting]
     replacing = [_widen(change, tree) for change in changes]
     host = find(apply(tree, [change for change in changes if within(change.key, "target")]), "target.host")[0]
     if host and host != SIMULATOR_HOST:

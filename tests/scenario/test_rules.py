@@ -20,7 +20,7 @@ REPLAY = "{kind: replay, dataset: s.yaml}"
         (FIXED + "load: {users: 1, rate: 1, requests: 1}", "s.yaml:2: load.rate: a load has `users`"),
         (BASE + "thresholds: [error_rate < 5]", "write a share such as 0.25 or 25%"),
         (FIXED + "load: {requests: 1}", "s.yaml:2: load: set `users`"),
-        (FIXED + "load: {users: 1}", "nothing ends the cell"),
+        (FIXED + "load: {users: 1}", "nothing ends the cell; set `duration` or `requests`, or give -t"),
         (FIXED + "load: {users: 1, requests: 1, duration: 1}", "`duration` or by `requests`"),
         (FIXED + "load: {rate: inf, duration: 1}", "needs `requests`"),
         (FIXED + "load: {rate: inf, requests: 1, warmup: 1s}", "counted warm-up"),

@@ -169,6 +169,15 @@ def test_the_form_shows_real_values_and_each_problem_at_its_field(product):
     assert plan("quickstart", "true", **{"load.users": "5"})["plan"]["cells"][0]["load"] == "5 users"
     assert plan("capacity")["plan"]["title"] == "A search over load.users, from 1 to 256"
     assert plan("capacity", "true")["plan"]["notes"][-1] == "The search over load.users is replaced by -u."
+    assert plan("capacity", **{"load.users": "3"})["plan"]["notes"] == [
+        "The search over load.users is replaced by a single value."
+    ]
+    assert plan("ci-smoke", **{"load.duration": "5s"})["plan"]["notes"] == [
+        "You set load.duration to 5s, in place of load.requests."
+    ]
+    assert plan("soak", **{"load.duration": ""})["problems"] == {
+        "load.duration": "Nothing ends the cell; set `duration` or `requests`."
+    }
     swept = plan("soak", **{"load.users": "1, 2, 4", "load.duration": "10m"})["plan"]
     assert (swept["count"], swept["time"].partition(".")[0]) == (3, "This run will take about 30 min")
     for scenario, key, text, problem in [
