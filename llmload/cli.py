@@ -21,13 +21,8 @@ _COMMANDS = {
     "budget": ("llmload.budget.command", "estimate a model's GPU memory and KV capacity"),
     "sim": ("llmload.simulator.command", "serve a simulated vLLM"),
 }
-_VERDICTS = (
-    "run",
-    "bench",
-    "predict",
-    "report",
-    "compare",
-)  # their exit code is the answer, whatever becomes of their text
+# Their exit code is the answer, whatever becomes of their text.
+_VERDICTS = ("run", "bench", "predict", "report", "compare")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,11 +41,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
-        prog="llmload", description="How many users can an LLM server carry, how slow is the slowest, and why?"
+        prog="llmload",
+        description="How many users can an LLM server carry, how slow is the slowest, and why?",
+        epilog="For a first run, which needs no server: llmload run quickstart",
     )
     parser.add_argument("--version", action="version", version=f"llmload {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     parsers = {name: commands.add_parser(name, help=text, description=text) for name, (_, text) in _COMMANDS.items()}
+    if not words:
+        parser.print_help(sys.stderr)
+        return Exit.NOT_RUN
     name = words[0] if words and words[0] in _COMMANDS else parser.parse_args(words).command
     try:
         command = importlib.import_module(_COMMANDS[name][0])

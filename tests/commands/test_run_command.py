@@ -20,6 +20,12 @@ def test_the_help_has_our_options_and_points_to_locusts(product):
     assert "--master-bind-port" not in ours
 
 
+def test_with_no_command_they_are_listed(product):
+    output = product.llmload().ends_with(2).output
+    assert "compare" in output
+    assert "llmload run quickstart" in output
+
+
 def test_a_list_of_users_is_a_sweep(product):
     assert (
         "users=1\n   1  users=2\n   2  users=4"
