@@ -1,5 +1,6 @@
 """A search's answer, from the cells that it tried. Inside a sweep, there is a search for each of its points."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,8 +26,10 @@ class Conclusion(NamedTuple):
     best: CellReport | None  # the first of those at the largest value that passed
 
 
-class _Point(NamedTuple):
-    name: str
+class Point(NamedTuple):
+    """One search of a run."""
+
+    name: str  # of the sweep's point; empty if there is no sweep
     cells: list[CellReport]
     answer: search.Answer
 
@@ -36,16 +39,12 @@ class _Point(NamedTuple):
 
 def conclude(info: RunInfo, cells: Sequence[CellReport], ended: RunEnded | None, index: MetricIndex) -> Conclusion:
     setting = info.scenario["search"]["setting"]
-    tried = [cell for cell in cells if cell.outcome not in ("stopped", "unfinished")]
-    groups: dict[str, list[CellReport]] = {}
-    for cell in tried:
-        groups.setdefault(repr([value for key, value in cell.axes.items() if key != setting]), []).append(cell)
-    points = [_point(info, setting, group) for group in groups.values()] or [_point(info, setting, [])]
+    points = points_of(info, cells) or [_point(info, [], "")]
     top = max(points, key=lambda point: point.answer.best or 0)
     trials = _trials(setting, points)
     searches = [search_charts.Trials(point.name, point.cells, point.answer.best) for point in points]
     charts = list(search_charts.against_limits(setting, searches, index))
-    if info.scenario.get("sweep") and tried:
+    if info.scenario.get("sweep") and top.cells:
         text = _overview(setting, points, whole=bool(ended and ended.outcome == "finished"))
         table, chart = _by_point(setting, points, is_fitted=bool(info.prediction and info.prediction.fit))
         section = Section("Search", [table, trials], [chart, *charts], [Finding("capacity", "info", text)])
@@ -60,16 +59,30 @@ def conclude(info: RunInfo, cells: Sequence[CellReport], ended: RunEnded | None,
     return Conclusion(check, section, top.at(setting, top.answer.best))
 
 
-def _point(info: RunInfo, setting: str, cells: list[CellReport]) -> _Point:
+def points_of(info: RunInfo, cells: Sequence[CellReport]) -> list[Point]:
+    """Those at which a cell has ended. Their settings tell them apart, since a cell's name abridges long values."""
+    setting = info.scenario["search"]["setting"]
+    groups: dict[str, list[CellReport]] = {}
+    for cell in cells:
+        if cell.outcome not in ("stopped", "unfinished"):
+            groups.setdefault(repr([value for key, value in cell.axes.items() if key != setting]), []).append(cell)
+    points, names = [], Counter[str]()
+    for group in groups.values():
+        name = group[0].name.rpartition(" ")[0]  # the last word is the searched setting's
+        names[name] += 1
+        points.append(_point(info, group, name if names[name] == 1 else f"{name} #{names[name]}"))
+    return points
+
+
+def _point(info: RunInfo, cells: list[CellReport], name: str) -> Point:
+    scenario, setting = info.scenario, info.scenario["search"]["setting"]
     causes = {cell.axes[setting]: cause for cell in reversed(cells) if (cause := _cause(cell))}
-    scenario, name = info.scenario, ""
     if scenario.get("sweep") and cells:
         scenario = cells[0].settings | {"search": scenario["search"]}
-        name = cells[0].name.rpartition(" ")[0]  # the last word is the searched setting's
-    return _Point(name, cells, search.answer(scenario, [(cell.axes[setting], passed(cell)) for cell in cells], causes))
+    return Point(name, cells, search.answer(scenario, [(cell.axes[setting], passed(cell)) for cell in cells], causes))
 
 
-def _trials(setting: str, points: Sequence[_Point]) -> Table:
+def _trials(setting: str, points: Sequence[Point]) -> Table:
     rows = []
     for point in points:
         for cell in sorted(point.cells, key=lambda cell: cell.axes[setting]):
@@ -82,8 +95,8 @@ def _trials(setting: str, points: Sequence[_Point]) -> Table:
     return Table("Every trial", columns, rows, detail=True)
 
 
-def _overview(setting: str, points: Sequence[_Point], whole: bool) -> str:
-    parts = [f"{_carried(point.answer)} with {point.name}" for point in points[:_MOST_NAMED]]
+def _overview(setting: str, points: Sequence[Point], whole: bool) -> str:
+    parts = [f"{point.answer.brief} with {point.name}" for point in points[:_MOST_NAMED]]
     more = f", and {len(points) - _MOST_NAMED} more in the table" if len(points) > _MOST_NAMED else ""
     goals = {search.goal(point.cells[0].settings) for point in points}
     goal = goals.pop() if len(goals) == 1 else "within the thresholds"
@@ -91,15 +104,7 @@ def _overview(setting: str, points: Sequence[_Point], whole: bool) -> str:
     return text if whole else f"{text} The sweep is not finished."
 
 
-def _carried(answer: search.Answer) -> str:
-    if answer.best is None:
-        return "none" if answer.settled else "unknown"
-    if not answer.finished:
-        return f"perhaps {answer.best:.12g}"
-    return f"{answer.best:.12g}" if answer.settled and answer.failing is not None else f"at least {answer.best:.12g}"
-
-
-def _by_point(setting: str, points: Sequence[_Point], is_fitted: bool) -> tuple[Table, Chart]:
+def _by_point(setting: str, points: Sequence[Point], is_fitted: bool) -> tuple[Table, Chart]:
     rows: list[list[str | None]] = []
     for point in points:
         answer = point.answer
@@ -112,14 +117,14 @@ def _by_point(setting: str, points: Sequence[_Point], is_fitted: bool) -> tuple[
             )
         outside = any(cell and cell.has(OUTSIDE_FIT) for cell in (best, failing))
         within = is_fitted and (best or answer.settled)  # or there is no answer to place
-        rows.append([point.name, _carried(answer), limit, "outside" if outside else "within" if within else None])
+        rows.append([point.name, answer.brief, limit, "outside" if outside else "within" if within else None])
     title = _title(setting)
     columns = [Column("With"), Column(title, numeric=True), Column("Limit"), Column("Fitted range")]
     axis, names = shortest_names([point.name for point in points])
-    carried = [point.answer.best or (0 if point.answer.settled else None) for point in points]
-    at_least = [name for name, row in zip(names, rows, strict=True) if str(row[1]).startswith(("at least", "perhaps"))]
+    answers = dict(zip(names, (point.answer for point in points), strict=True))
+    at_least = [name for name, answer in answers.items() if answer.best is not None and not answer.is_exact]
     note = f"The limit was not found at {', '.join(at_least)}, and may be higher." if at_least else ""
-    series = [Series(title, names, carried)]
+    series = [Series(title, names, [answer.carried for answer in answers.values()])]
     chart = Chart(title, "bars", Column(axis or "With"), Column(title), series, note=note, lead=search_charts.LEAD + 1)
     return Table(title, columns, rows, export="capacity"), chart
 

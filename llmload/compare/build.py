@@ -106,6 +106,8 @@ class _Builder:
             text += _accuracy(self._runs)
             headline = [table for lead in leads for table in lead.tables]
             headline += every_table if len(self._shared) == 1 and not self._searches else []
+            if not (self._shared or self._searches):
+                headline.append(tables.without_ratios(Figures(self._runs, self._matches, [], one_tool=True)))
             headline.append(differed.table(self._figures.labels, self._differed))
         headline += [differed.about(self._runs, self._folders), peers.definitions(self._peers, self._runs)]
         brief = every_table if few and not (self._sides or self._searches) else every_table[: len(self._gates)]
@@ -131,7 +133,8 @@ class _Builder:
             return [f"{cells} of {self._sides.actual} matched"]
         if self._searches:
             cells = f"{counted(len(self._shared), 'value')} tried by every search"
-        return [cells if self._searches else f"{cells} matched", f"ratios are to {self._figures.labels[0]}"]
+        baseline = [f"ratios are to {self._figures.labels[0]}"] if self._shared or self._searches else []
+        return [cells if self._searches else f"{cells} matched", *baseline]
 
     def _remarks(self) -> Iterator[Remark]:
         figures, level = self._figures, "void" if self._gates else "warning"

@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from llmload.analysis.judgement import passed
+from llmload.analysis.search import points_of
 from llmload.compare.figures import Figures, marked, times
 from llmload.compare.lead import Lead
 from llmload.compare.match import Sides, offered
 from llmload.model.core import OVERLOADED
 from llmload.model.repeats import Repeats
-from llmload.model.report import CellReport, Report
+from llmload.model.report import Report
 from llmload.model.sections import Chart, Column, Series, Table
 from llmload.scenario import search
 
@@ -27,15 +27,9 @@ class _Found(NamedTuple):
     best: Repeats
 
     @property
-    def is_exact(self) -> bool:
-        return self.answer.settled and self.answer.failing is not None
-
-    @property
-    def text(self) -> str:
-        best = self.answer.best
-        if best is None:
-            return "none" if self.answer.settled else "an unknown number of"
-        return f"{'' if self.is_exact else 'at least ' if self.answer.finished else 'perhaps '}{best:.12g}"
+    def amount(self) -> str:
+        """To stand before a noun."""
+        return {"none": "no", "unknown": "an unknown number of"}.get(self.answer.brief, self.answer.brief)
 
 
 class Searches:
@@ -77,8 +71,9 @@ class Searches:
 
     def _sentence(self, name: str, point: Mapping[str, _Found], noun: str) -> str:
         (label, first), *others = sorted(point.items(), key=lambda item: -(item[1].answer.best or 0))
-        text = f"{label} carries {'no' if first.text == 'none' else first.text} {noun}"
-        text += "".join(f" and {own} {each.text.removesuffix(' of')}" for own, each in others)
+        text = f"{label} carries {first.amount} {noun}"
+        for own, each in others:
+            text += f" and {own} {'an unknown number' if each.answer.carried is None else each.answer.brief}"
         ratio = self._ratio(point, others[0][0], label) if others else None
         return text + (f" ({times(ratio)})" if ratio and ratio != 1 else "") + (f" with {name}" if name else "")
 
@@ -92,7 +87,7 @@ class Searches:
         return "the searches had another workload or load" if any(e.offered != first.offered for e in others) else None
 
     def _ratio(self, point: Mapping[str, _Found], before: str, after: str) -> float | None:
-        if self._unlike(point) or not (point[before].is_exact and point[after].is_exact):
+        if self._unlike(point) or not (point[before].answer.is_exact and point[after].answer.is_exact):
             return None
         old, new = point[before].answer.best, point[after].answer.best
         return new / old if old and new else None
@@ -103,7 +98,7 @@ class Searches:
         columns += [Column(head, numeric=True) for label in others for head in (label, "Ratio")]
         rows = []
         for name, point in self._points.items():
-            texts = {label: each.text.replace("an unknown number of", "unknown") for label, each in point.items()}
+            texts = {label: each.answer.brief for label, each in point.items()}
             row = [name or "the scenario", texts.get(baseline, "-")]
             for label in others:
                 ratio = self._ratio(point, baseline, label)
@@ -114,7 +109,7 @@ class Searches:
 
     def _chart(self, title: str) -> Chart:
         def carried(found: _Found | None) -> float | None:
-            return found and (found.answer.best or (0 if found.answer.settled else None))
+            return found.answer.carried if found else None
 
         points = self._points
         if list(points) == [""]:
@@ -122,21 +117,16 @@ class Searches:
         else:
             bars = [Series(n, list(points), [carried(point.get(n)) for point in points.values()]) for n in self._labels]
             x = Column("With")
-        open_ended = dict.fromkeys(n for point in points.values() for n, each in point.items() if not each.is_exact)
+        answers = [(label, each.answer) for point in points.values() for label, each in point.items()]
+        open_ended = dict.fromkeys(label for label, answer in answers if not answer.is_exact)
         note = f"A limit was not found in {', '.join(open_ended)}, and may be higher." if open_ended else ""
         return Chart(title, "bars", x, Column(title), bars, note=note)
 
 
 def _points(report: Report, setting: str) -> dict[str, _Found]:
-    groups: dict[str, list[CellReport]] = {}
-    for cell in report.cells:
-        if cell.outcome not in ("stopped", "unfinished"):
-            name = cell.name.rpartition(" ")[0]  # the last word is the searched setting's
-            groups.setdefault(name, []).append(cell)
     found = {}
-    for name, cells in groups.items():
-        scenario = cells[0].settings | {"search": report.run.scenario["search"]}
-        answer = search.answer(scenario, [(cell.axes[setting], passed(cell)) for cell in cells])
+    for name, cells, answer in points_of(report.run, report.cells):
+        scenario = cells[0].settings
         last_word = f".{setting.rpartition('.')[2]}"
         rest = {path: value for path, value in offered(cells[0]).items() if not path.endswith(last_word)}
         best = Repeats(cell for cell in cells if cell.axes[setting] == answer.best)

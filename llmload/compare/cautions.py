@@ -15,7 +15,8 @@ def omissions(matches: Sequence[Match], runs: Mapping[str, Report], level: str) 
     for each in matches:
         for label, side in each.sides.items():
             if not side:
-                yield Remark(level, "unmatched", f"{label} has no cell with this workload and load.", each.name)
+                text = f"{label} has no cell with this workload and load."
+                yield Remark(level, "unmatched", text, each.name, brief=f"missing from {label}")
             for outcome in dict.fromkeys(cell.outcome for cell in side if cell.outcome != "finished"):
                 yield Remark(level, "incomplete", f"The cell did not finish in {label} ({outcome}).", each.name)
             for flaw in dict.fromkeys(cell.flaw for cell in side if cell.outcome == "finished" and cell.flaw):

@@ -35,7 +35,7 @@ class Figures:
     def __init__(
         self, runs: Mapping[str, Report], matches: Sequence[Match], gated: Sequence[str], *, one_tool: bool
     ) -> None:
-        """Every run has each of the `matches`."""
+        """For any change or ratio, every run must have each of the `matches`."""
         self.least_change = _LEAST_CHANGE if one_tool else _LEAST_CHANGE_BETWEEN_TOOLS
         self.labels, self.matches = list(runs), matches
         self.index = MetricIndex(metric for report in runs.values() for metric in report.declared)

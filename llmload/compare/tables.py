@@ -25,6 +25,17 @@ def side_by_side(figures: Figures) -> list[Table]:
     ]
 
 
+def without_ratios(figures: Figures) -> Table:
+    """Of runs that share no cell. It has rows only if each run had a single load, so that a column can stand for it."""
+    sides = [(label, each.sides[label]) for label in figures.labels for each in figures.matches if each.sides[label]]
+    paths = figures.paths if [label for label, _ in sides] == figures.labels else []
+    rows: list[list[TableEntry]] = [
+        [figures.title(path), *(figures.value(path, label, side) for label, side in sides)] for path in paths
+    ]
+    columns = [Column("Figure"), *(Column(label, numeric=True) for label in figures.labels)]
+    return Table("Each run's figures", columns, rows, "The runs did different work, so no figure is better or worse.")
+
+
 def of_figure(figures: Figures, path: str, matches: Sequence[Match]) -> Table:
     return _table(figures, figures.title(path), "Cell", [(each.name, path, each) for each in matches])
 

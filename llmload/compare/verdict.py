@@ -22,7 +22,9 @@ def leads(figures: Figures, searches: capacity.Searches | None) -> tuple[list[Le
         ]
         return _in_order([*found, latency.lead(figures)]), ""
     if not figures.matches:
-        return [Lead("throughput", 0, "No cell has the same workload and load in every run.")], ""
+        return [
+            Lead("throughput", 0, "No cell has the same workload and load in every run, so there are no ratios.")
+        ], ""
     saturation = Saturation(figures)
     peaks = {peak.shape: peak.sides for peak in saturation.peaks}
     throughput = saturation.lead()

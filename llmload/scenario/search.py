@@ -30,6 +30,22 @@ class Answer(NamedTuple):
     finished: bool = False
     failing: float | None = None  # the smallest value that did not pass
 
+    @property
+    def is_exact(self) -> bool:
+        return self.settled and self.failing is not None
+
+    @property
+    def carried(self) -> float | None:
+        """0 if no value passes, and None if none is known to."""
+        return self.best or (0 if self.settled else None)
+
+    @property
+    def brief(self) -> str:
+        """Such as "12", "at least 12" or "none"."""
+        if self.best is None:
+            return "none" if self.settled else "unknown"
+        return f"{'' if self.is_exact else 'at least ' if self.finished else 'perhaps '}{self.best:.12g}"
+
 
 def default_step(search: Search, *, whole: bool) -> float:
     """Every value of a count; otherwise a round step of about a hundredth of the range."""

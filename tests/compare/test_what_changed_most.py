@@ -86,6 +86,26 @@ def test_two_searches_open_on_their_answers(tmp_path, shown):
     shown(small, stricter.path).has("There is no ratio where the searches had other thresholds.")
 
 
+def test_searches_whose_names_are_abridged_alike_stay_apart(tmp_path, shown):
+    """A cell's name has only the first 40 characters of a value. At 240 tok/s, seven prompts take 302 ms."""
+    sweep = {"simulator": [PLAIN | {"max_num_seqs": 14, "compute_tok_s": speed} for speed in (240, 10_000)]}
+    run = predict(tmp_path / "one", sweep=sweep, **SEARCH)
+    assert re.search(r"6 with (simulator=\S+); 14 with \1 #2", run.printed)
+    shown(run.path, run.path).has("6 6 1.00x", "14 14 1.00x")
+
+
+def test_runs_of_different_work_stand_side_by_side_with_no_ratio(tmp_path, shown):
+    """A step takes 10 ms, and 0.1 ms for each token in it."""
+    short, long = (
+        predict(tmp_path / name, simulator=PLAIN, workload=fixed(tokens), load={"users": 1, "requests": 3}).path
+        for name, tokens in [("short", 100), ("long", 400)]
+    )
+    both = shown(short, long)
+    both.opens_on("No cell has the same workload and load in every run, so there are no ratios.")
+    both.has("TTFT p50 20 ms 50 ms", "workload.input_tokens 100 400")
+    both.lacks("(better)", "(worse)")
+
+
 @pytest.fixture(scope="module")
 def dear(tmp_path_factory):
     described = {"note": "The usual server.", "labels": {"gpu": "H100"}, "plugins": {"cost": {"per_hour": 10}}}
