@@ -1,23 +1,22 @@
 """What `vllm bench serve --save-result` and AIPerf save, with their figures under our names and in our units."""
 
-import gzip
 import json
 import math
 import re
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from llmload.errors import UsageError
+from llmload.text_files import open_decoded
 
 VLLM, AIPERF = "vllm bench serve", "AIPerf"
 AIPERF_SUMMARY = "profile_export_aiperf.json"
 # The endpoint that each --backend of `vllm bench serve` stands for.
 BACKENDS = {"openai": "completions", "vllm": "completions", "openai-chat": "chat", "openai-responses": "responses"}
 
-_HEAD_BYTES = 2**16
+_HEAD_CHARS = 2**16
 _SIGNS = re.compile(r'"(num_prompts|total_input_tokens|input_config|request_throughput)"')
 _BETWEEN_RESULTS = re.compile(r"(?:[\s,\[\]]+|(?:#|//).*)*")
 _STATISTICS = ("p50", "p90", "p95", "p99", "min", "max")
@@ -95,16 +94,11 @@ def read_results(path: Path) -> list[PeerResult]:
 
 
 def _objects(path: Path) -> Iterator[dict[str, Any]]:
-    try:
-        with path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            head = file.read(_HEAD_BYTES)
-            encoding = json.detect_encoding(head)
-            if not _SIGNS.search(head.decode(encoding, "replace")):
-                return
-            text = (head + file.read()).decode(encoding, "replace")
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"{path} can't be read: {getattr(error, 'strerror', None) or error}") from None
+    with open_decoded(path, "replace") as file:
+        head = file.read(_HEAD_CHARS)
+        if not _SIGNS.search(head):
+            return
+        text = head + file.read()
     place = 0
     while (between := _BETWEEN_RESULTS.match(text, place)) and (place := between.end()) < len(text):
         try:

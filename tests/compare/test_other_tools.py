@@ -143,10 +143,12 @@ def test_aiperfs_warm_up_is_no_repeat(tmp_path, ours, compared):
     [
         json.dumps(BENCH, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
         json.dumps(BENCH).encode("utf-16"),
+        json.dumps(BENCH).encode("utf-16-be"),
+        json.dumps(BENCH | {"remark": "café"}, ensure_ascii=False).encode("latin-1"),
         json.dumps([BENCH]).encode(),
         gzip.compress(json.dumps(BENCH).encode()),
     ],
-    ids=["Windows", "UTF-16", "a list", "gzip"],
+    ids=["Windows", "UTF-16", "with no mark", "Latin-1", "a list", "gzip"],
 )
 def test_it_does_not_matter_how_a_result_was_saved(tmp_path, content):
     (tmp_path / "other").write_bytes(content)

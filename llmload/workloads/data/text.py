@@ -1,15 +1,12 @@
-"""A data file as text, however it was compressed or encoded."""
+"""A data file as text, or what to do if it is something else."""
 
-import gzip
-import io
-import json
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from llmload.errors import UsageError
+from llmload.text_files import open_decoded
 
 _NOT_TEXT = {
     b"PAR1": "is Parquet, which is read only as a dataset, and not inside a gzip",
@@ -25,20 +22,12 @@ _NOT_TEXT = {
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """Bytes that are not UTF-8 come as lone surrogates, so that one bad row need not spoil the file."""
-    try:
-        if path.exists() and not path.is_file():
-            raise UsageError(f"{path} is not a file; name a data file that can be read more than once")
-        with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            head = stream.read(1024)
-            stream.seek(0)
-            encoding = json.detect_encoding(head)
-            for magic, advice in _NOT_TEXT.items():
-                if head.startswith(magic):
-                    raise UsageError(f"{path} {advice}")
-            if b"\0" in head and encoding not in ("utf-16", "utf-32"):
-                raise UsageError(f"{path} is not text; save it as UTF-8")
-            yield io.TextIOWrapper(stream, encoding, "surrogateescape")
-    except (OSError, EOFError, UnicodeError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UsageError(f"{path} can't be read: {cause}; check the path, and that the file is whole") from None
+    with open_decoded(path, "surrogateescape") as file:
+        head = file.buffer.read(1024)
+        file.seek(0)
+        for magic, advice in _NOT_TEXT.items():
+            if head.startswith(magic):
+                raise UsageError(f"{path} {advice}")
+        if b"\0" in head and file.encoding not in ("utf-16", "utf-32"):
+            raise UsageError(f"{path} is not text; save it as UTF-8")
+        yield file
