@@ -5,11 +5,12 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
 
-from benchmarks import agents, agreement, cache_curve, footprint, pacing, prediction, rig, streams
+from benchmarks import agents, agreement, cache_curve, footprint, pacing, prediction, rig, soak, streams
 from benchmarks.clients import CLIENTS
-from benchmarks.table import Row, markdown
+from benchmarks.table import MISSED, Row, markdown
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,6 +43,8 @@ def _parser() -> argparse.ArgumentParser:
     options.add_argument("--host", required=True)
     options = add("soak", footprint.soak, "memory over a long run, and the cost of its report")
     options.add_argument("--requests", type=int, default=1_000_000)
+    options = add("faults", soak.with_faults, "a soak with the web UI open and three faults: memory, and the report")
+    options.add_argument("--minutes", type=float, default=60, help="at least 3 (default: %(default)s)")
     add("prefixes", cache_curve.cost, "the CPU and the bytes that recording prefixes takes")
     options = add("curve", cache_curve.on_simulator, "the cache curve against the simulator at other cache sizes")
     options.add_argument("--workloads", choices=cache_curve.WORKLOADS, nargs="+", default=list(cache_curve.WORKLOADS))
@@ -64,10 +67,11 @@ def main() -> int:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # not every client raises its own
     try:
-        print(markdown(list(flags.pop("part")(**flags))))
+        rows = list(flags.pop("part")(**flags))
     except rig.Failed as failure:
         sys.exit(f"Not measured: {failure}")
-    return 0
+    print("\n\n".join(markdown(list(table)) for _, table in groupby(rows, lambda row: next(iter(row)))))
+    return 1 if any(row.get("Target") == MISSED for row in rows) else 0
 
 
 if __name__ == "__main__":

@@ -2,7 +2,12 @@
 
 from collections.abc import Sequence
 
-Row = dict[str, str]
+Row = dict[str, str]  # one whose first column is new begins a new table
+MISSED = "MISSED"
+
+
+def target(met: bool) -> Row:
+    return {"Target": "met" if met else MISSED}
 
 
 def milliseconds(*times_s: float | None) -> str:

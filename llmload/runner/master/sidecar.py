@@ -30,6 +30,7 @@ class SidecarTimeout(SidecarError):
     pass
 
 
+_SERVE = "from llmload.runner.master.sidecar_tasks import serve; serve()"
 _ERRORS = {"usage": UsageError, "error": SidecarError, "ended": SidecarEnded, "timeout": SidecarTimeout}
 
 
@@ -38,13 +39,14 @@ class Sidecar(Generic[Tasks]):
 
     def __init__(self, tasks: type[Tasks], plugins: Sequence[str], niceness: int = 0) -> None:
         self._first_message = tasks, plugins, niceness
+        self._command = [sys.executable, "-c", _SERVE, tasks.__name__]  # the name tells them apart in `ps`
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = Semaphore()
 
     def start(self) -> "subprocess.Popen[bytes]":
         if self._process is None:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", "from llmload.runner.master.sidecar_tasks import serve; serve()"],
+                self._command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 process_group=0,  # spared the terminal's Ctrl-C; a session of its own would void its niceness
