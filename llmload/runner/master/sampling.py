@@ -19,6 +19,7 @@ from llmload.secrets import redact
 LONGEST_CALL_S = 150.0  # at an idle boundary, a sampler may wait for two of Prometheus's scrapes
 _FIRST_TIMEOUT_S = 10.0  # under load; it doubles with each time-out, for a sampler that is only slow
 _LONGEST_BACKOFF_S = 30.0
+_RECOVERED_S = 60.0  # a process that has worked for so long is started again at once, whatever came before
 
 Edge = Literal["start", "end"] | None
 
@@ -110,6 +111,8 @@ class Sampling:
             self._log.note("plugin_failed", f"The plugin {plugin} failed while sampling: {cause}")
 
     def _open_gap(self, error: SidecarError) -> None:
+        if time.monotonic() > self._retry_at + _RECOVERED_S and not self._gap:
+            self._backoff_s = 0.0
         self._gap = self._gap or error
         self._retry_at = time.monotonic() + self._backoff_s
         self._backoff_s = min(max(2 * self._backoff_s, 1.0), _LONGEST_BACKOFF_S)
@@ -121,7 +124,7 @@ class Sampling:
         if cause:
             stamp, since_s = self._log.stamp(), self._sampled_s
             text = redact(
-                f"The plugins took no samples for {stamp['t_s'] - since_s:,.1f} s, from {since_s:,.1f} s into "
-                f"the run (the sampler: {cause})."
+                f"The plugins took no samples for {stamp['t_s'] - since_s:,.1f} s, from {since_s:,.1f} s to "
+                f"{stamp['t_s']:,.1f} s of the run (the sampler: {cause})."
             )
             self._log.event(Note(**stamp, kind="sampler_gap", severity="warning", text=text, unsampled_since_s=since_s))
