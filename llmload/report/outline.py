@@ -18,6 +18,7 @@ _MOST_FINDINGS = 5
 class Outline(Struct, kw_only=True):
     run: RunEntry
     findings: list[tuple[str, str]]  # the level and text of the worst of each kind
+    window_s: float | None  # set when the running cell's findings are only those of its last seconds
     cells: list[tuple[str, str]]  # the name of each, and how it ended
     results: dict[int, str]  # of each cell's checks
     tabs: dict[str, str]  # the title of each key
@@ -32,6 +33,7 @@ def outline(run_id: str, report: Report, registry: Registry) -> Outline:
     return Outline(
         run=replace(describe(run_id, report.run), status=summary.status, verdict=summary.verdict),
         findings=[(each.level, f"{each.where}: {each.text}" if each.where else each.text) for each in worst],
+        window_s=report.live_window_s,
         cells=[(report.title_of(cell), cell.outcome) for cell in report.cells],
         results={cell.index: result([cell], report) for cell in report.cells},
         tabs={_key(title): title for title in titles if title != _CELLS or len(report.cells) > 1},

@@ -184,7 +184,14 @@ class RunView {
     this.content = content;
     const findings = running ? this.outline?.findings ?? [] : [];
     const finding = ([level, text]) => make("p", { class: "finding" }, badge(level), make("span", {}, text));
-    fill(this.findings, findings.length > 0 && make("h2", {}, "Findings so far"), findings.map(finding));
+    const recent = running && this.outline?.window_s;
+    const scope = `The running cell is judged on its last ${clockTime(recent)} here. Its report will cover all of it.`;
+    fill(
+      this.findings,
+      findings.length > 0 && make("h2", {}, recent ? "Recent findings" : "Findings so far"),
+      findings.map(finding),
+      recent && make("p", { class: "soft hint" }, scope),
+    );
     const row = ([name, state], index) => [`#${index}`, name, badge(state), state === "finished" && badge(this.outline?.results[index])];
     const cells = this.status?.cells ?? this.outline?.cells ?? [];
     fill(this.cells, cells.length > 1 && [make("h2", {}, "Cells"), table(["", "Cell", "State", "Checks"], cells.map(row))]);
