@@ -19,10 +19,17 @@ def doubts(cell: CellData, log: CellLog, samples: Mapping[str, Columns]) -> Iter
     yield from _missing_rows(cell, log, samples)
     yield from _unsent(cell)
     yield from _pauses(cell)
-    for note in log.notes:
-        if note.unsampled_since_s is not None:
-            scopes = _scopes_over([Span(note.unsampled_since_s, note.t_s)], cell)
-            yield Doubt(note.kind, note.text, [SAMPLES], scopes=scopes, transient=True, warns=True)
+    yield from _unsampled(cell, log)
+
+
+def _unsampled(cell: CellData, log: CellLog) -> Iterator[Doubt]:
+    """Holes that are each too short to matter may add up."""
+    notes = [(Span(note.unsampled_since_s, note.t_s), note) for note in log.notes if note.unsampled_since_s is not None]
+    if notes:
+        _, longest = max(notes, key=lambda each: each[0].end_s - each[0].start_s)
+        text = longest.text + (f" That was the longest of {len(notes):,} such times." if len(notes) > 1 else "")
+        scopes = _scopes_over(merged(span for span, _ in notes), cell)
+        yield Doubt(longest.kind, text, [SAMPLES], scopes=scopes, transient=True, warns=True)
 
 
 def _scopes_over(holes: Sequence[Span], cell: CellData) -> list[str]:

@@ -34,7 +34,8 @@ def verdict(report: Report, run: RunData, from_plugins: Sequence[str], answering
         sentences.append("The server was simulated")
     if voiding := [finding for cell in report.cells for finding in cell.findings if finding.voids]:
         first, *more = dict.fromkeys(name for finding in voiding for name in finding.voids)
-        kinds = " and ".join(dict.fromkeys(finding.kind for finding in voiding))
+        *others, last = dict.fromkeys(finding.kind for finding in voiding)
+        kinds = f"{', '.join(others)} and {last}" if others else last
         sentences.append(f"{'Some figures are' if more else f'Only {first} is'} void: see {kinds}")
     return " ".join(f"{sentence.rstrip('.')}." for sentence in sentences)
 

@@ -52,7 +52,8 @@ def _sentence(sizing: Sizing, cell: CellData) -> str:
         return f"{text}; {name} gave no sound count of what it served, so nothing checks that."
     text += f"; {name} served {quantity(served, 'share')}"
     if not sizing.is_checked:
-        return f"{text}, but does not tell its cache's size, so nothing checks the curve."
+        lack = "its GPU cache's part in that is unknown" if server.gpu_tokens else "does not tell its cache's size"
+        return f"{text}, but {lack}, so nothing checks the curve."
     in_ram = f" and its RAM tier {quantity(sizing.ram_tokens)}" if sizing.ram_tokens else ""
     reported = cell.measured.metrics.get("server.kv_reported_tokens") or server.gpu_tokens
     about = "" if server.gpu_tokens == reported else "an estimated "

@@ -1,7 +1,7 @@
 """Where the readings can't speak for the test: they failed, the server changed, or it had traffic that was not ours."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from llmload.hooks import CellData, Columns, Doubt, Finding, ServerMetrics, Slic
 
 from ...servers import SERVERS
 from ..common import Figures, finite
-from . import capacity
+from . import capacity, holes
 from .figures import losses
 from .reading import GAUGES
 from .sampler import AFRESH, BALANCER, RESET
@@ -20,8 +20,7 @@ _NEED_READINGS = ("metrics_gap", "server_reset", "metrics_balancer", "kv_capacit
 KINDS = ("no_server_metrics", *_NEED_READINGS)
 
 _SIZES = ("server.kv_capacity_tokens", "server.kv_reported_tokens", "server.kv_estimated_tokens")
-_NOTICEABLE = 0.1  # of a slice's time
-_LATE_S = 2.5  # readings are due each second
+_NOTICEABLE = 0.1  # of a slice's readings
 _SAME_SIZE = 0.03  # a restart profiles the memory anew
 _EXACT_SLACK = 0.02
 
@@ -31,11 +30,8 @@ def doubt(cell: CellData, settings: ServerMetricsSettings) -> Iterator[Doubt]:
     if not np.isfinite(cell.samples["span_s"]).any():
         return
     parts = cell.slices
-    unread_s = {scope: _unread_s(part, settings.scrape_interval_s) for scope, part in parts.items()}
-    if scopes := [scope for scope, part in parts.items() if unread_s[scope] > _NOTICEABLE * part.window_s]:
-        missed = quantity(unread_s[cell.measured.scope] or max(unread_s.values()), "s")
-        text = f"The server's metrics were not read for {missed} of the cell, so its figures cover only the rest."
-        yield Doubt("metrics_gap", text, ["samples"], scopes=scopes, transient=True)
+    if BALANCER not in losses(cell.samples):
+        yield from holes.doubts(cell, settings.scrape_interval_s)
     for gauge in GAUGES:
         scopes = [scope for scope, part in parts.items() if _lacks(part, gauge)]
         if scopes and not np.isnan(cell.samples[gauge]).all():
@@ -64,17 +60,6 @@ def _lacks(data: Slice, gauge: str) -> bool:
     return sum(np.isnan(each).sum() for each in values) > max(1, _NOTICEABLE * sum(map(len, values)))
 
 
-def _unread_s(data: Slice, interval_s: float) -> float:
-    unread_s = 0.0
-    for (start_s, end_s), samples in zip(data.spans, data.samples, strict=False):
-        t_s, good = samples["t_s"], np.isfinite(samples["span_s"])
-        edges_s = np.concatenate([[start_s], np.clip(t_s[good], start_s, end_s), [end_s]])
-        failures = np.diff(np.searchsorted(t_s[~good], edges_s))
-        gaps_s = np.diff(edges_s)
-        unread_s += float(gaps_s[(gaps_s > _LATE_S + 2 * interval_s) | (failures > 1)].sum())
-    return unread_s
-
-
 def find(cell: CellData, scrape_interval_s: float) -> tuple[list[Finding], dict[str, str]]:
     """With the kinds that could not be looked for."""
     unread = dict.fromkeys(_NEED_READINGS, "the server's metrics could not be read; set target.metrics_urls")
@@ -84,8 +69,15 @@ def find(cell: CellData, scrape_interval_s: float) -> tuple[list[Finding], dict[
             " List each replica's own address in target.metrics_urls."
         )
         return [Finding("metrics_balancer", "warning", text)], unread
-    findings = [*_losses(cell), *capacity.findings(cell.measured.metrics), *_disaggregation(cell.samples)]
+    named = [hole for hole in holes.holes_of(cell, scrape_interval_s) if hole.warns]
+    findings = [
+        *_other_failures(cell, named),
+        *capacity.findings(cell.measured.metrics),
+        *_disaggregation(cell.samples),
+    ]
     unchecked = _unseen_restart(cell.samples) if np.isfinite(cell.samples["span_s"]).any() else unread
+    if told := next((hole.kind for hole in named if hole.failures), None):  # `fail_on` these must not pass
+        unchecked |= dict.fromkeys(("no_server_metrics", holes.GAP), f"readings failed, which is told as {told}")
     if slack := _slack(cell.measured, cell.metrics, scrape_interval_s):
         return [*findings, *_traffic(cell.measured, cell.metrics, slack)], unchecked
     why = "it takes the server's token counters over all of a window that is 10 s long, or idle at both ends"
@@ -111,15 +103,10 @@ def _disaggregation(samples: Columns) -> Iterator[Finding]:
         yield Finding("disaggregated", "info", text)
 
 
-def _losses(cell: CellData) -> Iterator[Finding]:
+def _other_failures(cell: CellData, named: Sequence[holes.Hole]) -> Iterator[Finding]:
     samples, info = cell.samples, cell.measured.server
-    causes = Counter(losses(samples))
-    if resets := causes.pop(RESET, 0):
-        text = (
-            f"The server's counters started again {'once' if resets == 1 else f'{resets} times'}: it restarted, or its"
-            " replicas changed. Totals across that moment are unknown; rates leave it out."
-        )
-        yield Finding("server_reset", "warning", text)
+    causes = Counter(losses(samples)) - sum((hole.failures for hole in named), Counter[str]())
+    del causes[RESET]
     if failed := causes.total():
         cause = causes.most_common(1)[0][0]
         if failed == len(samples):

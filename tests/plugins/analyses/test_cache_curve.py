@@ -8,6 +8,7 @@ from collections import Counter, OrderedDict
 import numpy as np
 import pytest
 from installed import analyse, write_all
+from msgspec.structs import replace
 from prompts import GIB, KIB, Prompts, message, server, tokens_of
 from scrapes import finding, kinds
 
@@ -173,6 +174,12 @@ def test_a_curve_that_nothing_checks_says_so(tmp_path, info, served, reason):
     report = Prompts(tmp_path, info).take_turns().report(gpu=served)
     assert f"{reason}, so nothing checks" in finding(report, "cache_size")
     assert kv(report, "curve_error", "tier_needed_tokens") == [None, None]
+
+
+def test_a_server_that_told_its_size_is_not_said_to_hide_it(tmp_path):
+    prompts = Prompts(tmp_path, server(8000)).take_turns()
+    prompts.cell.records[:] = [replace(record, cached_tokens=0) for record in prompts.cell.records]
+    assert "its GPU cache's part in that is unknown" in finding(prompts.report(), "cache_size")
 
 
 LLAMA_8B = {"model_type": "llama", "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}
