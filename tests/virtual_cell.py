@@ -31,6 +31,9 @@ class Call:
         self._time, self._serve, self._user, self._ended = time, serve, user, Event()
         self.sent, self.tokens, self._retry_after_s = None, 0, None
 
+    def connect(self):
+        pass
+
     def send(self, at=None):
         self._time.at(at or 0, self._launch)
 
@@ -109,7 +112,7 @@ class VirtualCell:
             return Call(self.time, serve, user)
 
         session = SimpleNamespace(prepare=prepare, forget=nothing, close=nothing)
-        client = SimpleNamespace(session=lambda: session, settle=nothing, close=nothing)
+        client = SimpleNamespace(session=lambda: session, settle=nothing, attend=nothing, close=nothing)
         host = Host(
             report=lambda report: gevent.spawn(pool.receive, id_, report),
             start_user=gevent.spawn,

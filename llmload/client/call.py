@@ -36,13 +36,16 @@ class Call(ABC):
         """Received so far."""
         return self.reply.output_tokens if self.ended else self._builder.tokens
 
+    def connect(self) -> None:  # noqa: B027 (the SDK connects only when it sends)
+        """Ahead of the send, or that does it. Trouble is not raised: the call ends as an error when it is due."""
+
     def send(self, at: float | None = None) -> None:
         """Now, or at that monotonic time. Returns at once."""
         if self.ended:
             return
         if at is None:
             self.launch()
-            self._reader.read_hot()
+            self._reader.attend()
         else:
             self._reader.schedule(self, at)
 

@@ -27,7 +27,7 @@ class Session(typing.Protocol):
     """One user's connection and cookies."""
 
     def prepare(self, turn: Turn, *, model: str, request_id: str, conversation: str, user: int) -> Call:
-        """Connects and encodes. Network trouble is not raised: the call ends as an error when it is due."""
+        """Encodes it. The session's last call may still be in flight."""
 
     def forget(self) -> None:
         """Drops the cookies and keeps the connection, so that another user can take it over."""
@@ -64,6 +64,10 @@ class Client:
         """Call it once everyone has connected: a full collection over thousands of users would stall the reader."""
         gc.freeze()
         gc.set_threshold(20_000, 20, 100)
+
+    def attend(self) -> None:
+        """Call it during work that does not yield."""
+        self.reader.attend()
 
     def close(self) -> None:
         """Cuts whatever is in flight or due, and closes the connections, whose files the next cell needs."""

@@ -57,18 +57,20 @@ class NativeSession:
         body = msgspec.json.encode(client.body(turn, model))
         headers = client.route.headers | {"content-type": "application/json"}
         headers |= client.headers(request_id, conversation, user) | {"content-length": str(len(body))}
+        return NativeCall(self, turn, headers, body)
+
+    def head(self, headers: dict[str, str]) -> bytes:
+        """With the cookies of this moment."""
         if self._cookies:
-            headers["cookie"] = "; ".join(filter(None, [headers.get("cookie"), *self._cookies.values()]))
-        request = http_head("POST", client.route.request_target, headers) + body
-        client.reader.attend()
-        try:
-            self._idle = self.take(REFRESH_AFTER_S) or client.connect()
-        except OSError as error:
-            return NativeCall(self, turn, request, error)
-        if self._idle.idle_since is not None:
-            self._refresh = client.reader.loop.timer(max(self._idle.idle_since + REFRESH_AFTER_S - monotonic(), 0))
+            headers = headers | {"cookie": "; ".join(filter(None, [headers.get("cookie"), *self._cookies.values()]))}
+        return http_head("POST", self.client.route.request_target, headers)
+
+    def connect(self) -> None:
+        """Raises OSError."""
+        self._idle = self.take(REFRESH_AFTER_S) or self.client.connect()
+        if (idle_since := self._idle.idle_since) is not None:
+            self._refresh = self.client.reader.loop.timer(max(idle_since + REFRESH_AFTER_S - monotonic(), 0))
             self._refresh.start(gevent.spawn, self._replace, self._idle)
-        return NativeCall(self, turn, request)
 
     def keep_cookie(self, set_cookie: str) -> None:
         """For routers that pin sessions. They all go to one URL, so only a cookie's lifetime matters."""
@@ -130,11 +132,12 @@ def _cookie_expired(attributes: str) -> bool:
 class NativeCall(Call):
     _connection: Connection  # from the send on
 
-    def __init__(self, session: NativeSession, turn: Turn, request: bytes, refusal: OSError | None = None) -> None:
+    def __init__(self, session: NativeSession, turn: Turn, headers: dict[str, str], body: bytes) -> None:
         super().__init__(session.client, turn)
         self._session = session
-        self._request = request
-        self._refusal = refusal
+        self._headers: dict[str, str] | None = headers  # until they have been put before the body
+        self._request = body
+        self._refusal: OSError | None = None
         self._parser = ReplyParser(self._builder, self._client.protocol)
         self._watched = next(self._client.watch_sample)
         self._keeps_place = False
@@ -144,6 +147,15 @@ class NativeCall(Call):
         self._segments: int | None = None  # at the last count, plus one for each read since
         self._merged = 0
         self._first_doubtful = False
+
+    def connect(self) -> None:
+        self._add_head()
+        self._reader.attend()
+        try:
+            self._refusal = None
+            self._session.connect()
+        except OSError as error:
+            self._refusal = error
 
     def send_in_order(self, at: float) -> None:
         """Other workers can't wait for this call, so a connection that has been closed is renewed before it is due."""
@@ -168,6 +180,10 @@ class NativeCall(Call):
             return math.inf
         return min(super().enforce_timeouts(now), self._linger_until)
 
+    def _add_head(self) -> None:
+        if self._headers:
+            self._request, self._headers = self._session.head(self._headers) + self._request, None
+
     def _reconnect(self) -> None:
         try:
             connection = self._client.connect()
@@ -177,6 +193,7 @@ class NativeCall(Call):
 
     def _write(self, connection: Connection) -> None:
         self._connection, self._segments = connection, connection.segments()
+        self._add_head()
         request, self._request = self._request, b""
         self._reader.watch(connection.fd, self._read)
         self.sent = self._last_read = monotonic()

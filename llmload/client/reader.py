@@ -85,7 +85,8 @@ class Reader:
 
     def attend(self) -> None:
         """Do what can't wait for the event loop, which looks at no timer or socket for as long as users are ready."""
-        self.read_hot()
+        if monotonic() - self.looked > _LOOK_GAP_S:
+            self.read_hot()
         self._send_due()
 
     def close(self) -> None:

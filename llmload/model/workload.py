@@ -109,6 +109,13 @@ class Workload(Settings, frozen=True, kw_only=True):
         """True if conversation n plays row n of a file, so that the users of all workers must count together."""
         return False
 
+    def can_write_ahead(self) -> bool:
+        """True if a conversation may be run up to its first step while the same user's last one is still under way.
+
+        A closed loop then sends it sooner. It may never be played, and each user holds one more prompt in memory.
+        """
+        return False
+
 
 class OutputLength(NamedTuple):
     tokens: int

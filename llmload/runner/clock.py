@@ -9,6 +9,7 @@ from typing import cast
 import gevent
 
 _POLL_S = 0.01
+_BELOW_ALL_WATCHERS = -2
 
 
 class Clock:
@@ -28,6 +29,10 @@ class Clock:
 
     def sleep(self, seconds: float) -> None:
         gevent.sleep(seconds)
+
+    def wait_for_spare_time(self) -> None:
+        """Until no greenlet, socket or timer is ready."""
+        gevent.idle(priority=_BELOW_ALL_WATCHERS)
 
     def until(self, moment: float) -> AbstractContextManager[object]:
         """Leaves the block at that moment, if it is still waiting."""

@@ -4,6 +4,8 @@ from llmload.hooks import Author, Distribution, History, Scene, Script, Tokens, 
 
 from .lengths import require_at_least
 
+_LONGEST_AHEAD_TOKENS = 4096  # a longer prompt takes much memory, and a server far longer than it takes to write
+
 
 class Fixed(WorkloadWithOutputLength, frozen=True, kw_only=True):
     kind = "fixed"
@@ -13,6 +15,9 @@ class Fixed(WorkloadWithOutputLength, frozen=True, kw_only=True):
     def prepare(self, scene: Scene) -> None:
         require_at_least(self.label, "input_tokens", self.input_tokens, scene.vocabulary.user_overhead + 1)
         self.require_context(scene, {"input_tokens": self.input_tokens, "output": self.output_distribution})
+
+    def can_write_ahead(self) -> bool:
+        return self.input_tokens.planned_tokens <= _LONGEST_AHEAD_TOKENS
 
     def conversation(self, author: Author) -> Script:
         history = History(author)

@@ -67,7 +67,9 @@ def connect(kind, monkeypatch):
 
 
 def prepare(session, turn=TURN, user=0):
-    return session.prepare(turn, model=MODEL, request_id=f"id-{user}", conversation=f"chat-{user}", user=user)
+    call = session.prepare(turn, model=MODEL, request_id=f"id-{user}", conversation=f"chat-{user}", user=user)
+    call.connect()
+    return call
 
 
 def finish(call):

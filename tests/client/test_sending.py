@@ -28,6 +28,8 @@ def release(serve):
 
     def release(before_connecting):
         calls = [one.prepare(TURN, model=MODEL, request_id="id", conversation="c", user=0) for one in sessions]
+        for call in calls:
+            call.connect()
         connect = client.connect
         sessions[0].take().close()
         client.connect = lambda: (before_connecting(calls), connect())[1]

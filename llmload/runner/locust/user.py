@@ -48,7 +48,7 @@ class LLMUser(locust.User):
                 workload = cell.scene.keep(repr((kind, settings)), lambda: self.__workload(cell, kind, settings))
                 number = cell.next_number(workload.label)
                 state.be_ready_now()
-                cell.play(state, workload, number)
+                cell.player(state, workload, number).play()
             except UsageError as error:
                 cell.fail(str(error))
                 raise StopUser from None
@@ -144,7 +144,8 @@ class Conversation:
         with self._user._in_cell() as (cell, state):
             state.be_ready_now()
             request = cell.new_request(state.id, self._author.workload, self._author.number, self._model, self._turns)
-            reply = cell.send(state, request, turn)
+            request.turn = turn
+            reply = cell.send(state, request)
         if reply.ok:
             self.messages += [*said, reply.message]
         return reply

@@ -43,6 +43,9 @@ class VirtualClock(Clock):
         self.at(self._now + seconds, woken.set)
         woken.wait()
 
+    def wait_for_spare_time(self) -> None:
+        gevent.sleep(0)
+
     @contextmanager
     def until(self, moment: float) -> Iterator[None]:
         timeout, greenlet, waiting = gevent.Timeout(), gevent.getcurrent(), True

@@ -8,12 +8,13 @@ import gevent
 
 from llmload.errors import UsageError, cause_of
 from llmload.model.author import Author
-from llmload.model.turn import Reply, Turn
+from llmload.model.turn import Reply
 from llmload.model.workload import Script, Workload
 from llmload.runner import messages
 from llmload.runner.load.model import LONGEST_RETRY_AFTER_S, LoadModel, UserStart
 from llmload.runner.load.stage import ActiveStage, Stage
 from llmload.runner.scene import scene_for
+from llmload.runner.worker.backlog import Backlog
 from llmload.runner.worker.barrier import StageBarrier
 from llmload.runner.worker.host import Host
 from llmload.runner.worker.player import Player
@@ -37,7 +38,8 @@ class WorkerCell:
         self._setup, self._model, self._host, self._clock = setup, model, host, host.clock
         target, registry = model.scenario.target, host.registry()
         self._client = host.connect(target, setup.preflight, protocol=registry.protocols[target.endpoint])
-        self._recorder = Recorder(setup, model, host, self._count_users_and_held)
+        self._recorder = Recorder(setup, model, host, self._count_users_and_held, self._client.attend)
+        self._to_write = Backlog(self._clock, self._client.attend)  # conversations, ahead of their time
         scene = scene_for(model.scenario, setup.preflight, registry, setup.name, host.clock)
         self.scene = dataclasses.replace(scene, note=self._recorder.note, tally=self._recorder.tally)
         self.finished = False
@@ -120,6 +122,7 @@ class WorkerCell:
         self._record_unsent()
         with self._clock.until(self._clock.now() + _STOP_S):
             gevent.killall([user.greenlet for user in self._users])
+        self._to_write.stop()
         self._client.close()
         self._recorder.close()
 
@@ -172,16 +175,29 @@ class WorkerCell:
             turn_number=turn_number,
         )
 
-    def play(self, user: UserState, workload: Workload, number: int, script: Script | None = None) -> bool:
-        """Conversation `number`, from its start unless `script` is given. Returns whether it had a turn."""
+    def player(self, user: UserState, workload: Workload, number: int, script: Script | None = None) -> Player:
+        """Of conversation `number`, from its start unless `script` is given."""
         script = script or workload.conversation(Author(self.scene, workload.label, number))
         labels = self.new_request(user.id, workload.label, number, mix.pick(workload.model, number))
-        return Player(self, user, workload, labels).play(script)
+        return Player(self, user, workload, labels, script)
 
-    def send(self, user: UserState, request: Request, turn: Turn) -> Reply:
+    def encode(self, user: UserState, request: Request) -> None:
+        """`send` does this, if it has not been done."""
+        if not request.id:
+            self._requests += 1
+            request.id = f"{self._setup.name}-{self._setup.worker}-{self._requests}"
+            request.call = user.session.prepare(
+                request.turn,
+                model=request.model,
+                request_id=request.id,
+                conversation=request.conversation,
+                user=user.id,
+            )
+
+    def send(self, user: UserState, request: Request) -> Reply:
         """Waits until a stage takes the request, and then for its reply. Raises CellFinished."""
         self._stop_if_finished()
-        request.turn = turn
+        turn = request.turn
         if turn.build and not self._model.scenario.load.users:
             raise UsageError(
                 f"{request.workload} has a turn with build=True, but only a scenario with load.users has a build "
@@ -189,7 +205,8 @@ class WorkerCell:
             )
         if turn.build and self._building:
             user.wait(user.build_turn)
-            self._encode(user, request)
+            self.encode(user, request)
+            request.call.connect()
             request.due = self._clock.now()
             return self._transmit(user, request)
         if user.failures:
@@ -200,7 +217,9 @@ class WorkerCell:
         user.take_pause()
         while True:
             user.wait(self._barrier.preparing)
-            self._encode(user, request)
+            self.encode(user, request)
+            if not self._is_overdue(user):
+                request.call.connect()
             active: ActiveStage = user.wait(self._barrier.opened)
             if (first_moment := self._model.first_moment(active, user.id)) is None:
                 continue
@@ -265,12 +284,9 @@ class WorkerCell:
         if self.finished:
             raise CellFinished
 
-    def _encode(self, user: UserState, request: Request) -> None:
-        self._requests += 1
-        request.id = f"{self._setup.name}-{self._setup.worker}-{self._requests}"
-        request.call = user.session.prepare(
-            request.turn, model=request.model, request_id=request.id, conversation=request.conversation, user=user.id
-        )
+    def _is_overdue(self, user: UserState) -> bool:
+        """Then the connection of its last request is checked only once, by the send."""
+        return self._barrier.opened.ready() and not user.offset_s and 0 < user.ready <= self._clock.now()
 
     def _transmit(self, user: UserState, request: Request) -> Reply:
         if user.leaving:

@@ -6,6 +6,8 @@ from llmload.errors import UsageError
 from llmload.runner.load.closed_loop import ClosedLoop
 from llmload.runner.load.model import UserStart
 from llmload.runner.worker.cell import WorkerCell
+from llmload.runner.worker.next_conversation import NextConversation
+from llmload.runner.worker.player import Player
 from llmload.runner.worker.user import UserState
 from llmload.workloads.steady import mid_session
 
@@ -33,13 +35,27 @@ class ClosedLoopCell(WorkerCell):
     def _play_conversations(self, user: UserState, start: UserStart) -> None:
         workload, number = start.workload, start.conversation
         script = mid_session(workload, self.scene, number) if self._model.scenario.load.start == "steady" else None
-        empty = 0
+        current: Player | NextConversation = self.player(user, workload, number, script)
+        if workload.round_count():
+            current.play()
+            return
+        sharers, empty = self._users_by_workload[workload.label], 0
+        writes_ahead = workload.can_write_ahead() and not workload.plays_rows()
         while empty < _MOST_EMPTY_CONVERSATIONS:
-            empty = 0 if self.play(user, workload, number, script) else empty + 1
-            if workload.round_count():
-                return
-            if workload.plays_rows():
-                number = self.next_number(workload.label)
-            number += self._users_by_workload[workload.label]
-            script = None
+            if writes_ahead:
+                number += sharers
+                following = NextConversation(self, user, workload, number)
+                had_turn, current = self._play_and_write(current, following), following
+            else:
+                had_turn = current.play()
+                number = sharers + (self.next_number(workload.label) if workload.plays_rows() else number)
+                current = self.player(user, workload, number)
+            empty = 0 if had_turn else empty + 1
         raise UsageError(f"{workload.label} had nothing to say in {empty:,} conversations in a row")
+
+    def _play_and_write(self, current: Player | NextConversation, following: NextConversation) -> bool:
+        self._to_write.add(following.write)
+        try:
+            return current.play()
+        finally:
+            self._to_write.discard(following.write)

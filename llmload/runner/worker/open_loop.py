@@ -8,7 +8,7 @@ import gevent
 from gevent.event import AsyncResult, Event
 
 from llmload.errors import UsageError
-from llmload.model.turn import Reply, Turn
+from llmload.model.turn import Reply
 from llmload.runner.load.model import UserStart
 from llmload.runner.load.open_loop import OpenLoop
 from llmload.runner.load.stage import ActiveStage, Stage
@@ -58,9 +58,9 @@ class OpenLoopCell(WorkerCell):
         gevent.wait([self._ready_for_release, self._dispatcher], count=1)
         return super()._prepare(stage) + (1 if self._dispatcher else 0)
 
-    def send(self, user: UserState, request: Request, turn: Turn) -> Reply:
+    def send(self, user: UserState, request: Request) -> Reply:
         self._unsent[user] = request
-        return super().send(user, request, turn)
+        return super().send(user, request)
 
     def wait_for_subagents(self, user: UserState, subagents: list[UserState]) -> None:
         self._on_admitted(user)  # an arrival that begins with sub-agents owes no request of its own yet
@@ -114,7 +114,7 @@ class OpenLoopCell(WorkerCell):
 
     def _play_arrivals(self, user: UserState, arrival: UserStart) -> None:
         while True:
-            if not self.play(user, arrival.workload, arrival.conversation):
+            if not self.player(user, arrival.workload, arrival.conversation).play():
                 self._on_admitted(user)
             next_arrival = AsyncResult()
             self._idle.append((user, next_arrival))

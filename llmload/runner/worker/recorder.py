@@ -3,17 +3,21 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gevent
 import msgspec
+from msgspec.structs import replace
 
+from llmload.errors import cause_of
 from llmload.model.gaps import GapTally
 from llmload.model.rows import Health, Phase, Record, Traffic
-from llmload.model.turn import Reply, Timing
+from llmload.model.turn import Reply, Timing, Turn
 from llmload.runner.load.model import LoadModel
-from llmload.runner.messages import Batch, Remark, Setup, Totals
+from llmload.runner.messages import Batch, Broken, Remark, Setup, Totals
 from llmload.runner.pauses import Stalls
+from llmload.runner.worker.backlog import Backlog
 from llmload.runner.worker.host import Host
 from llmload.runner.worker.prefixes import Prefixes
 from llmload.runner.worker.request import Request
@@ -22,6 +26,8 @@ from llmload.store.records import record_of
 
 _PROBE_S = 0.05
 _BATCH_S = 0.25
+_LONGEST_DELAY_S = 0.3  # of a record. With the two above, it is what a kill can lose
+_MOST_COPIED_MESSAGES = 32
 _HARMLESS = ("scaled_down", "scripted_calls", "sessions_read", "data_read")  # of the notes that workloads make
 _ECHOES = ("model", "error", "finish_reason", "replica", "tags", "messages")  # fields that can hold a server's text
 
@@ -36,13 +42,23 @@ class _Second:
 
 
 class Recorder:
-    def __init__(self, setup: Setup, model: LoadModel, host: Host, count: Callable[[], tuple[int, int]]) -> None:
-        """`count` gives the users, and the requests that are held back."""
+    """A scenario's records are made in spare time, so that their users can first send their next requests."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        model: LoadModel,
+        host: Host,
+        count: Callable[[], tuple[int, int]],
+        attend: Callable[[], None],
+    ) -> None:
+        """`count` gives the users, and the requests that are held back. `attend` is the client's."""
         self._setup, self._model, self._host, self._clock, self._count = setup, model, host, host.clock, count
         self.last_end = self._clock.origin  # of a request in its stage's own phase
         self.stalls = Stalls(self._clock)
         self._row_fields: dict[str, Any] = {"cell": setup.cell, "attempt": setup.attempt, "worker": setup.worker}
         self._in_flight: dict[Request, gevent.Greenlet] = {}  # with the user or sub-agent that sent it
+        self._backlog = Backlog(self._clock, attend)
         self._prefixes = Prefixes(setup.run_id, setup.workers, setup.preflight.vocabulary.user_overhead)
         self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._encoder = msgspec.json.Encoder()
@@ -80,34 +96,15 @@ class Recorder:
             return
         if active and not active.stage.requests:  # it may have left just after a boundary
             request.phase = self._model.phase(active, request.due, timing.sent)
-        record = record_of(
-            request.turn,
-            reply,
-            timing,
-            origin=self._clock.origin,
-            due=request.due,
-            window=active.window if active else None,
-            phase=request.phase,
-            round=request.round,
-            request_id=request.id,
-            held_s=round(request.held_s, 6),
-            prefix=self._prefix(sender, request, reply, timing),
-            messages=[*request.turn.messages, reply.message] if self._model.scenario.store_text else None,
-            **self._labels(request),
-        )
-        self._add_record(record)
-        self._host.show_request(record, self._setup.preflight.server.simulated)
-        second = self._second_of(request)
-        second.tokens += reply.output_tokens - request.counted_tokens
-        if reply.status == "error":
-            self._totals.errors += 1
+        self._second_of(request).tokens += reply.output_tokens - request.counted_tokens
+        if not self._model.scenario.workload:  # a locustfile's listeners expect the event in the user's own greenlet
+            self._record(sender, request, reply)
+        elif copies := _copies(request.turn, reply):
+            request.turn, reply = copies
+            self._backlog.add(partial(self._record_or_fail, sender, request, reply))
         else:
-            second.gaps.add(timing.chunk_times, timing.merged_chunks)
-            if timing.watched:
-                second.watched_gaps.add(timing.chunk_times, timing.merged_chunks)
-        if not active or request.phase == active.stage.phase:
-            self.last_end = max(self.last_end, timing.sent + record.elapsed_s)
-        self._totals.ended[request.phase] = self._totals.ended.get(request.phase, 0) + 1
+            self._backlog.add(partial(self._record_or_fail, sender, request, reply))
+            self._backlog.catch_up()
 
     def never_sent(self, request: Request) -> None:
         """If it was due in the measured window, it must not vanish."""
@@ -132,11 +129,12 @@ class Recorder:
             request.call.cut()
         for request in requests:
             self.end(request)
+        self._backlog.catch_up()
 
     def flush(self) -> None:
-        lines = {name: bytes(buffer) for name, buffer in self._lines.items()}
-        self._lines.clear()
-        self._host.report(Batch(lines, self._totals))
+        """Sends all that has ended."""
+        self._backlog.catch_up()
+        self._send_batch()
 
     def close(self) -> None:
         self._ticker.kill()
@@ -144,6 +142,47 @@ class Recorder:
         self.flush()
         for (kind, text), times in self._tallies.items():
             self._host.report(Remark(kind, "warning", text, times))
+
+    def _record_or_fail(self, sender: gevent.Greenlet, request: Request, reply: Reply) -> None:
+        try:
+            self._record(sender, request, reply)
+        except Exception as error:  # such as a tag that JSON can't hold
+            self._host.report(Broken(f"a workload failed: {cause_of(error)}"))
+
+    def _record(self, sender: gevent.Greenlet, request: Request, reply: Reply) -> None:
+        timing, active = request.call.timing, request.active
+        record = record_of(
+            request.turn,
+            reply,
+            timing,
+            origin=self._clock.origin,
+            due=request.due,
+            window=active.window if active else None,
+            phase=request.phase,
+            round=request.round,
+            request_id=request.id,
+            held_s=round(request.held_s, 6),
+            prefix=self._prefix(sender, request, reply, timing),
+            messages=[*request.turn.messages, reply.message] if self._model.scenario.store_text else None,
+            **self._labels(request),
+        )
+        self._add_record(record)
+        second = self._second_of(request)
+        if reply.status == "error":
+            self._totals.errors += 1
+        else:
+            second.gaps.add(timing.chunk_times, timing.merged_chunks)
+            if timing.watched:
+                second.watched_gaps.add(timing.chunk_times, timing.merged_chunks)
+        if not active or request.phase == active.stage.phase:
+            self.last_end = max(self.last_end, timing.sent + record.elapsed_s)
+        self._totals.ended[request.phase] = self._totals.ended.get(request.phase, 0) + 1
+        self._host.show_request(record, self._setup.preflight.server.simulated)
+
+    def _send_batch(self) -> None:
+        lines = {name: bytes(buffer) for name, buffer in self._lines.items()}
+        self._lines.clear()
+        self._host.report(Batch(lines, self._totals))
 
     def _tick(self) -> None:
         """Write the Traffic and Health rows for the time since the last call."""
@@ -199,11 +238,12 @@ class Recorder:
             now = self._clock.now()
             self.stalls.mark_running()
             self._lags_s.append(max(0.0, now - before - _PROBE_S))
-            if now - self._ticked >= 1 - _PROBE_S / 2:
+            self._backlog.catch_up(added_before=now - _LONGEST_DELAY_S)
+            if self._clock.now() - self._ticked >= 1 - _PROBE_S / 2:
                 self._tick()
             if now - flushed >= _BATCH_S:
                 flushed = now
-                self.flush()
+                self._send_batch()
 
     def _prefix(self, sender: gevent.Greenlet, request: Request, reply: Reply, timing: Timing) -> str | None:
         if not reply.output_tokens:  # nothing says that the server computed the prompt
@@ -235,3 +275,18 @@ class Recorder:
             "turn": request.turn_number,
             "model": request.model,
         }
+
+
+def _copies(turn: Turn, reply: Reply) -> tuple[Turn, Reply] | None:
+    """A workload may change its own once it runs again. None if to copy them would take as long as to record them."""
+    if turn.tools or reply.tool_calls or len(turn.messages) > _MOST_COPIED_MESSAGES:
+        return None
+    turn = replace(turn, messages=_copy(turn.messages), extra_body=_copy(turn.extra_body), tags=dict(turn.tags))
+    return turn, replace(reply, tool_calls=[])
+
+
+def _copy(value: Any) -> Any:
+    """Several times faster than `deepcopy`."""
+    if isinstance(value, dict):
+        return {key: item if isinstance(item, str) else _copy(item) for key, item in value.items()}
+    return [_copy(item) for item in value] if isinstance(value, list) else value

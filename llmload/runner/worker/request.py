@@ -18,7 +18,7 @@ class Request:
     parent: str | None = None
     turn_number: int = 1
     turn: Turn = field(init=False)  # an arrival that is missed never gets one
-    # Once it is connected and encoded:
+    # Once it is encoded:
     id: str = ""
     call: Call = field(init=False)
     # Once it has a place in a stage. The build phase has no stage.

@@ -3,13 +3,14 @@
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+import gevent
 from gevent.event import AsyncResult
 
 from llmload.runner.messages import Grant, Take
 
 
 class Tickets:
-    """Users that ask while a message is under way share the next one."""
+    """Users that are ready to run together share a message. Those that ask while it is under way share the next."""
 
     def __init__(self, send: Callable[[Take], None]) -> None:
         self._send = send
@@ -19,8 +20,9 @@ class Tickets:
     def take(self, counter: str) -> int | None:
         """None when the counter is used up."""
         ticket = AsyncResult()
+        if not self._waiting[counter]:
+            gevent.spawn(self._ask, counter)
         self._waiting[counter].append(ticket)
-        self._ask(counter)
         number: int | None = ticket.get()
         return number
 
