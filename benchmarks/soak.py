@@ -1,29 +1,25 @@
 """The bundled soak, with two workers and the web UI open, during which three things go wrong."""
 
 import json
-import shutil
 import signal
 import socket
 import subprocess
-import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 import requests
 
 import llmload
-from benchmarks import product, rig, soak_checks, soak_server
+from benchmarks import product, rig, soak_browser, soak_checks, soak_server
 from benchmarks.soak_checks import SAMPLER, Fault, Life
 from benchmarks.table import Row, target
-
-if TYPE_CHECKING:
-    from playwright.sync_api import Page
 
 _USERS, _WORKERS = 40, 2
 _LEAST_MINUTES = 3
@@ -32,15 +28,18 @@ _DOWN_S, _NO_METRICS_S = 15, 30
 _PATIENCE_S = 300  # for the run to start, and to end once it is due to
 _HELPERS = {"Samplers": SAMPLER, "Analyst": "analyst", "Archive": "archive"}  # by the last word of the command
 
+_stopped = threading.Event()
+
 
 def with_faults(folder: Path, minutes: float) -> Iterator[Row]:
     if minutes < _LEAST_MINUTES:
         raise rig.Failed(f"the faults need --minutes {_LEAST_MINUTES} or more")
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that what was started is ended
+    for number in signal.SIGINT, signal.SIGTERM:  # an exception from a handler would leave Playwright hanging
+        signal.signal(number, lambda *_: _stopped.set())
     folder.mkdir(parents=True)
     length_s = round(minutes * 60)
     with (
-        _chromium() as browser,
+        soak_browser.chromium() as browser,
         soak_server.running(folder) as server,
         _llmload(folder, server.url, length_s) as (master, url),
     ):
@@ -57,39 +56,15 @@ def with_faults(folder: Path, minutes: float) -> Iterator[Row]:
     yield from soak_checks.memory(list(soak.lives.values()), soak.readings)
     yield from _naming(soak.run_folder, faults)
     for name, first in page_at_first.items():
-        yield {"Live page": name, "After the first tenth": first, "At the end": page_at_last[name]}
-    yield {"Live page": "errors", "At the end": "; ".join(browser.errors[:3]) or "none", **target(not browser.errors)}
-
-
-class _Browser:
-    def __init__(self, page: "Page") -> None:
-        self.page, self.errors = page, list[str]()
-        self._devtools = page.context.new_cdp_session(page)
-        page.on("pageerror", lambda error: self.errors.append(error.message))
-        page.on("crash", lambda _: self.errors.append("the page crashed"))
-
-    def size(self) -> dict[str, str]:
-        self._devtools.send("HeapProfiler.collectGarbage")
-        heap, counts = self._devtools.send("Runtime.getHeapUsage"), self._devtools.send("Memory.getDOMCounters")
-        return {"JavaScript heap, MB": f"{heap['usedSize'] / 1e6:.1f}", "DOM nodes": f"{counts['nodes']:,}"}
-
-    def photograph(self, path: Path) -> None:
-        with self.noting_errors():
-            self.page.screenshot(path=path, full_page=True)
-
-    @contextmanager
-    def noting_errors(self) -> Iterator[None]:
-        """A fault of the page must not cost the other results."""
-        from playwright.sync_api import Error
-
-        try:
-            yield
-        except Error as error:
-            self.errors.append(error.message.splitlines()[0])
+        yield {"Live page": name, "After the first tenth": first, "At the end": page_at_last.get(name, "")}
+    errors = list(browser.errors)
+    yield {"Live page": "errors", "At the end": "; ".join(errors[:3]) or "none", **target(not errors)}
 
 
 class _Soak:
-    def __init__(self, master: psutil.Popen, url: str, browser: _Browser, folder: Path, length_s: int) -> None:
+    def __init__(
+        self, master: psutil.Popen, url: str, browser: soak_browser.Browser, folder: Path, length_s: int
+    ) -> None:
         self._master, self._url, self._browser, self._folder, self._length_s = master, url, browser, folder, length_s
         self.lives: dict[psutil.Process, Life] = {}
         self.readings = 0
@@ -99,8 +74,7 @@ class _Soak:
         self._began = time.monotonic()
         self.run_folder = self._folder / self._status()["folder"]
         self._origin = datetime.fromisoformat(json.loads((self.run_folder / "run.json").read_text())["started"])
-        self._browser.page.goto(self._url)
-        self._browser.page.locator(".chart svg").first.wait_for()
+        self._browser.open_live_view(self._url)
 
     def make_faults(self, server: soak_server.Server) -> Iterator[Fault]:
         span = self._fault(_RESTART_AT, server.kill, _DOWN_S, server.start)
@@ -114,9 +88,7 @@ class _Soak:
 
     def watch_until(self, share: float) -> None:
         while time.monotonic() < self._began + share * self._length_s:
-            self._browser.page.wait_for_timeout(1000 * max(self._began + self.readings + 1 - time.monotonic(), 0))
-            if self._master.poll() is not None:
-                raise rig.Failed(f"llmload ended early; see {self._folder / 'client.log'}")
+            self._sleep(self._began + self.readings + 1 - time.monotonic())
             for life, size_bytes, cpu_s in self._read():
                 life.memory_bytes.append(size_bytes)
                 life.cpu_s.append(cpu_s)
@@ -129,9 +101,7 @@ class _Soak:
             return self._status().get("busy") is False
 
         self._wait("end", has_ended)
-        with self._browser.noting_errors():
-            self._browser.page.locator("iframe[src*='llmload/report']").content_frame.locator("main").wait_for()
-            self._browser.page.wait_for_timeout(3000)  # for its charts
+        self._browser.wait_for_report()
         has_ended()
         self._browser.photograph(self._folder / "report.png")
 
@@ -179,21 +149,17 @@ class _Soak:
     def _wait(self, what: str, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE_S
         while not condition():
-            if time.monotonic() > deadline or self._master.poll() is not None:
+            if time.monotonic() > deadline:
                 raise rig.Failed(f"the run did not {what}; see {self._folder / 'client.log'}")
-            time.sleep(0.1)
+            self._sleep(0.1)
 
-
-@contextmanager
-def _chromium() -> Iterator[_Browser]:
-    from playwright.sync_api import sync_playwright
-
-    if not (program := shutil.which("chromium")):
-        raise rig.Failed("it needs chromium on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 1000})
-        page.set_default_timeout(60_000)
-        yield _Browser(page)
+    def _sleep(self, seconds: float) -> None:
+        time.sleep(max(seconds, 0))
+        if _stopped.is_set():
+            raise rig.Failed("it was stopped")
+        if self._master.poll() is not None:
+            raise rig.Failed(f"llmload ended early; see {self._folder / 'client.log'}")
+        self._browser.read_events()
 
 
 @contextmanager
@@ -202,6 +168,7 @@ def _llmload(folder: Path, host: str, length_s: int) -> Iterator[tuple[psutil.Po
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     load = ["soak", "--host", host, "-u", _USERS, "-t", f"{length_s}s", "--processes", _WORKERS]
+    load += ["--set", "compress=true"]  # as a run of an hour does by itself
     ui = ["--web", "--web-port", port, "--autostart", "--autoquit", _PATIENCE_S]
     with (folder / "client.log").open("w") as log:
         command = list(map(str, [product.LLMLOAD, "run", *load, *ui]))
