@@ -89,8 +89,8 @@ def _init(environment: Environment, **_: object) -> None:
 
 
 def _set_up_master(environment: Environment, controller: RunController) -> None:
-    runner, events = environment.runner, environment.events
-    assert runner
+    runner, events, flags = environment.runner, environment.events, environment.parsed_options
+    assert runner and flags
     locust.runners.HEARTBEAT_LIVENESS = _WORKER_SILENCE_S
     if sys.platform != "win32":
         _allow_terminal_to_close()
@@ -100,6 +100,7 @@ def _set_up_master(environment: Environment, controller: RunController) -> None:
             return  # a terminal that closes may send two, and neither asks to skip the drain or the report
         if not controller.busy:
             controller.exit(128 + number)
+        flags.autoquit = min(flags.autoquit, 0)  # or Locust would wait that long before it exits
         controller.stop(number)
         if controller.options.own_users or environment.web_ui:  # otherwise the shape ends, and Locust with it
             runner.quit()

@@ -9,7 +9,7 @@ from collections import Counter
 
 import psutil
 import pytest
-from product import BIN, ROOT
+from product import BIN, ROOT, free_port
 from scripted_server import ScriptedServer, stream
 
 FIXED = {"kind": "fixed", "input_tokens": 40, "output_tokens": 4}
@@ -224,3 +224,13 @@ def test_the_largest_load_that_is_accepted_has_enough_files(product, users, flag
         process.until(lambda: product.folder.events("run_ended"))
     assert {record["status"] for record in product.folder.records()} == {"ok"}
     assert product.folder.events("run_ended")[0]["outcome"] == "finished"
+
+
+@slow
+def test_a_signal_does_not_wait_for_autoquit(product):
+    flags = "--web", "--web-port", free_port(), "--autostart", "--autoquit", 3600
+    with ScriptedServer(stream(ttft_s=0.02)) as server:
+        process = product.run("--host", server.url, *flags, workload=FIXED, load=LONG)
+        process.until(lambda: len(server.requests) > 50)
+        process.signal(signal.SIGTERM)
+        process.ends_with(143)
