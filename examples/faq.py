@@ -1,4 +1,7 @@
-"""A data format of your own, with a question and an answer column: llmload run chat.yaml --plugin examples/faq.py"""
+"""A data format of your own, with a question and an answer column.
+
+llmload run ci-smoke --host sim --plugin examples/faq.py --set 'workload={kind: chat, dataset: examples/faq.csv}'
+"""
 
 from llmload.hooks import DataFormat, DataRow, Declaration, Dialogue, hookimpl
 

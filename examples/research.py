@@ -1,4 +1,7 @@
-"""A workload with sub-agents: llmload run ci-smoke --plugin examples/research.py --set workload.kind=research"""
+"""A workload with sub-agents.
+
+llmload run ci-smoke --host sim --plugin examples/research.py --set workload.kind=research
+"""
 
 from llmload.hooks import Author, Declaration, Script, Subagents, Turn, Workload, hookimpl
 

@@ -1,4 +1,7 @@
-"""A workload with exact lengths: llmload run ci-smoke --plugin examples/revise.py --set workload.kind=revise"""
+"""A workload with exact lengths.
+
+llmload run ci-smoke --host sim --plugin examples/revise.py --set workload.kind=revise
+"""
 
 from llmload.hooks import (
     Author,

@@ -1,4 +1,7 @@
-"""A workload of your own: llmload run ci-smoke --plugin examples/summarise.py --set workload.kind=summarise"""
+"""A workload of your own.
+
+llmload run ci-smoke --host sim --plugin examples/summarise.py --set workload.kind=summarise
+"""
 
 from llmload.hooks import Author, Declaration, Distribution, Pause, Script, Think, Tokens, Turn, Workload, hookimpl
 

@@ -155,3 +155,13 @@ def test_the_sampler_example_gives_its_table_and_chart(product, shell):
     section = json.loads((product.folder.path / "report.json").read_text())["cells"][0]["sections"]["load_average"]
     assert dict(section["tables"][0]["rows"])["measure"] == max(row["values"]["load"] for row in stored)
     assert "Load average" in (product.folder.path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("example", "kind"), [("summarise", "summarise"), ("revise", "revise"), ("research", "research"), ("faq", "chat")]
+)
+def test_an_example_runs_by_the_command_in_its_docstring(product, shell, example, kind):
+    command = (ROOT / f"examples/{example}.py").read_text().split('"""')[1].splitlines()[-1]
+    (product.cwd / "examples").symlink_to(ROOT / "examples")
+    shell(command, "--set load.warmup=0 --set load.requests=1 -u 1 --set simulator.speed=10 --results run").ends_with(0)
+    assert {record["workload"] for record in product.folder.records()} == {kind}

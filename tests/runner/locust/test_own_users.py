@@ -103,7 +103,7 @@ def test_an_old_copy_of_sessions_py_runs_with_plugins_from_the_environment(produ
 @pytest.mark.parametrize(
     "path",
     [f"locustfiles/{name}.py" for name in ("chat", "rag", "coding")]
-    + [f"examples/{name}.py" for name in ("own_user", "summarise", "impatience")],
+    + [f"examples/{name}.py" for name in ("own_user", "impatience")],
 )
 def test_todays_files_are_those_that_were_run_above(path):
     """One that changes needs a test of its own."""
