@@ -40,7 +40,7 @@ def compare(
     runs = _reports(sources, registry)
     modelled = [label for label, report in runs.items() if report.label]
     real = [label for label in runs if label not in modelled]
-    if modelled and real and not allow_simulated and (fail_on or not confirmation.sides_of(runs)):
+    if modelled and real and not allow_simulated and (fail_on or not confirmation.roles_of(runs)):
         raise UsageError(
             f"{modelled[0]} is {runs[modelled[0]].label} and {real[0]} is real, "
             "so their ratios say nothing about either. To compare them all the same, add --allow-simulated."
@@ -71,11 +71,11 @@ class _Builder:
         self._runs, self._fail_on = runs, fail_on
         self._folders = [folder for folder, _ in sources.values()]
         self._peers = {label: each for label, (_, each) in sources.items() if not isinstance(each, Report)}
-        self._sides = confirmation.sides_of(runs)
-        self._searches = None if self._sides else Searches.of(runs)
+        self._roles = confirmation.roles_of(runs)
+        self._searches = None if self._roles else Searches.of(runs)
         self._matches = match(runs)
-        if self._sides:  # a prediction has many cells that nobody means to confirm
-            self._matches = [each for each in self._matches if each.sides[self._sides.actual]]
+        if self._roles:  # a prediction has many cells that nobody means to confirm
+            self._matches = [each for each in self._matches if each.sides[self._roles.actual]]
         self._shared = [each for each in self._matches if all(each.sides.values())]
         index = MetricIndex(metric for report in runs.values() for metric in report.declared)
         self._gates = [regression.parse(text, index) for text in fail_on]
@@ -94,8 +94,8 @@ class _Builder:
         every_table = [table for table in tables.side_by_side(self._figures) if table.rows]
         few = len(self._shared) <= tables.FEW_CELLS
         leads: list[Lead] = []
-        if self._sides:
-            errors = confirmation.Errors(self._sides, self._shared, self._figures.index)
+        if self._roles:
+            errors = confirmation.Errors(self._roles, self._shared, self._figures.index)
             text, headline = errors.verdict(), errors.tables()
             remarks += errors.cautions()
         else:
@@ -110,11 +110,11 @@ class _Builder:
                 headline.append(tables.without_ratios(Figures(self._runs, self._matches, [], one_tool=True)))
             headline.append(differed.table(self._figures.labels, self._differed))
         headline += [differed.about(self._runs, self._folders), peers.definitions(self._peers, self._runs)]
-        brief = every_table if few and not (self._sides or self._searches) else every_table[: len(self._gates)]
+        brief = every_table if few and not (self._roles or self._searches) else every_table[: len(self._gates)]
         summary = ReportSummary(
             title=" vs ".join(self._runs),
             facts=self._facts(),
-            label="" if self._sides else next((report.label for report in self._runs.values() if report.label), ""),
+            label="" if self._roles else next((report.label for report in self._runs.values() if report.label), ""),
             notice=_notice(self._runs),
             status=STATUSES[code] if self._gates else "compared",
             verdict=f"{verdict.of_gates(self._fail_on, remarks, code)} {text}".strip(),
@@ -129,8 +129,8 @@ class _Builder:
 
     def _facts(self) -> list[str]:
         cells = f"{len(self._shared)} of {counted(len(self._matches), 'cell')}"
-        if self._sides:
-            return [f"{cells} of {self._sides.actual} matched"]
+        if self._roles:
+            return [f"{cells} of {self._roles.actual} matched"]
         if self._searches:
             cells = f"{counted(len(self._shared), 'value')} tried by every search"
         baseline = [f"ratios are to {self._figures.labels[0]}"] if self._shared or self._searches else []
@@ -150,7 +150,7 @@ class _Builder:
                 "The searches tried different values, and a gate needs the same cells. Gate on a run at a fixed load."
             )
             yield Remark("void", "unmatched", text)
-        yield from cautions.of_settings(figures, {} if self._sides else self._differed)
+        yield from cautions.of_settings(figures, {} if self._roles else self._differed)
         yield from peers.cautions(self._peers, self._matches, [gate.path for gate in self._gates])
         if not self._gates:
             yield from cautions.other_work(self._shared)

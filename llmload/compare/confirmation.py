@@ -5,7 +5,9 @@ from statistics import median
 from typing import NamedTuple
 
 from llmload.analysis.judgement import passed
+from llmload.compare.figures import THROUGHPUT
 from llmload.compare.match import Match
+from llmload.compare.tables import FEW_CELLS
 from llmload.formatting import quantity
 from llmload.model.metric_index import MetricIndex
 from llmload.model.repeats import Repeats
@@ -14,13 +16,11 @@ from llmload.model.sections import Column, Table, TableEntry, Value
 from llmload.report.summary import Remark
 from llmload.wording import counted
 
-_THROUGHPUT = "output_tok_s"
-_FEW_CELLS = 3
 _SAME_SIZE = 0.05
 _SIZES = {"kv_cache_size_tokens": "GPU cache, in tokens,", "kv_offloading_size": "RAM tier, in GiB,"}
 
 
-class Sides(NamedTuple):
+class Roles(NamedTuple):
     """The labels of the two runs."""
 
     predicted: str
@@ -36,19 +36,19 @@ class _Figure(NamedTuple):
         return self.predicted / self.actual - 1
 
 
-def sides_of(runs: Mapping[str, Report]) -> Sides | None:
+def roles_of(runs: Mapping[str, Report]) -> Roles | None:
     predicted = [label for label, report in runs.items() if report.run.prediction]
     others = [label for label in runs if label not in predicted]
-    return Sides(predicted[0], others[0]) if len(predicted) == len(others) == 1 else None
+    return Roles(predicted[0], others[0]) if len(predicted) == len(others) == 1 else None
 
 
 class Errors:
     """Over the cells that both runs have, from the figures that are sound in both."""
 
-    def __init__(self, sides: Sides, matches: Sequence[Match], index: MetricIndex) -> None:
-        self._sides, self._index = sides, index
-        self._pairs = {each.name: (each.sides[sides.predicted], each.sides[sides.actual]) for each in matches}
-        self._main = [*(path for path in index.headline if path.endswith(".p50")), _THROUGHPUT]
+    def __init__(self, roles: Roles, matches: Sequence[Match], index: MetricIndex) -> None:
+        self._roles, self._index = roles, index
+        self._pairs = {each.name: (each.sides[roles.predicted], each.sides[roles.actual]) for each in matches}
+        self._main = [*(path for path in index.headline if path.endswith(".p50")), THROUGHPUT]
         self._figures: dict[str, dict[str, _Figure]] = {}  # by cell and path
         for name, (predicted, actual) in self._pairs.items():
             limited = [check.path for cell in predicted for check in cell.checks if check.path]
@@ -57,9 +57,9 @@ class Errors:
 
     def tables(self) -> list[Table]:
         """Few cells get a table each. Of more, there are only the errors."""
-        note = f"An error is a share of the figure of {self._sides.actual}."
-        if len(self._figures) <= _FEW_CELLS:
-            columns = [Column("Figure"), *map(Column, self._sides), Column("Error", numeric=True)]
+        note = f"An error is a share of the figure of {self._roles.actual}."
+        if len(self._figures) <= FEW_CELLS:
+            columns = [Column("Figure"), *map(Column, self._roles), Column("Error", numeric=True)]
             return [
                 Table(f"Error of the prediction at {name}", columns, [*map(self._row, own, own.values())], note)
                 for name, own in self._figures.items()
@@ -106,7 +106,7 @@ class Errors:
         words = {True: "pass", False: "fail", None: "be unknown"}
         for name, (predicted, actual) in both.items():
             if actual is None:
-                return f"Whether {name} holds its thresholds is unknown in {self._sides.actual}."
+                return f"Whether {name} holds its thresholds is unknown in {self._roles.actual}."
             if predicted != actual:
                 return f"Not confirmed: {name} was predicted to {words[predicted]}, and {words[actual]}ed."
         return "The thresholds came out as predicted." if both else ""

@@ -12,6 +12,7 @@ from llmload.compare.lead import Contest, Lead, contest_chart, contest_table, of
 from llmload.compare.match import Match, by_shape
 from llmload.model.core import OVERLOADED
 from llmload.model.sections import Column, Table, TableEntry
+from llmload.wording import listed
 
 _MOST_IN_NOTE = 6
 
@@ -113,5 +114,4 @@ class Saturation:
 
 
 def left_out_text(cells: Sequence[str], most: int) -> str:
-    more = f" and {len(cells) - most} more" if len(cells) > most else ""
-    return f"Left out: {', '.join(cells[:most])}{more}." if cells else ""
+    return f"Left out: {listed(cells, most)}." if cells else ""

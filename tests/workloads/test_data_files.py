@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from strict_server import StrictServer, workload
 
 from llmload.hooks import DataRow, Dialogue, TraceWindow, UnusableRow, UsageError, open_dataset, open_trace
-from llmload.workloads.data import dataset
-from llmload.workloads.data import rows as row_reader
+from llmload.workloads.data import dataset, readers
+from llmload.workloads.data.rows import read_rows
 
 PROMPTS = ["00123", 'café, "thé"; 茶\u2028!']
 ROWS = [{"prompt": prompt} for prompt in PROMPTS]
@@ -137,8 +137,8 @@ def test_a_long_file_of_another_kind_is_refused_without_being_read_through(write
     ids=["blank lines", "blank CSV", "one line", "one item", "between items"],
 )
 def test_a_small_gzip_of_nothing_is_not_read_through(write, monkeypatch, start, filler, reason):
-    monkeypatch.setattr(row_reader, "MAX_ROW_CHARS", 100_000)
-    monkeypatch.setattr(row_reader, "_SPARE_LINES", 1000)
+    monkeypatch.setattr(readers, "MAX_ROW_CHARS", 100_000)
+    monkeypatch.setattr(readers, "_SPARE_LINES", 1000)
     gigabyte = gzip.compress(filler.encode() * 2**20) * 1024
     with pytest.raises(UsageError, match=reason):
         prompts(write(gzip.compress(start.encode()) + gigabyte))
@@ -174,7 +174,7 @@ def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     ids=lambda value: str(value)[:20],
 )
 def test_damage_is_explained_and_the_rest_is_played(write, monkeypatch, data, reason):
-    monkeypatch.setattr(row_reader, "MAX_ROW_CHARS", 100_000)
+    monkeypatch.setattr(readers, "MAX_ROW_CHARS", 100_000)
     server = StrictServer()
     assert prompts(write(data), server) == ["a", "b"]
     assert reason in server.notes["skipped_rows"]
@@ -243,7 +243,7 @@ def test_any_text_survives_json_and_csv(write, texts):
     table = io.StringIO()
     csv.writer(table, quoting=csv.QUOTE_ALL).writerows([["id", "prompt"], *(row.values() for row in rows)])
     for data in (json.dumps(rows), "\n".join(json.dumps(row, ensure_ascii=False) for row in rows), table.getvalue()):
-        assert [row.value for row in row_reader.read_rows(write(data), ["prompt"])] == rows
+        assert [row.value for row in read_rows(write(data), ["prompt"])] == rows
 
 
 @given(form=st.sampled_from([*FORMS.values()]), saved=st.sampled_from([*SAVED.values()]), data=st.data())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from llmload.model.data_format import UnusableRow
 from llmload.model.units import TIME_UNITS_S
-from llmload.wording import counted
+from llmload.wording import counted, listed
 
 _MOST_NAMED = 12
 _MOST_COUNTED = 1000  # different names; a file may have new keys in each row
@@ -26,10 +26,6 @@ def quoted(name: str) -> str:
     """A column's name, which may be anything."""
     shown = "".join(char if char.isprintable() else "?" for char in name.strip()[:40])
     return f"`{shown}`" if shown else "a column with no name"
-
-
-def listed(phrases: Sequence[str], most: int = _MOST_NAMED) -> str:
-    return ", ".join(phrases[:most]) + (f" and {len(phrases) - most:,} more" if len(phrases) > most else "")
 
 
 class Account:
@@ -75,4 +71,4 @@ class Account:
         if units := [name for name, unit_s in TIME_UNITS_S.items() if unit_s in self._time_units_s]:
             text += f", with times in {' and '.join(units)} (workload.time_unit)"
         unused = [f"{name} ({count:,})" for name, count in self.unused.most_common()]
-        return f"{text}. Not used: {listed(unused)}." if unused else f"{text}."
+        return f"{text}. Not used: {listed(unused, _MOST_NAMED)}." if unused else f"{text}."

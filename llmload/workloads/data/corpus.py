@@ -6,6 +6,7 @@ from llmload.errors import UsageError
 from llmload.formatting import quantity
 from llmload.model.author import Scene
 from llmload.wording import counted
+from llmload.workloads.data.files import visible_files
 from llmload.workloads.data.text import open_text
 from llmload.workloads.history import estimate_tokens
 
@@ -35,10 +36,7 @@ def read_corpus(scene: Scene, path: Path, chunk_tokens: int) -> list[str]:
 
 def _read(scene: Scene, path: Path) -> tuple[int, bytes]:
     """How many files were read, and their text."""
-    files = [path]
-    if path.is_dir():
-        visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
-        files = sorted(filter(Path.is_file, visible))
+    files = visible_files(path) if path.is_dir() else [path]
     texts, problems, room = [], [], _MAX_BYTES
     for file in files:
         scene.pause()

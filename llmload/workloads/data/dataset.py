@@ -13,6 +13,7 @@ from llmload.model.units import TimeUnit
 from llmload.workloads.data.account import Account, ParsedRow
 from llmload.workloads.data.conversations import ConversationAccount, joined
 from llmload.workloads.data.dialogue import Dialogue
+from llmload.workloads.data.files import file_version
 from llmload.workloads.data.parsing import Columns, RowParser, formats_of, layout_of
 from llmload.workloads.data.rows import either
 
@@ -172,12 +173,3 @@ def kept_open(scene: Scene, path: Path, make: Callable[..., Dataset[T]], *argume
 @lru_cache(maxsize=4)
 def _open(_version: object, make: Callable[..., Dataset[Any]], *arguments: object) -> Dataset[Any]:
     return make(*arguments)
-
-
-def file_version(path: Path) -> tuple[int, int] | None:
-    """Part of the cache's key, so that a file that is edited between two runs from the web UI is read again."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size

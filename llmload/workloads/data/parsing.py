@@ -19,8 +19,10 @@ from llmload.model.data_format import (
 )
 from llmload.model.dates import day_comes_first
 from llmload.model.units import TIME_UNITS_S, TimeUnit
-from llmload.workloads.data.account import ParsedRow, listed, quoted
-from llmload.workloads.data.rows import Row, UnknownTable, read_rows
+from llmload.wording import listed
+from llmload.workloads.data.account import ParsedRow, quoted
+from llmload.workloads.data.readers import Row
+from llmload.workloads.data.rows import UnknownTable, read_rows
 
 Columns = Mapping[str, str | None]
 

@@ -11,7 +11,7 @@ from llmload.model.session import Session, SessionCall
 from llmload.model.units import TimeUnit
 from llmload.wording import counted
 from llmload.workloads.data.account import Account
-from llmload.workloads.data.dataset import file_version
+from llmload.workloads.data.files import file_version, visible_files
 from llmload.workloads.data.parsing import SEE_THE_MANUAL, Columns, RowParser, formats_of, layout_of
 from llmload.workloads.data.rows import either
 from llmload.workloads.sessions.linking import link
@@ -60,8 +60,7 @@ def _checked(scene: Scene, path: Path, layout: Layout) -> list[Session]:
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
-    return sorted(file for file in visible if file.is_file() and _SUFFIXES & {*map(str.lower, file.suffixes)})
+    return [file for file in visible_files(path) if _SUFFIXES & {*map(str.lower, file.suffixes)}]
 
 
 def _identity(call: SessionCall) -> object:
