@@ -21,6 +21,7 @@ _MOST_NAME_BYTES = 200
 # Anything else could lead out of the folder, or be another spelling of a name that is taken.
 _PLAIN_NAME = re.compile(r"[\w.+=, -]*\w")
 _RESERVED = re.compile(r"run\.json|report\.(json|html|md)|.*\.jsonl|server-\d+\.log")
+_COMPRESSED_ROWS = re.compile(r"(requests|traffic|workers|samples-.*)\.jsonl\.gz")
 
 
 def write_all(report: Report, folder: Path, registry: Registry) -> None:
@@ -55,5 +56,8 @@ def _enabled_outputs(report: Report, registry: Registry) -> list[Output]:
 def _check_name(name: str, folder: Path, taken: Collection[str]) -> None:
     if not _PLAIN_NAME.fullmatch(name) or len(name.encode()) > _MOST_NAME_BYTES:
         raise ValueError(f"{name!r} is not a plain file name, such as results.csv")
-    if _RESERVED.fullmatch(name.casefold()) or name.casefold() in taken or (folder / name).is_dir():
+    folded = name.casefold()
+    # Beside a plain requests.jsonl, an output may have its own requests.jsonl.gz.
+    holds_rows = _COMPRESSED_ROWS.fullmatch(folded) and not (folder / name).with_suffix("").exists()
+    if _RESERVED.fullmatch(folded) or holds_rows or folded in taken or (folder / name).is_dir():
         raise ValueError(f"the name {name} belongs to the run or to another output; choose another")

@@ -1,9 +1,12 @@
+import gzip
 import json
 from pathlib import Path
 
 import pytest
 from installed import write_all
 from runs import Run
+
+from llmload import cli
 
 BUILT_IN = {"summary.json", "junit.xml", "cells.csv", "users.csv", "report.md", "report.json", "report.html"}
 BUILT_IN |= {"cells-brief.csv"}
@@ -74,3 +77,15 @@ def test_an_output_that_fails_is_named_and_loses_only_its_own_files(install, tmp
     assert cause in capsys.readouterr().err
     for name in ("report.md", "report.html"):
         assert "The output mine failed" in (folder / name).read_text()
+
+
+def test_an_output_may_pack_the_requests_but_never_replaces_those_that_are_stored_packed(install, tmp_path):
+    install(stranger=with_output("return {'requests.jsonl.gz': b'mine'}"))
+    folder, _ = written(tmp_path)
+    plain, packed = folder / "requests.jsonl", folder / "requests.jsonl.gz"
+    assert packed.read_bytes() == b"mine"
+
+    packed.write_bytes(stored := gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    assert cli.main(["report", str(folder)]) == 0
+    assert packed.read_bytes() == stored
