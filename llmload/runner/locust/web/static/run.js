@@ -3,6 +3,9 @@
 import { Charts } from "./charts.js";
 import { badge, call, clockTime, download, fill, framed, hostName, labelsAndNote, link, make, pause, query, table, when } from "./common.js";
 
+// A browser would break a flag at any hyphen.
+const prose = (text) => text.split(/(?<![\w-])(--[a-z][a-z-]+)/).map((piece, n) => (n % 2 ? make("samp", {}, piece) : piece));
+
 export function runView(main, values, status) {
   return new RunView(main, values, status);
 }
@@ -183,7 +186,7 @@ class RunView {
     }
     this.content = content;
     const findings = running ? this.outline?.findings ?? [] : [];
-    const finding = ([level, text]) => make("p", { class: "finding" }, badge(level), make("span", {}, text));
+    const finding = ([level, text]) => make("p", { class: "finding" }, badge(level), make("span", {}, prose(text)));
     const recent = running && this.outline?.window_s;
     const scope = `The running cell is judged on its last ${clockTime(recent)} here. Its report will cover all of it.`;
     fill(
