@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ class Exporter:
         self._loop_lag = gauge("llmload_loop_lag_seconds", "The worst delay in a load generator's event loop")
         self._phase = Enum("llmload_phase", "The running phase", registry=registry, states=_PHASES)
         self._tails: dict[Path, Tail[Any]] = {}
+        self._since_s: float | None = None  # its first sample
         self._last_traffic: dict[int, list[Traffic]] = {}  # each worker's last second
         self._last_health: dict[int, Health] = {}
         try:
@@ -66,6 +68,8 @@ class Exporter:
             ) from error
 
     def sample(self, moment: Moment) -> None:
+        if self._since_s is None:
+            self._since_s = moment.t_s
         self._cell.set(moment.cell)
         self._phase.state(moment.phase)
         if moment.edge and not (moment.idle and moment.edge == "end"):
@@ -90,8 +94,15 @@ class Exporter:
         self._server.server_close()
 
     def _new_rows(self, path: Path, row_type: type) -> Iterator[Any]:
-        for rows in self._tails.setdefault(path, Tail(path, row_type)).blocks():
-            yield from rows
+        """Started again days into a run, it counts from 0, as Prometheus expects. To read it all would take minutes."""
+        if path not in self._tails:
+            self._tails[path] = Tail(path, row_type)
+            self._tails[path].skip(self._is_old)
+        for rows in self._tails[path].blocks():
+            yield from filterfalse(self._is_old, rows)
+
+    def _is_old(self, row: Record | Traffic | Health) -> bool:
+        return (row.start_s + row.elapsed_s if isinstance(row, Record) else row.t_s) < (self._since_s or 0)
 
     def _count(self, record: Record) -> None:
         labels = record.phase, record.workload

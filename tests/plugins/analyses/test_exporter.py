@@ -54,10 +54,17 @@ def test_gauges_are_each_workers_last_second(tmp_path, exported):
     rows = [traffic(1, 0, "rag", 9), traffic(2, 0, "rag", 1), traffic(2, 0, "chat", 2), traffic(2.4, 1, "rag", 4)]
     append(tmp_path / "traffic.jsonl", rows)
     append(tmp_path / "workers.jsonl", [Health(t_s=t, worker=n, users=5, **health) for t in (1, 2) for n in (0, 1)])
+    exported(0)
     figures = exported(2.5)
     assert [figures[f"llmload_{name}"] for name in ("in_flight", "longest_wait_seconds", "users")] == [7, 4, 10]
     assert figures["llmload_output_tokens_total/measure/rag"] == 30
     assert exported(60)["llmload_in_flight"] == 0
+
+
+def test_an_exporter_that_is_started_again_counts_from_then_on(tmp_path, exported):
+    cell = Run(tmp_path).cell()
+    append(tmp_path / "requests.jsonl", [cell.request(t_s, elapsed_s=1.5) for t_s in range(1000)])
+    assert exported(998)["llmload_requests_total/measure/ok/fixed"] == 3
 
 
 def test_it_is_off_and_on_loopback_by_default():
