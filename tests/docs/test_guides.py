@@ -141,8 +141,11 @@ def test_many_processes_and_many_workers_share_a_run(product, shell):
     short = "--set 'sweep={load.rate: [8]}' --set load.requests=8 --set load.warmup=0 --set workload.output_tokens=8"
     ports = "--master-port {0} --master-bind-port {0}".format(free_port())
     shell(processes, f"{short} {ports} --results processes").ends_with(0)
-    for each in [shell(master, f"{short} {ports} --results workers"), shell(worker, ports), shell(worker, ports)]:
-        each.ends_with(0)
+    leader = shell(master, f"{short} {ports} --results workers")
+    leader.until(lambda: "Waiting for 2 workers at 127.0.0.1" in leader.output)
+    for each in [shell(worker, ports), shell(worker, ports)]:
+        assert "Connected. The master shows" in each.ends_with(0).output
+    leader.ends_with(0)
     for name in ("processes", "workers"):
         assert sorted(record["worker"] for record in Folder(product.cwd / name).records()) == [0] * 4 + [1] * 4
 

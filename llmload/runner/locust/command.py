@@ -4,7 +4,7 @@ import logging
 import shlex
 import socket
 import sys
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from functools import partial
 from importlib.resources import files
@@ -13,6 +13,7 @@ import locust.main
 from locust.argument_parser import get_parser
 
 import llmload.runner.locust.lifecycle  # noqa: F401  # adds our flags
+from llmload import streams
 from llmload.registry import Registry, load_registry
 from llmload.report.text import printable
 from llmload.runner.locust import options
@@ -62,11 +63,27 @@ def main(arguments: Sequence[str]) -> int:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = str(probe.getsockname()[1])
         defaults += ["--master-bind-port", port, "--master-port", port]
+    if not flags.web:
+        _tell_of_waiting(flags)
     if not flags.print_stats:
         locust.events.init.add_listener(lambda **_: logging.getLogger("locust.stats_logger").setLevel(logging.ERROR))
     sys.argv = ["locust", *defaults, *passed_on]
     locust.main.main()
     return 0
+
+
+def _tell_of_waiting(flags: Namespace) -> None:
+    """Locust logs this below our default level, and a silent master or worker looks hung."""
+
+    def once_ready(text: str) -> None:
+        locust.events.init.add_listener(lambda **_: streams.remark(text))
+
+    if flags.worker:
+        streams.remark(f"Connecting to the master at {flags.master_host}, port {flags.master_port}.")
+        once_ready("Connected. The master shows the progress and the report.")
+    elif flags.master:
+        workers = counted(flags.expect_workers, "worker")
+        once_ready(f"Waiting for {workers} at {flags.master_bind_host}, port {flags.master_bind_port}.")
 
 
 def _add_modes(parser: ArgumentParser) -> None:
