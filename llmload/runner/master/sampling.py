@@ -70,37 +70,42 @@ class Sampling:
                 self.sample(self._log.phase, None, idle=False)
 
     def _sample(self, name: PhaseName, edge: Edge, idle: bool) -> None:
+        def is_due() -> bool:
+            return self._ticker is not None and (edge is not None or name == self._log.phase)
+
         with self._lock:
-            backing_off = self._gap and time.monotonic() < self._retry_at
-            if self._ticker is None or backing_off or (edge is None and name != self._log.phase):
-                return
-            when: dict[str, Any] = self._log.stamp() | name._asdict() | {"edge": edge}
-            attempt = when.pop("attempt")
-            moment = Moment(
-                idle=idle,
-                target=self._scenario.target,
-                folder=self._log.writer.folder,
-                predicted=self._log.clock.virtual,
-                simulated=self._simulated,
-                managed=self._scenario.server is not None and not self._simulated,
-                **when,
-            )
             try:
                 if self._gap:
-                    self._start_samplers()
-                timeout_s = LONGEST_CALL_S if idle else self._timeout_s
-                samples, failures = self._sidecar.call(Samplers.sample, moment, within_s=timeout_s)
+                    if not is_due() or time.monotonic() < self._retry_at:
+                        return
+                    self._start_samplers()  # which takes seconds, so the sample's time is read after it
+                if is_due():
+                    self._take(name, edge, idle)
             except SidecarError as error:
                 self._open_gap(error)
-                return
-            if self._ticker is None:  # a cell's rows all come before its end
-                return
-            self._note_failures(failures)
-            self._close_gap()
-            self._sampled_s = moment.t_s
-            for plugin, values in samples.items():
-                row = Sample(attempt=attempt, values=values, **when)
-                self._log.append(f"samples-{plugin}.jsonl", msgspec.json.encode(row) + b"\n")
+
+    def _take(self, name: PhaseName, edge: Edge, idle: bool) -> None:
+        when: dict[str, Any] = self._log.stamp() | name._asdict() | {"edge": edge}
+        attempt = when.pop("attempt")
+        moment = Moment(
+            idle=idle,
+            target=self._scenario.target,
+            folder=self._log.writer.folder,
+            predicted=self._log.clock.virtual,
+            simulated=self._simulated,
+            managed=self._scenario.server is not None and not self._simulated,
+            **when,
+        )
+        timeout_s = LONGEST_CALL_S if idle else self._timeout_s
+        samples, failures = self._sidecar.call(Samplers.sample, moment, within_s=timeout_s)
+        if self._ticker is None:  # a cell's rows all come before its end
+            return
+        self._note_failures(failures)
+        self._close_gap()
+        self._sampled_s = moment.t_s
+        for plugin, values in samples.items():
+            row = Sample(attempt=attempt, values=values, **when)
+            self._log.append(f"samples-{plugin}.jsonl", msgspec.json.encode(row) + b"\n")
 
     def _start_samplers(self) -> None:
         timeout_s = min(3 * self._timeout_s, LONGEST_CALL_S)  # a new process has its imports to do
