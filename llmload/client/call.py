@@ -27,7 +27,8 @@ class Call(ABC):
         self._client = client
         self._reader = client.reader
         self._turn = turn
-        self._timeouts = client.target.timeouts
+        self._timeouts = limits = client.target.timeouts
+        self.shortest_timeout_s = min(limits.between_tokens, limits.first_token or math.inf, limits.total or math.inf)
         self._builder = ReplyBuilder(turn.cap, expects_reason=client.preflight.gives_reasons)
         self._end_event = Event()
 

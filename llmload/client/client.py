@@ -22,6 +22,8 @@ from llmload.model.server import Preflight
 from llmload.model.settings import Target
 from llmload.model.turn import Turn
 
+_OBJECTS_PER_USER = 100
+
 
 class Session(typing.Protocol):
     """One user's connection and cookies."""
@@ -63,7 +65,8 @@ class Client:
     def settle(self) -> None:
         """Call it once everyone has connected: a full collection over thousands of users would stall the reader."""
         gc.freeze()
-        gc.set_threshold(20_000, 20, 100)
+        # Requests that are ready or still to be recorded come and go in waves, which must not look like garbage.
+        gc.set_threshold(20_000 + _OBJECTS_PER_USER * len(self._sessions), 20, 100)
 
     def attend(self) -> None:
         """Call it during work that does not yield."""

@@ -62,6 +62,10 @@ class Connection:
             data = self._decrypt(self._tls, data)
         return data, stamp
 
+    def idle_s(self, at: float) -> float:
+        """How long the server will have waited for a further request."""
+        return 0.0 if self.idle_since is None else at - self.idle_since
+
     def is_quiet(self) -> bool:
         """Still open, with nothing to say. A TLS session ticket is nothing."""
         try:

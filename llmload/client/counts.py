@@ -19,6 +19,7 @@ _TEMPLATE_TOKENS = 2048  # the most that a chat template or a gateway plausibly 
 _PIECE = re.compile(rb"[\w\x80-\xff]+|[^\w\s]+")  # tokenizers split at least here
 _SMALL_PIECE = re.compile(rb" ?(?:[A-Za-z]{1,4}|[^A-Za-z ])| {1,4}")  # and, in ordinary text, at most here
 _ASCII = bytes(range(128))
+_BLANKS_AND_REST = bytes(ord(" " if bytes([byte]).isspace() else "a") for byte in range(256))
 
 
 class Stream(NamedTuple):
@@ -63,12 +64,17 @@ def reconcile_output(stream: Stream, cap: int | None) -> Output:
 
 def _covers_the_text(stream: Stream) -> bool:
     """Each chunk and each word is at least a token, in the total and in a running count alike."""
-    chunks, words = len(stream.times), len(stream.text.split())
+    chunks, words = len(stream.times), _words(stream.text)
     needed = [(stream.tokens - stream.hidden_tokens, max(chunks, words))]
     if stream.totals:
         first, last = stream.totals[0], stream.totals[-1]
-        needed += [(first, len(stream.text[: stream.first_bytes].split())), (last, words), (last - first, chunks - 1)]
+        needed += [(first, _words(stream.text[: stream.first_bytes])), (last, words), (last - first, chunks - 1)]
     return all(counted * (1 + _SLACK_SHARE) + 1 >= least for counted, least in needed)
+
+
+def _words(text: bytes) -> int:
+    """Several times faster than to split it."""
+    return (b" " + text).translate(_BLANKS_AND_REST).count(b" a")
 
 
 def _first_burst(times: Sequence[float]) -> int:
@@ -155,7 +161,7 @@ def _by_text(stream: Stream, cap: int | None, together: int, plausible: bool) ->
 
 def _tokens_in(text: bytes, chunks: int, one_by_one: bool) -> _Range:
     """Where a server streams token by token, only a split character joins several."""
-    least = max(chunks, len(text.split()))
+    least = max(chunks, _words(text))
     most = chunks + len(text.translate(None, _ASCII)) if one_by_one else len(_SMALL_PIECE.findall(text))
     return _Range(least, max(least, most))
 

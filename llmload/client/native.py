@@ -31,6 +31,9 @@ STALE_AFTER_S = 4.5
 WATCH_ONE_IN = 20
 _FEW_STREAMS = 32  # so few that all can stay hot
 _PROMPT_READ_S = 2 * TICK_S  # a first token that is read within this is not in doubt
+_PACE_CHUNKS = 4  # enough to tell the pace of a stream
+_FORESEEN_TOKENS = 64  # before its cap; a pace may not hold for more
+_AUDITED_TOGETHER = 16  # chunks that shared a read, in a stream that is known to be read late
 _LINGER_S = 0.25  # for the end of the HTTP message, once the outcome is known
 
 
@@ -96,15 +99,21 @@ class NativeSession:
         connection, self._idle, self._refresh = self._idle, None, None
         if connection is None:
             return None
-        stale = connection.idle_since is not None and monotonic() - connection.idle_since > max_idle_s
-        if stale or not connection.is_quiet():
+        if connection.idle_s(monotonic()) > max_idle_s or not connection.is_quiet():
             connection.close()
             return None
         return connection
 
-    def renew_if_closed(self) -> None:
-        if self._idle and not self._idle.is_quiet():
-            gevent.spawn(self._replace, self._idle)
+    def reserve(self, at: float) -> Connection | None:
+        """Like `take`, for a request at that moment. One that has been closed is renewed meanwhile."""
+        if not self._idle or self._idle.idle_s(at) > STALE_AFTER_S:
+            return None
+        if not (connection := self.take()):
+            self.renew()
+        return connection
+
+    def renew(self) -> None:
+        gevent.spawn(self._replace, None)
 
     def give_back(self, connection: Connection) -> None:
         if self._closed or self._idle:
@@ -112,10 +121,10 @@ class NativeSession:
         else:
             self._idle = connection
 
-    def _replace(self, old: Connection) -> None:
+    def _replace(self, old: Connection | None) -> None:
         with contextlib.suppress(OSError):  # if the server is gone, the call will say so
             fresh = self.client.connect()
-            if self._idle is old:
+            if old and self._idle is old:
                 self._idle = None
                 old.close()
             self.give_back(fresh)
@@ -130,7 +139,7 @@ def _cookie_expired(attributes: str) -> bool:
 
 
 class NativeCall(Call):
-    _connection: Connection  # from the send on
+    _connection: Connection  # from the send on, or while it is `_reserved`
 
     def __init__(self, session: NativeSession, turn: Turn, headers: dict[str, str], body: bytes) -> None:
         super().__init__(session.client, turn)
@@ -140,12 +149,14 @@ class NativeCall(Call):
         self._refusal: OSError | None = None
         self._parser = ReplyParser(self._builder, self._client.protocol)
         self._watched = next(self._client.watch_sample)
-        self._keeps_place = False
+        self._keeps_place = self._reserved = False
+        self._foresee_at = _PACE_CHUNKS if turn.cap else math.inf
         self._writer: Any = None
         self._last_read = 0.0
         self._linger_until = math.inf
         self._segments: int | None = None  # at the last count, plus one for each read since
         self._merged = 0
+        self._shared, self._audit_at = 0, 1  # chunks that shared a read with an earlier one, since the last count
         self._first_doubtful = False
 
     def connect(self) -> None:
@@ -158,16 +169,24 @@ class NativeCall(Call):
             self._refusal = error
 
     def send_in_order(self, at: float) -> None:
-        """Other workers can't wait for this call, so a connection that has been closed is renewed before it is due."""
+        """The calls behind it wait for it, so all but the write is done beforehand, and a closed connection renewed."""
         self._keeps_place = True
-        self._session.renew_if_closed()
+        if not self.ended and not self._refusal and (connection := self._session.reserve(at)):
+            self._attach(connection)
+            self._reserved = True
         super().send_in_order(at)
 
     def launch(self) -> None:
-        if self._refusal:
+        # Only the kernel's reader has just looked whether the server closed it.
+        if self._reserved and (not self._reader.clock or self._connection.idle_s(monotonic()) > STALE_AFTER_S):
+            self._give_up_reserved()
+        if self._reserved:
+            self._write()
+        elif self._refusal:
             self._fail_to_connect(self._refusal)
         elif connection := self._session.take():
-            self._write(connection)
+            self._attach(connection)
+            self._write()
         else:
             self._reader.track(self, monotonic())
             reconnecting = gevent.spawn(self._reconnect)
@@ -189,13 +208,33 @@ class NativeCall(Call):
             connection = self._client.connect()
         except OSError as error:
             return self._fail_to_connect(error)
-        return self._session.give_back(connection) if self.ended else self._write(connection)
+        if self.ended:
+            return self._session.give_back(connection)
+        self._attach(connection)
+        return self._write()
 
-    def _write(self, connection: Connection) -> None:
+    def _attach(self, connection: Connection) -> None:
         self._connection, self._segments = connection, connection.segments()
         self._add_head()
-        request, self._request = self._request, b""
         self._reader.watch(connection.fd, self._read)
+
+    def _check_reserved(self) -> None:
+        if self._connection.is_quiet():
+            self._segments = self._connection.segments()
+        else:
+            self._reserved = False
+            self._reader.unwatch(self._connection.fd)
+            self._connection.close()
+            self._session.renew()
+
+    def _give_up_reserved(self) -> None:
+        self._reserved = False
+        self._reader.unwatch(self._connection.fd)
+        self._session.give_back(self._connection)
+
+    def _write(self) -> None:
+        connection, request = self._connection, self._request
+        self._request, self._reserved = b"", False
         self.sent = self._last_read = monotonic()
         try:
             written = connection.send(request)
@@ -216,6 +255,8 @@ class NativeCall(Call):
 
     def _read(self) -> None:
         """Runs once a token, so it is kept flat."""
+        if self._reserved:
+            return self._check_reserved()
         connection, parser, times = self._connection, self._parser, self._builder.times
         try:
             data, stamp = connection.receive()
@@ -232,9 +273,14 @@ class NativeCall(Call):
             parser.feed(data, arrived)
             if self._segments is not None:
                 self._segments += 1
-            chunks = len(times) - before
-            if chunks > 1 or (chunks and not before):
-                self._audit(chunks, first=not before, stamped=stamped)
+            if (count := len(times)) > before:
+                self._shared += count - before - 1
+                if not before:
+                    self._on_first_token(stamped)
+                elif self._shared >= self._audit_at:
+                    self._audit()
+                if count >= self._foresee_at:
+                    self._foresee_end()
         if connection.at_eof:
             parser.feed_eof()
         if parser.ended:
@@ -244,19 +290,34 @@ class NativeCall(Call):
             self._reader.sweep_by(self._linger_until)
         return None
 
-    def _audit(self, chunks: int, first: bool, stamped: bool) -> None:
+    def _on_first_token(self, stamped: bool) -> None:
+        self._audit()
+        self._first_doubtful = self._is_late() and (self._merged > 0 or not stamped)
+        if not self._watched and len(self._reader.in_flight) > _FEW_STREAMS:
+            self._reader.cool(self._connection.fd)
+
+    def _foresee_end(self) -> None:
+        """From its pace and its cap. It looks again when most of the rest has come, since a server's pace changes."""
+        times, tokens = self._builder.times, self._builder.tokens
+        left = (self._turn.cap or 0) - tokens
+        if left <= _FORESEEN_TOKENS:
+            self._reader.expect_end(self._connection.fd, times[-1] + left * (times[-1] - times[0]) / (tokens - 1))
+        further = max(left - _FORESEEN_TOKENS, left * 2 / 3)
+        self._foresee_at = len(times) * (1 + further / tokens) if left > 1 else math.inf
+
+    def _audit(self) -> None:
         """Chunks that share a read have lost their own stamps, unless the server put them in one segment."""
-        late = self._last_read - self._reader.looked > _PROMPT_READ_S
+        shared, self._shared = self._shared, 0
         expected, self._segments = self._segments, self._connection.segments()
         if expected is None or self._segments is None:
-            merged = chunks - 1 if late else 0
+            self._merged += shared if self._is_late() else 0
         else:
-            merged = max(min(chunks - 1, self._segments - expected), 0)
-        self._merged += merged
-        if first:
-            self._first_doubtful = late and (merged > 0 or not stamped)
-            if not self._watched and len(self._reader.in_flight) > _FEW_STREAMS:
-                self._reader.cool(self._connection.fd)
+            merged = max(min(shared, self._segments - expected), 0)
+            self._merged += merged
+            self._audit_at = _AUDITED_TOGETHER if 0 < shared == merged else 1
+
+    def _is_late(self) -> bool:
+        return self._last_read - self._reader.looked > _PROMPT_READ_S
 
     def _catch_up(self) -> None:
         if self.sent is not None and not self.ended:
@@ -274,9 +335,13 @@ class NativeCall(Call):
     def _release(self, timing: Timing) -> None:
         parser, session = self._parser, self._session
         parser.release()
+        if self._reserved:
+            self._give_up_reserved()
         if self.sent is None:
             return
         connection = self._connection
+        if self._shared:
+            self._audit()
         timing.connect_s, connection.connect_s = connection.connect_s, 0.0
         timing.watched, timing.merged_chunks, timing.first_doubtful = self._watched, self._merged, self._first_doubtful
         if name := self._client.target.replica_header:

@@ -27,7 +27,7 @@ class EventParser:
         self.time = 0.0
         self._parse, self._decode = _json_decoder(protocol.event_type).decode, protocol.decoder()
         self._end_marker = protocol.end_marker
-        self._between_events = False  # and past the first, so that a BOM and evidence need no thought
+        self._between_events = True  # with nothing but whole events before, so that a BOM and evidence need no thought
         self._started = False
         self._after_cr = False
         self._line = bytearray()
@@ -39,7 +39,7 @@ class EventParser:
         # Nearly always a piece is exactly one event with one line of data. The pattern is slower, so it comes second.
         if self._between_events and _CR not in piece and len(piece) < MAX_EVENT_BYTES:
             line, _, rest = piece.partition(b"\n")
-            if rest == b"\n" and (data := line.removeprefix(b"data: ")) != line:
+            if rest == b"\n" and (data := line.removeprefix(b"data: ")) and data != line:
                 return self._dispatch(data, "")
             if event := _ONE_EVENT.fullmatch(piece):
                 return self._dispatch(event[2], (event[1] or b"").decode())
@@ -85,11 +85,10 @@ class EventParser:
             if name == b"error" and not self.builder.done:
                 self.builder.fail("stream_error", "the server sent an error", error_message(data))
             elif data and name != b"ping":
-                self._started = True
                 self._dispatch(data, name.decode(errors="replace"))
 
     def _dispatch(self, data: bytes, name: str) -> None:
-        builder = self.builder
+        builder, self._started = self.builder, True
         if builder.done or builder.failure:
             return
         try:

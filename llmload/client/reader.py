@@ -7,7 +7,8 @@ for each token, and reads first tokens no sooner than the rest.
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -20,10 +21,12 @@ from llmload.client.clock import KernelClock
 TICK_S = 0.002
 READABLE, WRITABLE = 1, 2  # gevent's events; the first is also epoll's
 _SWEEP_GAP_S = 0.05
-_REST_RATIO = 2.5
-_LONGEST_REST_S = 0.03
+_REST_RATIO = 3.5
+_LONGEST_REST_S = 0.05
+_LONGEST_WAIT_S = 0.25  # of a pass, behind streams that end
+_ENDING_IN_A_SLICE = 16
 _LOOK_GAP_S = 0.001
-_SENDS_BETWEEN_LOOKS = 16
+_MANY_STREAMS = 256  # no process could follow so many if they had a token in each tick
 _LONGEST_HOLD_S = 0.25  # of a call that is due, behind one that reconnects
 
 
@@ -60,7 +63,7 @@ class Reader:
             self.looked = now
             self._ticker.start(self._tick)
         self.in_flight.add(call)
-        self.sweep_by(call.enforce_timeouts(now))
+        self.sweep_by(now + call.shortest_timeout_s)
 
     def forget(self, call: Call) -> None:
         self.in_flight.discard(call)
@@ -78,15 +81,17 @@ class Reader:
         self._watchers.pop(fd).close()
 
     def cool(self, fd: int) -> None:
-        """From now on this stream may wait for the next tick."""
+        """From now on this stream may wait for the next pass."""
+
+    def expect_end(self, fd: int, at: float) -> None:
+        """Its user will then want to send again, so from then on it goes before the other cooled streams."""
 
     def read_hot(self) -> None:
         """Read the streams that should not wait."""
 
     def attend(self) -> None:
         """Do what can't wait for the event loop, which looks at no timer or socket for as long as users are ready."""
-        if monotonic() - self.looked > _LOOK_GAP_S:
-            self.read_hot()
+        self._look(monotonic())
         self._send_due()
 
     def close(self) -> None:
@@ -95,6 +100,10 @@ class Reader:
             call.cut()
         self._ticker.close()
         self._alarm.close()
+
+    def _look(self, now: float) -> None:
+        if now - self.looked > _LOOK_GAP_S:
+            self.read_hot()
 
     def _read_all(self) -> None:
         self.looked = monotonic()
@@ -111,13 +120,11 @@ class Reader:
         return self._due[0][0] + (_LONGEST_HOLD_S if self._holding else 0.0)
 
     def _send_due(self) -> None:
-        sends = 0
-        while self._due and self._next_send() <= monotonic():
+        while self._due and self._next_send() <= (now := monotonic()):
             call = heapq.heappop(self._due)[2]
+            self._look(now)
             if not call.ended:
                 call.launch()
-                if (sends := sends + 1) % _SENDS_BETWEEN_LOOKS == 0:
-                    self.read_hot()
 
     def _ring(self) -> None:
         self._send_due()
@@ -135,6 +142,7 @@ class EpollReader(Reader):
 
     But segments that wait unread merge, and keep only the newest stamp. So a stream starts in the hot set, which is
     read as soon as it has data and in the midst of all other work, and is cooled once its first token is in.
+    Cold streams are read in passes, with rests between them, but for those that are about to end.
     """
 
     clock: KernelClock
@@ -143,10 +151,13 @@ class EpollReader(Reader):
         super().__init__()
         epoll = get_original("select", "epoll")
         self.clock = KernelClock()
-        self._hot, self._cold = epoll(), epoll()
+        self._hot, self._cold, self._overdue = epoll(), epoll(), epoll()
         self._reads: dict[int, Callable[[], None]] = {}
-        self._cooled: set[int] = set()
-        self._cold_pass: Any = None  # false once it has run
+        self._cooled: dict[int, Any] = {}  # with the set that each is in
+        self._ends: list[tuple[float, int, int, Callable[[], None]]] = []  # when cold streams are expected to end
+        self._next_slice = self.loop.timer(0, priority=-1)  # after the users, messages and timers that are ready
+        self._pass: deque[tuple[int, int]] = deque()  # the cold streams that this pass has still to read
+        self._pass_s = 0.0
         self._rest_until = 0.0
         self._hot_watcher = self.loop.io(self._hot.fileno(), READABLE, ref=False)
         self._hot_watcher.start(self.read_hot)
@@ -157,13 +168,18 @@ class EpollReader(Reader):
 
     def unwatch(self, fd: int) -> None:
         del self._reads[fd]
-        (self._cold if fd in self._cooled else self._hot).unregister(fd)
-        self._cooled.discard(fd)
+        self._cooled.pop(fd, self._hot).unregister(fd)
+        if len(self._reads) == _MANY_STREAMS:
+            self._hot_watcher.start(self.read_hot)
 
     def cool(self, fd: int) -> None:
-        self._hot.unregister(fd)
-        self._cold.register(fd, READABLE)
-        self._cooled.add(fd)
+        self._move(fd, self._cold)
+        if len(self._reads) > _MANY_STREAMS:  # to wake for each hot token costs more than to read it
+            self._hot_watcher.stop()
+
+    def expect_end(self, fd: int, at: float) -> None:
+        if fd in self._cooled:
+            heapq.heappush(self._ends, (at + _LOOK_GAP_S, next(self._order), fd, self._reads[fd]))
 
     def read_hot(self) -> None:
         self.clock.check()
@@ -174,34 +190,56 @@ class EpollReader(Reader):
 
     def close(self) -> None:
         super().close()
-        if self._cold_pass:
-            self._cold_pass.stop()
+        self._next_slice.close()
         self._hot_watcher.close()
-        self._hot.close()
-        self._cold.close()
+        for streams in self._hot, self._cold, self._overdue:
+            streams.close()
+
+    def _move(self, fd: int, streams: Any) -> None:
+        self._cooled.get(fd, self._hot).unregister(fd)
+        streams.register(fd, READABLE)
+        self._cooled[fd] = streams
 
     def _read_all(self) -> None:
         self.read_hot()
-        # Behind the users that are ready to run: their next requests can't wait, and stamped tokens can.
-        if not self._cold_pass and self.looked >= self._rest_until:
-            self._cold_pass = self.loop.run_callback(self._begin_cold_pass)
+        if self._cooled and not self._next_slice.active:
+            self._read_slice()
 
-    def _begin_cold_pass(self) -> None:
-        self.read_hot()
-        self._read_cold(iter(self._cold.poll(0, len(self._cooled) or 1)), self.looked)
+    def _read_slice(self) -> None:
+        """A little of the cooled streams. The users of those that end run before the next slice."""
+        self.attend()
+        many_end = self._read_ending() == _ENDING_IN_A_SLICE
+        if monotonic() >= self._rest_until + (_LONGEST_WAIT_S if many_end else 0.0):
+            self._read_cold()
+        if many_end or self._pass:
+            self._next_slice.start(self._read_slice)
 
-    def _read_cold(self, ready: Iterator[tuple[int, int]], began: float) -> None:
-        reads, cooled, streams = self._reads, self._cooled, len(self._cooled)
+    def _read_ending(self) -> int:
+        """Returns how many it read."""
+        reads, ends, now = self._reads, self._ends, monotonic()
+        ready = self._overdue.poll(0, _ENDING_IN_A_SLICE)
         for fd, _ in ready:
-            if fd in cooled:
-                reads[fd]()
-            if monotonic() - self.looked > _LOOK_GAP_S:
-                some_ended = len(cooled) < streams
-                self.attend()
-                if some_ended:  # their users go first
-                    self._cold_pass = self.loop.run_callback(self._read_cold, ready, began)
-                    return
-                streams = len(cooled)
+            reads[fd]()
+        count = len(ready)
+        while count < _ENDING_IN_A_SLICE and ends and ends[0][0] <= now:
+            _, _, fd, read = heapq.heappop(ends)
+            if reads.get(fd) is read and self._cooled[fd] is self._cold:
+                read()
+                count += 1
+                if fd in reads:
+                    self._move(fd, self._overdue)
+        return count
+
+    def _read_cold(self) -> None:
+        began, reads = monotonic(), self._reads
+        if not self._pass:
+            self._pass, self._pass_s = deque(self._cold.poll(0, len(self._cooled) or 1)), 0.0
+        ready, until = self._pass, began + _LOOK_GAP_S
+        while ready and monotonic() < until:
+            if read := reads.get(ready.popleft()[0]):
+                read()
         # A read costs more than its tokens do, so a long pass is followed by a longer rest, and then a fuller pass.
         now = monotonic()
-        self._rest_until = now + min(_REST_RATIO * (now - began), _LONGEST_REST_S)
+        self._pass_s += now - began
+        if not ready:
+            self._rest_until = now + min(_REST_RATIO * self._pass_s, _LONGEST_REST_S)

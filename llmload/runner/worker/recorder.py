@@ -26,7 +26,7 @@ from llmload.store.records import record_of
 
 _PROBE_S = 0.05
 _BATCH_S = 0.25
-_LONGEST_DELAY_S = 0.3  # of a record. With the two above, it is what a kill can lose
+_LONGEST_DELAY_S = 0.55  # of a record. With the two above, it is what a kill can lose
 _MOST_COPIED_MESSAGES = 32
 _HARMLESS = ("scaled_down", "scripted_calls", "sessions_read", "data_read")  # of the notes that workloads make
 _ECHOES = ("model", "error", "finish_reason", "replica", "tags", "messages")  # fields that can hold a server's text
