@@ -31,7 +31,7 @@ class Call:
         self._time, self._serve, self._user, self._ended = time, serve, user, Event()
         self.sent, self.tokens, self._retry_after_s = None, 0, None
 
-    def connect(self):
+    def connect(self, sends_at_once=False):
         pass
 
     def send(self, at=None):
@@ -67,6 +67,7 @@ class VirtualCell:
     def __init__(self, serve, workers=1, **settings):
         self.time, self.reports, self._files = VirtualClock(), [], {}
         self.encoded = []  # the user of each request that was got ready
+        self.shown = []  # the records that have been made
         clock = self.time
         clock.set_origin(clock.now())
         ids = [str(number) for number in range(workers)]
@@ -116,7 +117,7 @@ class VirtualCell:
         host = Host(
             report=lambda report: gevent.spawn(pool.receive, id_, report),
             start_user=gevent.spawn,
-            show_request=nothing,
+            show_request=lambda record, _: self.shown.append(record),
             registry=registry,
             clock=self.time,
             connect=lambda *_, **__: client,

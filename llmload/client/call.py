@@ -37,7 +37,7 @@ class Call(ABC):
         """Received so far."""
         return self.reply.output_tokens if self.ended else self._builder.tokens
 
-    def connect(self) -> None:  # noqa: B027 (the SDK connects only when it sends)
+    def connect(self, sends_at_once: bool = False) -> None:  # noqa: B027 (the SDK connects only when it sends)
         """Ahead of the send, or that does it. Trouble is not raised: the call ends as an error when it is due."""
 
     def send(self, at: float | None = None) -> None:

@@ -68,8 +68,10 @@ class NativeSession:
             headers = headers | {"cookie": "; ".join(filter(None, [headers.get("cookie"), *self._cookies.values()]))}
         return http_head("POST", self.client.route.request_target, headers)
 
-    def connect(self) -> None:
+    def connect(self, sends_at_once: bool) -> None:
         """Raises OSError."""
+        if self._idle and sends_at_once:  # the send checks it
+            return
         self._idle = self.take(REFRESH_AFTER_S) or self.client.connect()
         if (idle_since := self._idle.idle_since) is not None:
             self._refresh = self.client.reader.loop.timer(max(idle_since + REFRESH_AFTER_S - monotonic(), 0))
@@ -159,12 +161,12 @@ class NativeCall(Call):
         self._shared, self._audit_at = 0, 1  # chunks that shared a read with an earlier one, since the last count
         self._first_doubtful = False
 
-    def connect(self) -> None:
+    def connect(self, sends_at_once: bool = False) -> None:
         self._add_head()
         self._reader.attend()
         try:
             self._refusal = None
-            self._session.connect()
+            self._session.connect(sends_at_once)
         except OSError as error:
             self._refusal = error
 

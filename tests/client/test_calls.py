@@ -1,6 +1,7 @@
 """The clients against a scripted server. Times are compared with the server's own, or bounded only from below."""
 
 import contextlib
+import math
 import socket
 import subprocess
 import sys
@@ -27,7 +28,7 @@ from scripted_server import (
     whole,
 )
 
-from llmload.client import clock, native
+from llmload.client import clock, native, reader
 from llmload.client.client import Client, clock_name
 from llmload.model.server import Preflight, ServerInfo, Vocabulary
 from llmload.model.settings import Target, Timeouts, Tls
@@ -92,9 +93,9 @@ def until(condition, sleep=gevent.sleep):
         sleep(0.002)
 
 
-def stall_until_written(server, pieces):
+def stall_until_written(server, pieces, then_s=0.05):
     until(lambda: server.completions and len(server.completions[0].written) >= pieces, time.sleep)
-    time.sleep(0.05)
+    time.sleep(then_s)
 
 
 @all_clients
@@ -246,7 +247,61 @@ def test_scheduled_calls_leave_in_order_and_never_early(serve, connect):
 
 
 @native_clients
-def test_many_streams_and_then_nothing_is_left_running(serve, connect):
+@pytest.mark.parametrize("soon", [False, True])
+def test_a_connection_that_is_closed_while_its_call_waits_for_a_release_is_replaced(serve, connect, soon):
+    server = serve()
+    call = prepare(connect(server.url)())
+    until(lambda: server.connections)
+    call.send_in_order(time.monotonic() + (0 if soon else 3600))
+    server.close_connections()
+    if soon:
+        time.sleep(0.01)  # the loop has no turn in which to notice
+    else:
+        until(lambda: len(server.connections) == 2)
+        call.launch()
+    assert finish(call).reply.ok
+    assert [request.connection > 0 for request in server.completions] == [True]
+
+
+@native_clients
+def test_a_call_that_is_cut_before_its_release_leaves_its_connection(serve, connect):
+    server = serve()
+    session = connect(server.url)()
+    call = prepare(session, user=1)
+    call.send_in_order(time.monotonic() + 3600)
+    call.cut()
+    assert (call.reply.status, call.sent, ask(session).reply.status) == ("cut", None, "ok")
+    assert (len(server.completions), len(server.connections)) == (1, 1)
+
+
+@all_clients
+def test_a_call_that_was_prepared_ahead_has_the_cookie_of_the_reply_before_it(serve, connect):
+    server = serve(stream(headers={"set-cookie": "replica=b"}))
+    session = connect(server.url)()
+    ahead = session.prepare(TURN, model=MODEL, request_id="ahead", conversation="c", user=0)
+    ask(session)
+    ahead.send()
+    assert finish(ahead).reply.ok
+    assert [request.headers.get("cookie") for request in server.completions] == [None, "replica=b"]
+
+
+@needs_stamps
+def test_a_stream_near_its_cap_ends_while_the_passes_rest(serve, connect, monkeypatch):
+    monkeypatch.setattr(native, "_FEW_STREAMS", 0)
+    resting = threading.Event()
+    session = connect(serve(steps(head() + TOKEN * 6, resting, TOKEN * 2 + DONE + END)).url)()
+    call = prepare(session, Turn(messages=TURN.messages, output_tokens=8))
+    call.send()
+    until(lambda: call.tokens == 6)
+    session.client.reader._rest_until = math.inf
+    resting.set()
+    assert (finish(call).reply.text, call.timing.watched) == ("a" * 8, False)
+
+
+@native_clients
+@pytest.mark.parametrize("many", [50, 256])
+def test_many_streams_and_then_nothing_is_left_running(serve, connect, monkeypatch, many):
+    monkeypatch.setattr(reader, "_MANY_STREAMS", many)
     everyone_has_begun = threading.Event()
     sessions = connect(serve(steps(head(), TOKEN, everyone_has_begun, TOKEN, DONE + END)).url)
     calls = [prepare(sessions()) for _ in range(100)]
@@ -477,6 +532,20 @@ def test_chunks_that_lost_their_stamps_are_counted(serve, connect, writes, merge
     server = serve()
     timing, _ = stalled(server, connect(server.url)(), *writes)
     assert (timing.merged_chunks, timing.first_doubtful) == (merged, merged > 0)
+
+
+@needs_stamps
+def test_every_merge_of_a_stream_that_is_always_read_late_is_counted(serve, connect):
+    gates = [threading.Event() for _ in range(10)]
+    server = serve(steps(head(), *[step for gate in gates for step in (gate, TOKEN, TOKEN, TOKEN)], HANG))
+    call = prepare(connect(server.url)(), Turn(messages=TURN.messages))
+    call.send()
+    for number, gate in enumerate(gates, 1):
+        gate.set()
+        stall_until_written(server, 1 + 3 * number, then_s=0.02)
+        until(lambda tokens=3 * number: call.tokens == tokens)
+    call.cut()
+    assert call.timing.merged_chunks == 30 - len(set(call.timing.chunk_times)) > native._AUDITED_TOGETHER
 
 
 @needs_stamps

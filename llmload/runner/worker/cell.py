@@ -218,8 +218,7 @@ class WorkerCell:
         while True:
             user.wait(self._barrier.preparing)
             self.encode(user, request)
-            if not self._is_overdue(user):
-                request.call.connect()
+            request.call.connect(sends_at_once=self._sends_at_once(user))
             active: ActiveStage = user.wait(self._barrier.opened)
             if (first_moment := self._model.first_moment(active, user.id)) is None:
                 continue
@@ -237,6 +236,9 @@ class WorkerCell:
     def _is_idle(self) -> bool:
         """Nobody will send anything more in this stage."""
         return all(user.waiting for user in self._users)
+
+    def _sends_at_once(self, user: UserState) -> bool:
+        return False
 
     def _count_users_and_held(self) -> tuple[int, int]:
         """The users, and the requests that are held back."""
@@ -283,10 +285,6 @@ class WorkerCell:
     def _stop_if_finished(self) -> None:
         if self.finished:
             raise CellFinished
-
-    def _is_overdue(self, user: UserState) -> bool:
-        """Then the connection of its last request is checked only once, by the send."""
-        return self._barrier.opened.ready() and not user.offset_s and 0 < user.ready <= self._clock.now()
 
     def _transmit(self, user: UserState, request: Request) -> Reply:
         if user.leaving:

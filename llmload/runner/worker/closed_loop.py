@@ -32,6 +32,9 @@ class ClosedLoopCell(WorkerCell):
             if not self._users_by_workload[workload.label]:
                 self.scene.note("mix", f"No user plays {workload.label}: its weight is too small for so few users.")
 
+    def _sends_at_once(self, user: UserState) -> bool:
+        return self._barrier.opened.ready() and not user.offset_s and user.ready <= self._clock.now()
+
     def _play_conversations(self, user: UserState, start: UserStart) -> None:
         workload, number = start.workload, start.conversation
         script = mid_session(workload, self.scene, number) if self._model.scenario.load.start == "steady" else None
