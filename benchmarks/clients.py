@@ -41,6 +41,29 @@ class Claims(NamedTuple):
 
 def installed(name: str) -> Path:
     """A peer's own environment, made on first use."""
+    return _environment(name, _REQUIREMENTS[name])
+
+
+def llmload_at(commit: str) -> Path:
+    """The command of another commit of this repository, in an environment of its own."""
+    repository = Path(__file__).resolve().parent.parent
+    asked = [
+        "git",
+        "-C",
+        str(repository),
+        "rev-parse",
+        "--verify",
+        "--quiet",
+        "--end-of-options",
+        f"{commit}^{{commit}}",
+    ]
+    found = subprocess.run(asked, capture_output=True, text=True, check=False).stdout.strip()
+    if not found:
+        raise rig.Failed(f"{repository} has no commit {commit}")
+    return _environment(f"llmload-{found[:12]}", [f"git+{repository.as_uri()}@{found}"]) / "bin/llmload"
+
+
+def _environment(name: str, requirements: Sequence[str]) -> Path:
     home = rig.CACHE / name
     if not (home / "ready").exists():
         print(f"Installing {name} in {home}", file=sys.stderr)
@@ -50,7 +73,7 @@ def installed(name: str) -> Path:
             subprocess.run([home / "bin/pip", "install", "-q", "uv"], check=True)
             (home / "skip.txt").write_text("\n".join(_GPU_ONLY.split()))
             install = ["pip", "install", "-q", "--compile-bytecode", "-p", str(home), "--excludes", "skip.txt", *links]
-            subprocess.run([home / "bin/uv", *install, *_REQUIREMENTS[name]], cwd=home, check=True)
+            subprocess.run([home / "bin/uv", *install, *requirements], cwd=home, check=True)
         except subprocess.CalledProcessError:
             raise rig.Failed(f"{name} could not be installed") from None
         (home / "ready").touch()

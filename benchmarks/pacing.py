@@ -4,10 +4,11 @@ import itertools
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import product, rig, truth
+from benchmarks import clients, product, rig, truth
 from benchmarks.table import Row, milliseconds
 from llmload.model.settings import Load
 from llmload.scenario.arrivals import schedule
@@ -34,21 +35,44 @@ def startup(folder: Path) -> Iterator[Row]:
         }
 
 
-def release(folder: Path) -> Iterator[Row]:
+def release(folder: Path, against: str | None = None) -> Iterator[Row]:
+    """Two commits take turns, each going first once, since the machine's speed drifts."""
+    programs = {"this": product.LLMLOAD} | ({"other": clients.llmload_at(against)} if against else {})
+    turns = ["this", "other", "other", "this"] if against else ["this"]
     for users, history_tokens in (100, 256), (1000, 256), (16, 128 * 1024):
-        here = folder / str(users)
-        with rig.metronome(here, ttft_ms=60, gap_ms=20) as host:
-            usage = product.run(here, host, product.followup(users, history_tokens, _TOKENS, _ROUNDS))
-        measured = {row["request_id"] for row in product.rows(here, "requests.jsonl") if row["phase"] == "measure"}
-        replies = [reply for reply in truth.read_replies(here, _TOKENS) if reply.request_id in measured]
-        spreads_s = truth.spreads_s(replies, users)
-        yield {
+        runs: dict[str, list[_Rounds]] = {name: [] for name in programs}
+        for number, name in enumerate(turns):
+            runs[name].append(_rounds(folder / f"{users}-{number}-{name}", programs[name], users, history_tokens))
+        spreads_s = {name: [spread_s for run in runs[name] for spread_s in run.spreads_s] for name in programs}
+        medians_s = {name: statistics.median(spreads_s[name]) for name in programs}
+        row = {
             "Users": f"{users:,}",
             "History, tokens": f"{history_tokens:,}",
-            "Spread of arrivals, median / worst, ms": milliseconds(statistics.median(spreads_s), max(spreads_s)),
-            "Own verdict": product.verdict(here),
-            "Core stolen": f"{usage.stolen_share:.1%}",
+            "Spread of arrivals, median / worst, ms": milliseconds(medians_s["this"], max(spreads_s["this"])),
         }
+        if against:
+            row[f"At {against}"] = milliseconds(medians_s["other"], max(spreads_s["other"]))
+            row["Ratio of the medians"] = f"{medians_s['this'] / medians_s['other']:.2f}"
+        yield row | {
+            "Own verdict": ", ".join(dict.fromkeys(product.verdict(run.folder) for run in runs["this"])),
+            "Core stolen": f"{max(run.stolen_share for each in runs.values() for run in each):.1%}",
+        }
+
+
+class _Rounds(NamedTuple):
+    folder: Path
+    spreads_s: list[float]
+    stolen_share: float
+
+
+def _rounds(folder: Path, program: Path, users: int, history_tokens: int) -> _Rounds:
+    with rig.metronome(folder, ttft_ms=60, gap_ms=20) as host:
+        usage = product.run(folder, host, product.followup(users, history_tokens, _TOKENS, _ROUNDS), program=program)
+    measured = {row["request_id"] for row in product.rows(folder, "requests.jsonl") if row["phase"] == "measure"}
+    replies = [reply for reply in truth.read_replies(folder, _TOKENS) if reply.request_id in measured]
+    if len(replies) != users * _ROUNDS:
+        raise rig.Failed(f"the server finished {len(replies):,} replies of {users * _ROUNDS:,}; see {folder}")
+    return _Rounds(folder, truth.spreads_s(replies, users), usage.stolen_share)
 
 
 def rate(folder: Path) -> Iterator[Row]:

@@ -11,11 +11,18 @@ from benchmarks import rig
 LLMLOAD = Path(sys.executable).with_name("llmload")
 
 
-def run(folder: Path, host: str, scenario: dict[str, Any], processes: int = 1, flags: Sequence[str] = ()) -> rig.Usage:
+def run(
+    folder: Path,
+    host: str,
+    scenario: dict[str, Any],
+    processes: int = 1,
+    flags: Sequence[str] = (),
+    program: Path = LLMLOAD,
+) -> rig.Usage:
     """With a core for each process, and one for a simulator."""
     flags = [*flags, "--processes", str(processes)] if processes > 1 else flags
     (folder / "scenario.yaml").write_text(json.dumps(scenario))
-    command = [LLMLOAD, "run", "scenario.yaml", "--host", host, "--results", "run", *flags]
+    command = [program, "run", "scenario.yaml", "--host", host, "--results", "run", *flags]
     usage = rig.run(command, folder, cores=processes + (host == "sim"))
     if usage.exit_code:
         raise rig.Failed(f"llmload ended with exit code {usage.exit_code}; see {folder / 'client.log'}")

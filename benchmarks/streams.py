@@ -47,7 +47,9 @@ def _measure(folder: Path, client: str, load: Load) -> Row:
         "TTFT error in the burst, p50 / p99, ms": errors(burst),
         "In the steady state": errors(steady),
         "Gap p99, reported / true, ms": milliseconds(gap_p99_s, truth.gap_p99_s(folder)),
-        "Streams held, steady / whole run": f"{held:,.0f} / {truth.mean_in_flight(replies, start_s, end_s):,.0f}",
+        "Streams held, steady / whole run": " / ".join(
+            f"{streams / load.streams:.2%}" for streams in (held, truth.mean_in_flight(replies, start_s, end_s))
+        ),
         "CPU a token, under load / whole command, us": " / ".join(
             f"{cpu_s / tokens * 1e6:.1f}" for cpu_s in (usage.cpu_between(start_s, end_s), usage.cpu_s)
         ),
