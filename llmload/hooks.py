@@ -9,7 +9,8 @@ from llmload.errors import UsageError
 from llmload.formatting import quantity
 from llmload.model.author import Author, Scene
 from llmload.model.cell_settings import CellSettings
-from llmload.model.data import CellData, Columns, Doubt, RunData, Slice, Span
+from llmload.model.columns import Columns
+from llmload.model.data import CellData, Doubt, RunData, Slice, Span
 from llmload.model.data_format import DataFormat, DataRow, UnusableRow
 from llmload.model.gaps import GapHistogram
 from llmload.model.plugin import Declaration, Moment, Sampler, hookimpl

@@ -18,7 +18,8 @@ def distribution(name: str, values: ArrayLike, *, at_least: ArrayLike = ()) -> d
     """
     known, bounds = _finite(values), _finite(at_least)
     samples = [known, np.concatenate([known, bounds])] if len(bounds) else [known]
-    figures = [[each.mean(), *np.percentile(each, list(PERCENTILES.values()))] for each in samples if len(each)]
+    ranks = list(PERCENTILES.values())
+    figures = [[each.mean(), *np.percentile(each, ranks, overwrite_input=True)] for each in samples if len(each)]
     highest = np.max(figures, axis=0).tolist() if figures else [None] * len(STATS)
     return {f"{name}.{stat}": figure for stat, figure in zip(STATS, highest, strict=True)}
 
@@ -39,6 +40,7 @@ def margin_95(values: Sequence[float]) -> float | None:
 
 
 def _finite(values: ArrayLike) -> NDArray[np.float64]:
+    """A copy."""
     array = np.asarray(values, dtype=np.float64)
     finite: NDArray[np.float64] = array[np.isfinite(array)]
     return finite

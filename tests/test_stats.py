@@ -31,8 +31,8 @@ def test_students_t(degrees, tabulated):
     assert t_quantile(0.975, degrees) == approx(tabulated, abs=0.002)
 
 
-def test_columns_take_sparse_and_mixed_keys_and_group_in_order():
-    builder = ColumnBuilder(Sample)
+def test_columns_take_sparse_and_mixed_keys_and_group_in_order(tmp_path):
+    builder = ColumnBuilder(Sample, tmp_path)
     first = Sample(t_s=0, cell=0, phase="measure", round=2, values={"a": 1.0})
     builder.extend([first, msgspec.structs.replace(first, round=None, edge="start", values={})])
     builder.extend([msgspec.structs.replace(first, round=1, edge="end", values={"a": "x", "b": 2.0})])

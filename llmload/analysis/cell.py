@@ -15,7 +15,8 @@ from llmload.analysis.slicer import Slicer
 from llmload.analysis.uninstalled import UninstalledPlugins
 from llmload.analysis.voids import Voids
 from llmload.model import core, paths
-from llmload.model.data import NO_ROWS, CellData, Doubt, Figures, Slice
+from llmload.model.columns import NO_ROWS
+from llmload.model.data import CellData, Doubt, Figures, Slice, changed
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import CellReport, Counts
 from llmload.model.rows import RunInfo
@@ -121,7 +122,7 @@ class CellAnalysis:
     def _section(self, plugin: EnabledPlugin) -> Section | None:
         read: set[str] = set()
         cell, metrics = self._view(plugin.name), TrackedFigures(self._metrics, read)
-        measured = replace(cell.measured, metrics=TrackedFigures(cell.measured.metrics, read))
+        measured = changed(cell.measured, metrics=TrackedFigures(cell.measured.metrics, read))
         cell = replace(cell, measured=measured, metrics=metrics, findings=self._all_findings(), void=self._voids.paths)
         section = self._plugins.section(plugin, "analyse_cell", cell=cell)
         if void := sorted(read & self._voids.paths):

@@ -10,7 +10,8 @@ from llmload.analysis import outages, overview
 from llmload.errors import Exit
 from llmload.formatting import quantity
 from llmload.model import core, paths
-from llmload.model.data import CellData, Columns, Doubt
+from llmload.model.columns import Columns
+from llmload.model.data import CellData, Doubt
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import CellReport, Check, Outcome, Report
 from llmload.model.rows import CellEnded, RunEnded

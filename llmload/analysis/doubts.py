@@ -6,17 +6,15 @@ again at both ends, so that a doubt which changes little voids nothing.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from llmload.analysis import bounds
 from llmload.analysis.measuring import Measurer
 from llmload.model import paths
+from llmload.model.columns import Columns, counter_of
 from llmload.model.core import EVERYTHING
-from llmload.model.data import Columns, Doubt, same_rows, with_columns
+from llmload.model.data import Doubt
 from llmload.model.metric_index import ANY_COLUMN, MetricIndex
 from llmload.model.report import Uncertainty
 from llmload.model.scope import Scope
@@ -24,8 +22,7 @@ from llmload.model.sections import Finding
 
 TOLERANCE = 0.05  # a figure that may be further off is void
 _SMALL_SHARE = 0.005  # but a share of 0 that may be 0.1% is not
-# These stand for 0 and infinity in a column, where statistics would drop them. No figure is near either.
-_TINY, _HUGE, _UNBOUNDED = 1e-30, 1e30, 1e18
+_UNBOUNDED = 1e18  # a figure this large was computed from a bound of infinity
 
 
 class _Margin(NamedTuple):
@@ -49,11 +46,10 @@ class Doubts:
             self.all.append(doubt)
             self._void(doubt, self._measurer.resting_on(doubt.about, plugin))
             # Times are late or early together. A count moves alone, or its error could cancel theirs in a rate.
-            for group in dict.fromkeys(map(_group, doubt.bounds)):
-                bounds = {column: ends for column, ends in doubt.bounds.items() if _group(column) == group}
-                groups[group].append(replace(doubt, bounds=bounds))
-        for together in groups.values():
-            self._bound(together)
+            for group in bounds.groups_of(doubt, self._requests):
+                groups[group].append(doubt)
+        for group, together in groups.items():
+            self._bound(together, bounds.at_ends(together, group, self._requests))
 
     def add_findings(self, findings: Iterable[Finding], plugin: str) -> bool:
         """An invalid one is a doubt about the metrics that it names, or else about all. True if there was one."""
@@ -84,23 +80,14 @@ class Doubts:
                     if part.metrics[path] is not None:
                         self._widen(scope, path, [doubt.kind], math.inf, math.inf)
 
-    def _bound(self, doubts: Sequence[Doubt]) -> None:
-        requests = self._requests
-        lowest: dict[str, NDArray[Any]] = {}
-        highest: dict[str, NDArray[Any]] = {}
-        for doubt in doubts:
-            for column, (low, high) in doubt.bounds.items():
-                lowest[column] = np.fmin(lowest.get(column, low), low)
-                highest[column] = np.fmax(highest.get(column, high), high)
-        reached = self._measurer.resting_on([ANY_COLUMN, *lowest])
-        ends = [_with_values(requests, lowest), _with_values(requests, highest)]
-        marks = with_columns(requests, {str(place): _differs(requests, doubt) for place, doubt in enumerate(doubts)})
+    def _bound(self, doubts: Sequence[Doubt], ends: bounds.Ends) -> None:
+        reached = self._measurer.resting_on([ANY_COLUMN, *ends.columns])
+        counters = [(doubt.kind, counter_of(rows)) for doubt, rows in zip(doubts, ends.doubted, strict=True)]
         for scope, part in self._measurer.slices.items():
-            rows = [same_rows(part.requests, marks), same_rows(part.overlapping, marks)]
-            kinds = [doubt.kind for place, doubt in enumerate(doubts) if any(each[str(place)].any() for each in rows)]
+            kinds = [kind for kind, count in counters if count(part.requests) or count(part.overlapping)]
             if not kinds:
                 continue
-            at_ends = [self._measurer.again(scope, end, reached) for end in ends]
+            at_ends = [self._measurer.again(scope, end, reached) for end in (ends.lowest, ends.highest)]
             for path in reached:
                 value, others = part.metrics[path], [figures[path] for figures in at_ends]
                 known = [other for other in others if other is not None]
@@ -139,27 +126,3 @@ class Doubts:
         )
         lowest, highest = (end if abs(end) < _UNBOUNDED else None for end in (low, high))
         return Uncertainty(tuple(dict.fromkeys(kinds)), lowest, highest, void=not sound)
-
-
-def _group(column: str) -> str:
-    return "times" if column.endswith("_s") else column
-
-
-def _differs(requests: Columns, doubt: Doubt) -> NDArray[np.bool_]:
-    differs = np.zeros(len(requests), np.bool_)
-    for column, ends in doubt.bounds.items():
-        for end in ends:
-            differs |= (end != requests[column]) & ~np.isnan(end)
-    return differs
-
-
-def _with_values(requests: Columns, values: Mapping[str, NDArray[Any]]) -> Columns:
-    """NaN leaves a value as it is."""
-    columns = {}
-    for name, column in values.items():
-        finite = np.clip(column, _TINY if _group(name) == "times" else 0, _HUGE)
-        columns[name] = np.where(np.isnan(column) | (column == requests[name]), requests[name], finite)
-    if "output_tokens" in columns:
-        scale = columns["output_tokens"] / np.maximum(requests["output_tokens"], 1)
-        columns["window_tokens"] = requests["window_tokens"] * scale
-    return with_columns(requests, columns)

@@ -4,14 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from llmload.analysis.plugin_runner import PluginRunner
 from llmload.analysis.slicer import Slicer
 from llmload.model import paths
+from llmload.model.columns import Columns, same_rows
 from llmload.model.core import EVERYTHING, GAPS, LOAD, METRICS, SAMPLES
-from llmload.model.data import Columns, Figures, Slice, same_rows
+from llmload.model.data import Figures, Slice, changed
 from llmload.model.metric_index import ANY_COLUMN
 from llmload.model.scope import Scope
 from llmload.registry import EnabledPlugin
@@ -51,17 +52,17 @@ class Measurer:
     def again(self, scope: Scope, requests: Columns, wanted: Collection[str]) -> Mapping[str, float | None]:
         """The slice's `wanted` figures, had the cell's requests been these. One that can't be computed is None."""
         part = self.slices[scope]
-        altered = replace(
+        altered = changed(
             part, requests=same_rows(part.requests, requests), overlapping=same_rows(part.overlapping, requests)
         )
         if len(part.cell_requests):
-            altered = replace(altered, cell_requests=requests)
+            altered = changed(altered, cell_requests=requests)
         altered = self._slicer.measure(altered)
         figures = Figures({**part.metrics, **altered.metrics})
         for plugin in self._plugins.enabled:
             if not (given := self._given.get(plugin.name, set())).isdisjoint(wanted):
                 figures |= dict.fromkeys(given)
-                data = self._slicer.with_samples(replace(altered, metrics=figures), plugin.name)
+                data = self._slicer.with_samples(changed(altered, metrics=figures), plugin.name)
                 with suppress(Exception):  # the values are only supposed, and may be extreme, so it is not blamed
                     figures |= _figures(plugin, data)
         return figures
@@ -73,7 +74,7 @@ class Measurer:
         given: set[str] = set()
         measured = {}
         for scope, part in self.slices.items():
-            data = self._slicer.with_samples(replace(part, metrics=TrackedFigures(part.metrics, read)), plugin.name)
+            data = self._slicer.with_samples(changed(part, metrics=TrackedFigures(part.metrics, read)), plugin.name)
             figures = _figures(plugin, _TrackedSlice(**vars(data), read=read))
             for path in figures.keys() - own - given:
                 if path in part.metrics or path.partition(".")[0] in paths.SCOPES or paths.covers(others, path):
@@ -81,7 +82,7 @@ class Measurer:
             given.update(figures)
             measured[scope] = figures
         for scope, part in self.slices.items():
-            self.slices[scope] = replace(part, metrics=Figures({**part.metrics, **measured[scope]}))
+            self.slices[scope] = changed(part, metrics=Figures({**part.metrics, **measured[scope]}))
         self._given[plugin.name] = given
         with_sources = [metric.name for metric in metrics if metric.sources is not None]
         for path in given:

@@ -1,12 +1,16 @@
 """When a cell's server served nothing, told from the records and the per-second rows."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from llmload.analysis.by_time import InFlight, ended_s
 from llmload.formatting import quantity
-from llmload.model.data import CellData, Columns, Span, merged
+from llmload.model.columns import Columns
+from llmload.model.data import CellData, Span, merged
 from llmload.model.rows import Setback
 from llmload.model.sections import Finding
 from llmload.stats import distribution
@@ -51,8 +55,8 @@ def _during(span: Span) -> str:
 
 
 def _load(requests: Columns) -> Columns:
-    was_sent = (requests["status"] != "cut") | (requests["elapsed_s"] > 0)
-    return requests.where(was_sent & (requests["phase"] != "build"))
+    was_sent = requests.where(lambda rows: (rows["status"] != "cut") | (rows["elapsed_s"] > 0))
+    return was_sent.where(lambda rows: rows["phase"] != "build")
 
 
 def _silences(requests: Columns, traffic: Columns, least: _LeastSilence) -> list[Span]:
@@ -63,7 +67,7 @@ def _silences(requests: Columns, traffic: Columns, least: _LeastSilence) -> list
 
 def recovery_s(outage: Span, requests: Columns) -> float | None:
     """From its start to the end of the first whole reply after it. None if there was none."""
-    ends_s = (requests["start_s"] + requests["elapsed_s"])[requests["status"] == "ok"]
+    ends_s = requests.where(requests["status"] == "ok").compute(ended_s)
     after_s = ends_s[ends_s >= outage.end_s]
     return float(after_s.min() - outage.start_s) if len(after_s) else None
 
@@ -86,18 +90,20 @@ def _failing(requests: Columns, refusals: Collection[str]) -> Iterator[Span]:
 
     That is where the port was closed, nothing at all got through, or more failed in between than chance explains.
     """
-    start_s, ends_s = requests["start_s"], requests["start_s"] + requests["elapsed_s"]
-    alive = (requests["status"] == "ok") | np.isfinite(requests["ttft_s"])
-    kinds, codes = requests.codes("error_kind")
+    if not len(errors := requests.where(requests["status"] == "error")):
+        return
+    alive = requests.where(lambda rows: (rows["status"] == "ok") | np.isfinite(rows["ttft_s"]))
+    (kinds, codes), ends_s = errors.codes("error_kind"), errors.compute(ended_s)
     # A server that refuses a request is there to refuse it.
     refused = np.isin(codes, [code for code, kind in enumerate(kinds) if kind in refusals])
-    failed_s = np.sort(ends_s[(requests["status"] == "error") & ~refused])
-    sent_s, busy_until_s = start_s[alive], np.maximum.accumulate(np.append(0, ends_s[alive]))
+    failed_s = np.sort(ends_s[~refused])
+    busy_until_s = np.maximum.accumulate(np.append(0, alive.compute(ended_s)))
+    sent_s = alive["start_s"]
     after = np.searchsorted(sent_s, failed_s)
     idle = failed_s >= busy_until_s[after]
     spells, firsts, sizes = np.unique(after[idle], return_index=True, return_counts=True)
     chance = (len(spells) - 1) / (len(spells) + len(sent_s) or 1)
-    down_s = ends_s[requests["error_kind"] == "connect_failed"]
+    down_s = ends_s[errors["error_kind"] == "connect_failed"]
     broken = all(kind.startswith(("connect", "disconnected", "http_5", "http_429")) for kind in kinds)
     down = set(np.searchsorted(sent_s, down_s).tolist())
     for spell, first_s, size in zip(spells, failed_s[idle][firsts], sizes, strict=True):
@@ -109,55 +115,90 @@ def _failing(requests: Columns, refusals: Collection[str]) -> Iterator[Span]:
 
 def _silent(traffic: Columns, requests: Columns, least_s: float) -> Iterator[Span]:
     """No token for seconds on end, while a reply was under way or until a request failed. A long prefill is neither."""
-    heard = traffic.where(traffic["tokens"] > 0)
-    start_s, ends_s = requests["start_s"], requests["start_s"] + requests["elapsed_s"]
-    if not len(heard):
+    last_end_s, usual_s = requests.compute(ended_s).max(), 3 * (distribution("", requests["ttft_s"])[".p50"] or 0)
+    if not (unheard := _unheard(traffic, last_end_s, max(least_s, usual_s))):
         return
-    order = np.argsort(heard["t_s"])
-    lasts_s = heard["t_s"][order]
-    nexts_s = np.append(lasts_s[1:] - heard["span_s"][order][1:], ends_s.max())
-    usual_s = 3 * (distribution("", requests["ttft_s"])[".p50"] or 0)
-    long = nexts_s - lasts_s >= max(least_s, usual_s)
-    first_s = np.where(requests["status"] == "error", start_s, start_s + requests["ttft_s"])
-    first_s[requests["finish_reason"] == "tool_calls"] = np.nan  # its parser may have held the tokens back
-    for last_s, next_s in zip(lasts_s[long], nexts_s[long], strict=True):
+    in_flight = InFlight(requests)
+    for last_s, next_s in unheard:
+        near = in_flight.during(Span(last_s, next_s))
+        start_s, ends_s = near["start_s"], ended_s(near)
+        first_s = np.where(near["status"] == "error", start_s, start_s + near["ttft_s"])
+        first_s[near["finish_reason"] == "tool_calls"] = np.nan  # its parser may have held the tokens back
         waited = (np.minimum(ends_s, next_s) - np.maximum(first_s, last_s)) >= least_s
         if waited.any():
             yield Span(float(max(last_s, first_s[waited].min())), float(min(next_s, ends_s[waited].max())))
 
 
+def _unheard(traffic: Columns, until_s: float, least_s: float) -> list[Span]:
+    """From a second with tokens to the next, where that took long."""
+    heard = traffic.where(traffic["tokens"] > 0)
+    heard = heard.where(np.argsort(heard["t_s"]))
+    lasts_s = heard["t_s"]
+    nexts_s = np.append(heard.where(slice(1, None)).compute(lambda rows: rows["t_s"] - rows["span_s"]), until_s)
+    return [Span(lasts_s[place], nexts_s[place]) for place in np.flatnonzero(nexts_s - lasts_s >= least_s)]
+
+
 def _unanswered(requests: Columns, least: _LeastSilence) -> Iterator[Span]:
     """Requests waited and nobody got a token, for far longer than any prompt of that size took at other times."""
-    start_s, ttft_s = requests["start_s"], requests["ttft_s"]
-    end_s, served = start_s + requests["elapsed_s"], np.isfinite(ttft_s)
-    if not served.any():
+    if not len(served := requests.where(np.isfinite(requests["ttft_s"]))):
         return
-    silent_s = np.nan_to_num(requests["silent_s"])
-    first_s, last_s = (start_s + ttft_s)[served], (end_s - silent_s)[served]
-    order = np.argsort(first_s)
-    # Between one of these and the next, no reply was under way.
-    quiet_from_s, quiet_to_s = np.maximum.accumulate(last_s[order]), np.append(first_s[order][1:], end_s.max())
-    wait_from_s = np.where(silent_s > 0, end_s - silent_s, start_s)
-    wait_to_s = np.where(served & (silent_s == 0), start_s + ttft_s, end_s)
-    sizes = np.nan_to_num(np.fmax(requests["input_tokens"], requests["asked_input_tokens"]), nan=1)
-    computed = np.fmax(requests["input_tokens"] - requests["cached_tokens"], 1)  # 1 if the server did not tell
-    workloads = requests.codes("workload")[1]
-    # Only the longest silence can be far longer than all other waits.
-    longest = np.argsort(quiet_from_s - quiet_to_s)[:_LISTED].tolist()
-    for place in {*longest, len(order) - 1}:
-        from_s, to_s, is_last = quiet_from_s[place], quiet_to_s[place], place == len(order) - 1
-        waited_s = np.minimum(wait_to_s, to_s) - np.maximum(wait_from_s, from_s)
-        waiting = waited_s >= (_LAST_WAIT_S if is_last else least.waiting_s)
-        alike = served & ((waited_s <= 0) | (silent_s > 0)) & np.isin(workloads, workloads[waiting])
+    *quiet, last = _without_replies(served, requests.compute(ended_s).max())
+    for span in [*quiet, last]:
+        is_last = span is last
+        least_s = _LAST_WAIT_S if is_last else least.waiting_s
+        if span.end_s - span.start_s < least_s:
+            continue
+        waiting = requests.where(requests.compute(partial(_waited_s, span)) >= least_s)
+        alike = served.where(partial(_is_alike, span, set(waiting["workload"])))
         # One late reply is only slow, and one that hangs while later ones are served is only stalled.
         if is_last:
-            telling = alike.any() and requests["status"][start_s.argmax()] != "ok"
+            telling = len(alike) > 0 and requests["status"][requests["start_s"].argmax()] != "ok"
         else:
-            telling = least.waiting_requests <= waiting.sum() <= alike.sum() / 2
+            telling = least.waiting_requests <= len(waiting) <= len(alike) / 2
         if not telling:
             continue
         # A history that the cache has lost is much more work than a prompt of the same size that it still holds.
-        more_computed = computed[waiting].max() / computed[alike].max()
-        usual_s = ttft_s[alike].max() * max(1, (sizes[waiting].max() / sizes[alike].max()) ** 2, more_computed)
-        if waited_s.max() >= (_LAST_WAIT_FACTOR if is_last else least.waiting_factor) * usual_s:
-            yield Span(float(max(from_s, wait_from_s[waiting].min())), float(min(to_s, wait_to_s[waiting].max())))
+        larger, more_computed = (waiting.compute(size).max() / alike.compute(size).max() for size in (_size, _computed))
+        usual_s = alike["ttft_s"].max() * max(1, larger**2, more_computed)
+        if _waited_s(span, waiting).max() >= (_LAST_WAIT_FACTOR if is_last else least.waiting_factor) * usual_s:
+            from_s, to_s = _waits_s(waiting)
+            yield Span(float(max(span.start_s, from_s.min())), float(min(span.end_s, to_s.max())))
+
+
+def _without_replies(served: Columns, until_s: float) -> list[Span]:
+    """The longest times in which no reply was under way, and then the time after the last one."""
+    first_s = served.compute(lambda rows: rows["start_s"] + rows["ttft_s"])
+    last_s = served.compute(lambda rows: ended_s(rows) - np.nan_to_num(rows["silent_s"]))
+    first_s.sort()
+    last_s.sort()
+    quiet = np.flatnonzero(last_s[:-1] < first_s[1:])  # as many had ended as had begun
+    # Only the longest silence can be far longer than all other waits.
+    longest = quiet[np.argsort(last_s[quiet] - first_s[quiet + 1])[:_LISTED]]
+    return [*map(Span, last_s[longest], first_s[longest + 1]), Span(last_s[-1], until_s)]
+
+
+def _waits_s(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """From when to when each waited: for its first token or, if it hung, for its next."""
+    start_s, end_s, silent_s = requests["start_s"], ended_s(requests), np.nan_to_num(requests["silent_s"])
+    answered = np.isfinite(requests["ttft_s"]) & (silent_s == 0)
+    return np.where(silent_s > 0, end_s - silent_s, start_s), np.where(answered, start_s + requests["ttft_s"], end_s)
+
+
+def _waited_s(span: Span, requests: Columns) -> NDArray[np.float64]:
+    from_s, to_s = _waits_s(requests)
+    return np.asarray(np.minimum(to_s, span.end_s) - np.maximum(from_s, span.start_s))
+
+
+def _is_alike(span: Span, workloads: Collection[str], served: Columns) -> NDArray[np.bool_]:
+    """Of those workloads, and with a TTFT from another time."""
+    at_other_time = (_waited_s(span, served) <= 0) | (served["silent_s"] > 0)
+    return np.asarray(at_other_time & np.isin(served["workload"], list(workloads)))
+
+
+def _size(requests: Columns) -> NDArray[np.float64]:
+    return np.asarray(np.nan_to_num(np.fmax(requests["input_tokens"], requests["asked_input_tokens"]), nan=1))
+
+
+def _computed(requests: Columns) -> NDArray[np.float64]:
+    """1 if the server did not tell."""
+    return np.asarray(np.fmax(requests["input_tokens"] - requests["cached_tokens"], 1))

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmload.formatting import quantity
-from llmload.model.data import CellData, Columns, Slice
+from llmload.model.columns import Columns
+from llmload.model.data import CellData, Slice
 from llmload.model.metric_index import MetricIndex
 from llmload.model.scope import TRAFFIC_SHARES
 from llmload.model.sections import Chart, Column, Finding, Section, Series, Table, TableEntry, Value
@@ -38,12 +40,11 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
         commonest = f"The commonest cause was {kind} ({len(rows):,}): {rows['error'][0] or ''}"
         text = f"{counted(len(failed), 'request')} failed ({where}). {commonest}"
         yield Finding("errors", "warning", text, brief=f"mostly {kind}")
-    status = measured["status"]
-    if cut := len(measured.where(status == "cut")):
-        unserved = measured["elapsed_s"][(status == "cut") & np.isnan(measured["ttft_s"])]
+    if len(cut := measured.where(measured["status"] == "cut")):
+        unserved = cut["elapsed_s"][np.isnan(cut["ttft_s"])]
         waits_s = unserved[unserved > 0]
-        unsent = int(np.sum((status == "cut") & (measured["elapsed_s"] == 0) & (measured["held_s"] > 0)))
-        text = f"{cut:,} of {counted(len(measured), 'request')} had not ended when the cell did"
+        unsent = int(np.sum((cut["elapsed_s"] == 0) & (cut["held_s"] > 0)))
+        text = f"{len(cut):,} of {counted(len(measured), 'request')} had not ended when the cell did"
         if len(waits_s):
             text += f", and {len(waits_s):,} had no token yet after up to {quantity(float(waits_s.max()), 's')}"
         if unsent:
@@ -52,11 +53,7 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
     if starved := len(data.starved):
         text = f"{counted(starved, 'request')} from the warm-up hung, or got no token in the whole measured window."
         yield Finding("starved", "warning", f"{text} Those waits count as lower bounds.")
-    # An estimate counts chunks, which may each hold several tokens; "length" says that the reply was whole.
-    known = (status == "ok") & ~(measured["tokens_estimated"] & (measured["finish_reason"] == "length"))
-    known &= ~(measured["bounds.least_output_tokens"] > measured["output_tokens"])  # the text shows more
-    short = measured.where(known & (measured["output_tokens"] < _SHORT * measured["asked_output_tokens"]))
-    if len(short):
+    if len(short := measured.where(_stopped_short)):
         got, asked = short["output_tokens"].mean(), short["asked_output_tokens"].mean()
         text = (
             f"{len(short):,} of {counted(len(measured), 'request')} stopped short, at {got:,.0f}"
@@ -64,6 +61,13 @@ def findings(log: CellLog, requests: Columns, data: Slice) -> Iterator[Finding]:
             " load was lighter than asked: the server or its API may not force lengths, or its context may be full."
         )
         yield Finding("short_replies", "warning", text)
+
+
+def _stopped_short(requests: Columns) -> NDArray[np.bool_]:
+    # An estimate counts chunks, which may each hold several tokens; "length" says that the reply was whole.
+    known = (requests["status"] == "ok") & ~(requests["tokens_estimated"] & (requests["finish_reason"] == "length"))
+    known &= ~(requests["bounds.least_output_tokens"] > requests["output_tokens"])  # the text shows more
+    return np.asarray(known & (requests["output_tokens"] < _SHORT * requests["asked_output_tokens"]))
 
 
 def section(cell: CellData, metric_index: MetricIndex, void: set[str]) -> Section:

@@ -10,7 +10,8 @@ import numpy as np
 
 from llmload.errors import cause_of
 from llmload.model import core
-from llmload.model.data import CellData, Doubt
+from llmload.model.columns import Columns
+from llmload.model.data import Bounds, CellData, Doubt
 from llmload.model.sections import Finding, Metric, Section
 from llmload.registry import EnabledPlugin, Registry
 
@@ -34,9 +35,11 @@ class PluginRunner:
         with self.guard(plugin.name):
             doubts = list(plugin.call("doubt", cell=cell) or ())
             for doubt in doubts:
-                for column, ends in doubt.bounds.items():
-                    if any(np.shape(end) != cell.requests[column].shape for end in ends):
-                        raise ValueError(f"the bounds on {column} need a value for each of the cell's requests")
+                if callable(doubt.bounds):
+                    for batch in cell.requests.batches():
+                        _check_bounds(doubt.bounds(batch), batch)
+                else:
+                    _check_bounds(doubt.bounds, cell.requests)
             return doubts
         return []
 
@@ -66,6 +69,12 @@ class PluginRunner:
         except Exception as error:
             text = f"The plugin {name} failed, so its section is missing. {cause_of(error)}"
             self.failures.setdefault(name, Finding("plugin_failed", "warning", text))
+
+
+def _check_bounds(bounds: Bounds, requests: Columns) -> None:
+    for column, ends in bounds.items():
+        if any(np.shape(end) != requests[column].shape for end in ends):
+            raise ValueError(f"the bounds on {column} need a value for each of the cell's requests")
 
 
 def _with_unit(metric: Metric, settings: object) -> Metric:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from llmload.formatting import quantity
+from llmload.model.columns import Columns
 from llmload.model.core import OUTSIDE_FIT
-from llmload.model.data import Columns, Span, merged
+from llmload.model.data import Span, merged
 from llmload.model.machine import Fit, Prediction
 from llmload.model.report import CellReport, Confirmation
 from llmload.model.sections import Finding

@@ -1,12 +1,15 @@
 """Doubts about a cell as a whole: rows that are missing, load that was not sent, and time that nobody watched."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from llmload.formatting import quantity
+from llmload.model.columns import Columns
 from llmload.model.core import EVERYTHING, GAPS, LOAD, SAMPLES
-from llmload.model.data import CellData, Columns, Doubt, Span, merged, overlap_s
+from llmload.model.data import Bounds, CellData, Doubt, Span, merged, overlap_s
 from llmload.store.run_log import CellLog
 from llmload.wording import counted
 
@@ -63,9 +66,9 @@ def _missing_rows(cell: CellData, log: CellLog, samples: Mapping[str, Columns]) 
 
 def _unsent(cell: CellData) -> Iterator[Doubt]:
     requests = cell.measured.requests
+    cut = requests.where(lambda rows: rows["status"] == "cut")
     # What max_in_flight holds back is part of the load that was asked for.
-    late = requests["lag_s"] > 2 * requests["held_s"]
-    unsent = int(np.sum((requests["status"] == "cut") & (requests["elapsed_s"] == 0) & late))
+    unsent = int(np.sum((cut["elapsed_s"] == 0) & (cut["lag_s"] > 2 * cut["held_s"])))
     if unsent >= _FEW_UNSENT and unsent > _NOTICEABLE * len(requests):
         text = (
             f"The client was too late to send {unsent:,} of {counted(len(requests), 'request')} that were due, so the"
@@ -78,17 +81,25 @@ def _pauses(cell: CellData) -> Iterator[Doubt]:
     """A worker writes a row as soon as it is back, so a pause ends at the row's time."""
     paused = cell.workers.where(cell.workers["loop_lag_s"] >= _PAUSE_S)
     holes = merged(map(Span, (paused["t_s"] - paused["loop_lag_s"]).tolist(), paused["t_s"].tolist()))
-    requests = cell.requests
-    start_s = requests["start_s"]
-    in_flight_s = overlap_s(holes, start_s, start_s + requests["elapsed_s"])
     scopes = _scopes_over(holes, cell)
-    if not scopes and not in_flight_s.any():
+    if not holes or not (scopes or any(_in_flight_s(holes, rows).any() for rows in cell.requests.batches())):
         return
     longest = max(holes, key=lambda hole: hole.end_s - hole.start_s)
     text = (
         f"The client stood still for {quantity(sum(end - start for start, end in holes), 's')}, the longest from"
         f" {longest.start_s:,.1f} s to {longest.end_s:,.1f} s of the run. It sent and read nothing then."
     )
+    yield Doubt("client_paused", text, [LOAD], scopes=scopes, transient=True, warns=True)
+    yield Doubt("client_paused", text, bounds=partial(_bounds_of_pauses, holes), transient=True)
+
+
+def _in_flight_s(holes: Sequence[Span], requests: Columns) -> NDArray[np.float64]:
+    start_s = requests["start_s"]
+    return overlap_s(holes, start_s, start_s + requests["elapsed_s"])
+
+
+def _bounds_of_pauses(holes: Sequence[Span], requests: Columns) -> Bounds:
+    start_s, in_flight_s = requests["start_s"], _in_flight_s(holes, requests)
     before_s = overlap_s(holes, start_s, start_s + np.nan_to_num(requests["ttft_s"]))
     decode_s = requests["elapsed_s"] - requests["ttft_s"]
     late_s = {"ttft_s": before_s, "answer_s": in_flight_s, "e2e_s": in_flight_s, "elapsed_s": in_flight_s}
@@ -97,5 +108,4 @@ def _pauses(cell: CellData) -> Iterator[Doubt]:
     slowest_s = np.where(in_flight_s > 0, requests["e2e_s"] / np.maximum(requests["output_tokens"] - 1, 1), np.nan)
     fastest_s = requests["tpot_s"] * (1 - (in_flight_s - before_s) / decode_s)
     bounds["tpot_s"] = fastest_s, np.fmax(requests["tpot_s"], slowest_s)
-    yield Doubt("client_paused", text, [LOAD], scopes=scopes, transient=True, warns=True)
-    yield Doubt("client_paused", text, bounds=bounds, transient=True)
+    return bounds

@@ -1,6 +1,7 @@
 """Doubts about single replies: counts that disagree with the text, and times that can't be the model's."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 
 from llmload.client.counts import BURST_GAP_S
 from llmload.formatting import quantity
+from llmload.model.columns import Columns, counter_of
 from llmload.model.core import EVERYTHING, GAPS
-from llmload.model.data import STALL_S, CellData, Columns, Doubt, same_rows, with_columns
+from llmload.model.data import STALL_S, Bounds, CellData, Doubt
 from llmload.stats import distribution
 from llmload.wording import counted
 
@@ -28,179 +30,232 @@ def doubts(cell: CellData) -> Iterator[Doubt]:
         yield from find(cell)
 
 
-def _of(rows: Mask, requests: Columns) -> str:
-    return f"{int(rows.sum()):,} of the cell's {counted(len(requests), 'request')}"
+def _of(some: Columns, requests: Columns) -> str:
+    return f"{len(some):,} of the cell's {counted(len(requests), 'request')}"
 
 
-def _mean(values: NDArray[Any], rows: Mask) -> str:
-    return f"{values[rows].mean():,.0f}"
+def _mean(values: NDArray[Any]) -> str:
+    return f"{values.mean():,.0f}"
 
 
 def _around(values: NDArray[Any], low: Any, high: Any, rows: Mask) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.where(rows, np.fmin(values, low), values), np.where(rows, np.fmax(values, high), values)
 
 
-def _prompts(requests: Columns) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    return requests["input_tokens"], requests["bounds.least_input_tokens"], requests["bounds.most_input_tokens"]
+def _prompt_bounds(requests: Columns, rows: Mask) -> Bounds:
+    least, most = requests["bounds.least_input_tokens"], requests["bounds.most_input_tokens"]
+    return {"input_tokens": _around(requests["input_tokens"], least, most, rows)}
 
 
 def _prompt_counts(cell: CellData) -> Iterator[Doubt]:
+    def is_short(rows: Columns) -> Mask:
+        return np.asarray((rows["input_tokens"] < rows["bounds.least_input_tokens"]) & ~rows["tokens_estimated"])
+
+    def is_long(rows: Columns) -> Mask:
+        return np.asarray((rows["input_tokens"] > rows["bounds.most_input_tokens"]) & ~rows["tokens_estimated"])
+
     requests = cell.requests
-    tokens, least, most = _prompts(requests)
-    estimated = requests["tokens_estimated"]
-    if (short := (tokens < least) & ~estimated).any():
+    if len(short := requests.where(is_short)):
         text = (
-            f"For {_of(short, requests)} the server counted {_mean(tokens, short)} prompt tokens on average, where at"
-            f" least {_mean(least, short)} were sent. It cuts prompts short or miscounts them, so it may have done less"
-            " work than was asked. Raise its context length, or set target.context_tokens."
+            f"For {_of(short, requests)} the server counted {_mean(short['input_tokens'])} prompt tokens on average,"
+            f" where at least {_mean(short['bounds.least_input_tokens'])} were sent. It cuts prompts short or miscounts"
+            " them, so it may have done less work than was asked. Raise its context length, or set"
+            " target.context_tokens."
         )
         yield Doubt("prompt_truncated", text, [EVERYTHING])
-    if (long := (tokens > most) & ~estimated).any():
+    if len(long := requests.where(is_long)):
         text = (
-            f"For {_of(long, requests)} the server counted {_mean(tokens, long)} prompt tokens on average, where at"
-            f" most {_mean(most, long)} were sent."
+            f"For {_of(long, requests)} the server counted {_mean(long['input_tokens'])} prompt tokens on average,"
+            f" where at most {_mean(long['bounds.most_input_tokens'])} were sent."
         )
-        yield Doubt("miscounted_prompts", text, bounds={"input_tokens": _around(tokens, least, most, long)})
+        yield Doubt("miscounted_prompts", text, bounds=lambda rows: _prompt_bounds(rows, is_long(rows)))
 
 
 def _cached_counts(cell: CellData) -> Iterator[Doubt]:
-    requests = cell.requests
-    cached, most = requests["cached_tokens"], np.where(requests["tokens_estimated"], np.nan, requests["input_tokens"])
-    if cell.measured.settings.get("cache") != "reuse":
-        most = np.fmin(most, requests["bounds.most_cached_tokens"])
-    if (impossible := cached > most).any():
+    def most(rows: Columns) -> NDArray[np.float64]:
+        prompt = np.where(rows["tokens_estimated"], np.nan, rows["input_tokens"])
+        is_reused = cell.measured.settings.get("cache") == "reuse"
+        return prompt if is_reused else np.fmin(prompt, rows["bounds.most_cached_tokens"])
+
+    def bounds(rows: Columns) -> Bounds:
+        """A server that overstates some may overstate the others too."""
+        cached = rows["cached_tokens"]
+        return {"cached_tokens": _around(cached, 0, cached, cached > 0)}
+
+    if len(impossible := cell.requests.where(lambda rows: rows["cached_tokens"] > most(rows))):
         text = (
-            f"For {_of(impossible, requests)} the server reported {_mean(cached, impossible)} cached tokens on average,"
-            f" where at most {_mean(most, impossible)} had been sent before. Its cached_tokens can't be relied on."
-            " With prefill/decode disaggregation, they count what the decoder was sent."
+            f"For {_of(impossible, cell.requests)} the server reported {_mean(impossible['cached_tokens'])} cached"
+            f" tokens on average, where at most {_mean(impossible.compute(most))} had been sent before. Its"
+            " cached_tokens can't be relied on. With prefill/decode disaggregation, they count what the decoder was"
+            " sent."
         )
-        # A server that overstates these may overstate the others too.
-        bounds = _around(cached, 0, cached, cached > 0)
-        yield Doubt("impossible_cache_hits", text, bounds={"cached_tokens": bounds})
+        yield Doubt("impossible_cache_hits", text, bounds=bounds)
+
+
+class _OutputCounts:
+    """What the text of some replies leaves open about their tokens."""
+
+    def __init__(self, requests: Columns) -> None:
+        self._requests = requests
+        ok, tokens, chunks = requests["status"] == "ok", requests["output_tokens"], requests["chunks"]
+        # Earlier versions stored neither bounds nor, without a running count, the size of the first chunk.
+        unchecked = ok & np.isnan(requests["first_chunk_tokens"]) & (tokens > chunks + 1)
+        self._least_later = np.where(unchecked, chunks - 1, requests["bounds.least_later_tokens"])
+        self._most_later = np.where(unchecked, tokens - 1, requests["bounds.most_later_tokens"])
+        too_many = unchecked & (tokens > requests["asked_output_tokens"])
+        self.least = np.where(too_many, chunks, requests["bounds.least_output_tokens"])
+        estimated = requests["tokens_estimated"]
+        disputed = ~estimated & np.isfinite(self.least)
+        broken_off = ~ok & estimated & np.isfinite(self.least)  # before its count came
+        self.doubted = {  # by the kind of doubt
+            "estimated_tokens": ok & estimated,
+            "miscounted_replies": disputed,
+            "uncounted_chunks": broken_off | (ok & ~estimated & ~disputed & np.isfinite(self._least_later)),
+        }
+
+    def bounds(self, kind: str) -> Bounds:
+        requests, rows = self._requests, self.doubted[kind]
+        tpot_s, decode_s = requests["tpot_s"], requests["e2e_s"] - requests["ttft_s"]
+        timed = rows & (requests["status"] == "ok") & np.isfinite(tpot_s)
+        return {
+            "output_tokens": _around(
+                requests["output_tokens"], self.least, requests["bounds.most_output_tokens"], rows
+            ),
+            "tpot_s": _around(tpot_s, decode_s / self._most_later, decode_s / self._least_later, timed),
+        }
 
 
 def _output_counts(cell: CellData) -> Iterator[Doubt]:
+    def bounds(kind: str, rows: Columns) -> Bounds:
+        return _OutputCounts(rows).bounds(kind)
+
+    def bounds_of_estimates(rows: Columns) -> Bounds:
+        counts = _OutputCounts(rows)
+        estimated = counts.doubted["estimated_tokens"]
+        cached = {"cached_tokens": _around(rows["cached_tokens"], 0, rows["input_tokens"], estimated)}
+        return {**counts.bounds("estimated_tokens"), **_prompt_bounds(rows, estimated), **(cached if has_hits else {})}
+
     requests = cell.requests
-    ok, tokens, chunks = requests["status"] == "ok", requests["output_tokens"], requests["chunks"]
-    least, most = requests["bounds.least_output_tokens"], requests["bounds.most_output_tokens"]
-    least_later, most_later = requests["bounds.least_later_tokens"], requests["bounds.most_later_tokens"]
-    # Earlier versions stored neither bounds nor, without a running count, the size of the first chunk.
-    unchecked = ok & np.isnan(requests["first_chunk_tokens"]) & (tokens > chunks + 1)
-    least_later, most_later = np.where(unchecked, chunks - 1, least_later), np.where(unchecked, tokens - 1, most_later)
-    least = np.where(unchecked & (tokens > requests["asked_output_tokens"]), chunks, least)
-    decode_s = requests["e2e_s"] - requests["ttft_s"]
-
-    def bounds(rows: Mask) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
-        timed = rows & ok & np.isfinite(requests["tpot_s"])
-        return {
-            "output_tokens": _around(tokens, least, most, rows),
-            "tpot_s": _around(requests["tpot_s"], decode_s / most_later, decode_s / least_later, timed),
-        }
-
-    if (estimated := ok & requests["tokens_estimated"]).any():
+    masks = requests.compute(lambda rows: np.column_stack(list(_OutputCounts(rows).doubted.values())))
+    estimated, disputed, unplaced = map(requests.where, masks.T)
+    if len(estimated):
+        has_hits = np.isfinite(requests["cached_tokens"]).any()
         text = (
             f"The server sent no usage for {_of(estimated, requests)}, so their token counts, and every figure in"
             " tokens, are estimates."
         )
-        all_bounds = bounds(estimated) | {"input_tokens": _around(*_prompts(requests), estimated)}
-        if np.isfinite(requests["cached_tokens"]).any():
-            all_bounds["cached_tokens"] = _around(requests["cached_tokens"], 0, requests["input_tokens"], estimated)
-        yield Doubt("estimated_tokens", text, bounds=all_bounds, warns=True)
-    if (disputed := ~requests["tokens_estimated"] & np.isfinite(least)).any():
+        yield Doubt("estimated_tokens", text, bounds=bounds_of_estimates, warns=True)
+    if len(disputed):
+        shown = disputed.compute(lambda rows: _OutputCounts(rows).least)
         text = (
-            f"For {_of(disputed, requests)} the server counted {_mean(tokens, disputed)} output tokens on average, and"
-            f" their text shows {_mean(least, disputed)}. It hides tokens without saying so, or miscounts."
+            f"For {_of(disputed, requests)} the server counted {_mean(disputed['output_tokens'])} output tokens on"
+            f" average, and their text shows {_mean(shown)}. It hides tokens without saying so, or miscounts."
         )
-        yield Doubt("miscounted_replies", text, bounds=bounds(disputed))
-    broken_off = ~ok & requests["tokens_estimated"] & np.isfinite(least)  # before its count came
-    if (unplaced := broken_off | (ok & ~estimated & ~disputed & np.isfinite(least_later))).any():
+        yield Doubt("miscounted_replies", text, bounds=partial(bounds, "miscounted_replies"))
+    if len(unplaced):
         text = (
             f"For {_of(unplaced, requests)} the server did not say how many tokens each chunk held, and the text does"
             " not settle it. A running count (continuous_usage_stats) or longer replies would."
         )
-        yield Doubt("uncounted_chunks", text, bounds=bounds(unplaced))
+        yield Doubt("uncounted_chunks", text, bounds=partial(bounds, "uncounted_chunks"))
+
+
+def _can_show_buffering(requests: Columns) -> Mask:
+    """A reply that only waited unread is the client's doing."""
+    return np.asarray((requests["status"] == "ok") & (requests["output_tokens"] > 2) & ~requests["ttft_doubtful"])
+
+
+def _came_at_once(requests: Columns, least_tokens: int = 0) -> Mask:
+    """Too fast for a model, after a wait that was long enough to have made it all."""
+    tokens, ttft_s, e2e_s, tpot_s = (requests[name] for name in ("output_tokens", "ttft_s", "e2e_s", "tpot_s"))
+    waited = (ttft_s > 4 * (e2e_s - ttft_s)) & (e2e_s > _SLOWEST_FAST_MODEL_S * tokens)
+    instant = e2e_s - ttft_s <= np.minimum(_INSTANT_S * tokens, ttft_s / 20)
+    at_once = instant | (waited & ~(tpot_s >= BURST_GAP_S))
+    return np.asarray(_can_show_buffering(requests) & at_once & (tokens >= least_tokens))
 
 
 def _buffered(cell: CellData) -> Iterator[Doubt]:
-    """Too fast for a model, after a wait that was long enough to have made it all."""
+    def bounds(rows: Columns) -> Bounds:
+        slowest_s = np.inf if mostly else rows["e2e_s"] / (rows["output_tokens"] - 1)
+        return {"tpot_s": _around(rows["tpot_s"], 0, slowest_s, _came_at_once(rows, least_tokens))}
+
     requests, server = cell.requests, cell.measured.server
     if server and server.simulated:
         return
-    tokens, ttft_s, e2e_s, tpot_s = (requests[name] for name in ("output_tokens", "ttft_s", "e2e_s", "tpot_s"))
-    # A reply that only waited unread is the client's doing.
-    judged = (requests["status"] == "ok") & (tokens > 2) & ~requests["ttft_doubtful"]
-    waited = (ttft_s > 4 * (e2e_s - ttft_s)) & (e2e_s > _SLOWEST_FAST_MODEL_S * tokens)
-    instant = e2e_s - ttft_s <= np.minimum(_INSTANT_S * tokens, ttft_s / 20)
-    at_once = judged & (instant | (waited & ~(tpot_s >= BURST_GAP_S)))
-    mostly = at_once.sum() > judged.sum() / 2
-    if not mostly:
-        at_once &= tokens >= _LONG_REPLY_TOKENS
-    if not at_once.any():
+    at_once = requests.where(_came_at_once)
+    mostly = len(at_once) > requests.compute(_can_show_buffering).sum() / 2
+    least_tokens = 0 if mostly else _LONG_REPLY_TOKENS
+    if not len(at_once := at_once.where(at_once["output_tokens"] >= least_tokens)):
         return
     text = (
         f"{_of(at_once, requests)} got the whole reply at once, or faster than a model makes it, so TTFT is the time to"
         " the last token and the gaps say nothing about the model. Unless a tool parser held it, turn off"
         " buffering in any proxy on the way (for nginx, proxy_buffering off)."
     )
-    slowest_s = np.inf if mostly else e2e_s / (tokens - 1)
-    yield Doubt("buffered_stream", text, bounds={"tpot_s": _around(tpot_s, 0, slowest_s, at_once)})
-    yield Doubt("buffered_stream", text, [GAPS], scopes=list(_scopes_with(at_once, cell)))
+    count = counter_of(at_once)
+    scopes = [scope for scope, part in cell.slices.items() if count(part.requests) > _RARE * len(part.requests)]
+    yield Doubt("buffered_stream", text, bounds=bounds)
+    yield Doubt("buffered_stream", text, [GAPS], scopes=scopes)
 
 
-def _scopes_with(rows: Mask, cell: CellData) -> Iterator[str]:
-    """Those in which these requests are not rare."""
-    marked = with_columns(cell.requests, {"marked": rows})
-    for scope, part in cell.slices.items():
-        if same_rows(part.requests, marked)["marked"].sum() > _RARE * len(part.requests):
-            yield scope
+def _silent_s(requests: Columns) -> NDArray[np.float64]:
+    return np.where(np.isnan(requests["ttft_s"]), requests["elapsed_s"], requests["silent_s"])
 
 
 def _stalled(cell: CellData) -> Iterator[Doubt]:
     """A request that was cut after a long silence might have gone on for any time, or failed."""
+
+    def is_stalled(rows: Columns) -> Mask:
+        usual_s = np.where(np.isnan(rows["ttft_s"]), 3 * longest_ttft_s, 0)
+        cut = (rows["status"] == "cut") & (rows["phase"] != "drain")
+        return np.asarray(cut & (_silent_s(rows) >= np.maximum(STALL_S, usual_s)))
+
+    def bounds(rows: Columns) -> Bounds:
+        stalled, tpot_s, failed = is_stalled(rows), rows["tpot_s"], rows["failed"]
+        slowest_s = np.where(stalled & np.isfinite(rows["ttft_s"]), np.inf, tpot_s)
+        return {**_without_end(rows, stalled), "tpot_s": (tpot_s, slowest_s), "failed": (failed, failed | stalled)}
+
     requests = cell.requests
-    ttft_s, cut = requests["ttft_s"], (requests["status"] == "cut") & (requests["phase"] != "drain")
-    if not cut.any():
-        return
-    waited_s = np.where(np.isnan(ttft_s), requests["elapsed_s"], requests["silent_s"])
-    usual_s = np.where(np.isnan(ttft_s), 3 * np.nanmax(ttft_s, initial=0), 0)
-    if not (stalled := cut & (waited_s >= np.maximum(STALL_S, usual_s))).any():
-        return
-    text = (
-        f"{_of(stalled, requests)} had been silent for up to {quantity(float(waited_s[stalled].max()), 's')} when the"
-        " cell ended, so how they would have ended is unknown."
-        " If the server is up, a longer load.drain would tell."
-    )
-    bounds = _without_end(requests, stalled)
-    bounds["tpot_s"] = requests["tpot_s"], np.where(stalled & np.isfinite(ttft_s), np.inf, requests["tpot_s"])
-    bounds["failed"] = requests["failed"], requests["failed"] | stalled
-    yield Doubt("stalled_requests", text, bounds=bounds)
+    longest_ttft_s = np.nanmax(requests["ttft_s"], initial=0)
+    if len(stalled := requests.where(is_stalled)):
+        text = (
+            f"{_of(stalled, requests)} had been silent for up to {quantity(float(_silent_s(stalled).max()), 's')} when"
+            " the cell ended, so how they would have ended is unknown."
+            " If the server is up, a longer load.drain would tell."
+        )
+        yield Doubt("stalled_requests", text, bounds=bounds)
+
+
+def _was_cut(requests: Columns) -> Mask:
+    return np.asarray((requests["phase"] == "measure") & (requests["status"] == "cut") & (requests["elapsed_s"] > 0))
 
 
 def _unfinished(cell: CellData) -> Iterator[Doubt]:
     """A cut request's time so far can break a limit, but not hold one, unless it was going like the others."""
+
+    def is_overdue(rows: Columns) -> Mask:
+        tokens_left = np.nan_to_num(rows["asked_output_tokens"] - rows["output_tokens"]).clip(0)
+        pace_s = np.where(rows["output_tokens"] >= _LONG_REPLY_TOKENS, rows["tpot_s"], usual_tpot_s)
+        too_long = rows["elapsed_s"] + tokens_left * pace_s > _LONGER * longest_s
+        return np.asarray(_was_cut(rows) & (too_long | (waits_count & np.isnan(rows["ttft_s"]))))
+
     requests = cell.requests
-    measured, status, ttft_s = requests["phase"] == "measure", requests["status"], requests["ttft_s"]
-    cut = measured & (status == "cut") & (requests["elapsed_s"] > 0)
-    if not cut.any():
+    if not len(cut := requests.where(_was_cut)):
         return
-    waiting, elapsed_s = cut & np.isnan(ttft_s), requests["elapsed_s"]
-    many = waiting.sum() >= max(_FEW, _NOTICEABLE * measured.sum())
-    if not many and not (elapsed_s[waiting] > _LONGER * np.nanmax(ttft_s, initial=0)).any():
-        waiting = np.zeros_like(waiting)
-    tokens_left = np.nan_to_num(requests["asked_output_tokens"] - requests["output_tokens"]).clip(0)
-    usual_tpot_s = distribution("", requests["tpot_s"][status == "ok"])[".p50"] or 0
-    pace_s = np.where(requests["output_tokens"] >= _LONG_REPLY_TOKENS, requests["tpot_s"], usual_tpot_s)
+    waits_s = cut["elapsed_s"][np.isnan(cut["ttft_s"])]
+    many = len(waits_s) >= max(_FEW, _NOTICEABLE * np.sum(requests["phase"] == "measure"))
+    waits_count = many or (waits_s > _LONGER * np.nanmax(requests["ttft_s"], initial=0)).any()
+    usual_tpot_s = distribution("", requests.where(requests["status"] == "ok")["tpot_s"])[".p50"] or 0
     longest_s = np.nanmax(requests["e2e_s"], initial=0)
-    overdue = waiting | (cut & (elapsed_s + tokens_left * pace_s > _LONGER * longest_s))
-    if overdue.any():
+    if len(overdue := cut.where(is_overdue)):
         text = (
             f"{_of(overdue, requests)} were cut while they queued, or were set to outlast every reply that ended, so"
             " their times are only lower bounds. A longer load.drain would measure them."
         )
-        yield Doubt("unfinished_requests", text, bounds=_without_end(requests, overdue))
+        yield Doubt("unfinished_requests", text, bounds=lambda rows: _without_end(rows, is_overdue(rows)))
 
 
-def _without_end(requests: Columns, rows: Mask) -> dict[str, tuple[NDArray[Any], NDArray[Any]]]:
+def _without_end(requests: Columns, rows: Mask) -> Bounds:
     """What these requests had not reached, they might have reached at any time."""
     return {
         name: (requests[name], np.where(rows & np.isnan(requests[name]), np.inf, requests[name]))

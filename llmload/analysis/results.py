@@ -125,7 +125,7 @@ def _requests(folder: Path, report: Report) -> dict[str, NDArray[Any]]:
     """Of each cell's last attempt, which is the one that its figures are of."""
     places = {cell.index: place for place, cell in enumerate(report.cells)}
     attempts = {log.key for index, log in RunLog(folder).cells.items() if index in places}
-    builder = ColumnBuilder(Record)
+    builder = ColumnBuilder(Record, folder)
     for block in Tail[Record](folder / "requests.jsonl", Record).blocks():
         builder.extend([record for record in block if (record.cell, record.attempt) in attempts])
     records = builder.build()

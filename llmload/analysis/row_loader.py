@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from llmload.analysis.slicer import Slicer
 from llmload.errors import UsageError
-from llmload.model.data import Columns
+from llmload.model.columns import Columns
 from llmload.model.rows import Health, Record, Sample, Traffic
 from llmload.store.columns import ColumnBuilder
 from llmload.store.folder import Tail, row_files
@@ -74,7 +74,7 @@ class RowLoader:
 
     @_without_gc()
     def _load(self, name: str, row_type: type[Row], visit: Callable[[Row], None] | None = None) -> dict[int, Columns]:
-        tail, builder = Tail[Row](self._folder / name, row_type), ColumnBuilder(row_type)
+        tail, builder = Tail[Row](self._folder / name, row_type), ColumnBuilder(row_type, self._folder)
         tail.skip(lambda row: _written_s(row) < self._since_s - _DISORDER_S)
         wanted = {log.key for log in self._logs}
         for block in tail.blocks():

@@ -4,13 +4,16 @@ import itertools
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from llmload.analysis import throughput
-from llmload.model.data import NO_ROWS, Columns, Figures, Slice, Span, overlap_s
+from llmload.analysis.by_time import InFlight, SamplePicker, Seconds, ended_s
+from llmload.model.columns import NO_ROWS, Columns
+from llmload.model.data import Figures, Slice, Span, changed
 from llmload.model.gaps import GapHistogram
 from llmload.model.rows import Traffic
 from llmload.model.scope import CELL, TRAFFIC_SHARES, Scope
@@ -41,13 +44,10 @@ class Slicer:
         self.end_s = log.ended.t_s if log.ended else now_s
         self.traffic = self.workers = NO_ROWS
         self.samples: Mapping[str, Columns] = {}
-        self._pickers: dict[str, _SamplePicker] = {}
+        self._pickers: dict[str, SamplePicker] = {}
         self._since_s = since_s
-        requests = requests.where(requests["start_s"] + requests["elapsed_s"] >= since_s)
+        requests = requests.where(lambda rows: ended_s(rows) >= since_s)
         self.requests = requests.where(np.argsort(requests["start_s"], kind="stable"))
-        self._start_s = self.requests["start_s"]
-        self._end_s = self._start_s + self.requests["elapsed_s"]
-        self._latest_end_s = np.maximum.accumulate(self._end_s)
         self._by_phase = {phase: self.requests["phase"] == phase for phase in ("build", "measure")}
         self._segments = list(self._find("measure"))
         self._spans = [segment.span for segment in self._segments]
@@ -85,11 +85,11 @@ class Slicer:
     def attach(self, traffic: Columns, workers: Columns, samples: Mapping[str, Columns]) -> None:
         self.traffic, self.workers = (rows.where(rows["t_s"] >= self._since_s) for rows in (traffic, workers))
         self.samples = samples
-        self._pickers = {plugin: _SamplePicker(rows) for plugin, rows in samples.items() if len(rows)}
+        self._pickers = {plugin: SamplePicker(rows) for plugin, rows in samples.items() if len(rows)}
 
     def slices(self) -> dict[Scope, Slice]:
         """The cell's first. Each holds the core's metrics."""
-        slices = {Scope(scope): self.measure(self._slice(scope, segments)) for scope, segments in self._parts.items()}
+        slices = {data.scope: self.measure(data) for data in list(self._unmeasured())}
         cell = slices[CELL]
         for column in TRAFFIC_SHARES:
             overlapping = dict(cell.overlapping.groups(column))
@@ -99,7 +99,7 @@ class Slicer:
                 if place < _MOST_SHARES or self._named(scope):
                     self._traffic_of[scope] = traffic.get(name, NO_ROWS)
                     rows = overlapping.get(name, requests)
-                    share = replace(cell, scope=scope, requests=requests, overlapping=rows, workers=NO_ROWS)
+                    share = changed(cell, scope=scope, requests=requests, overlapping=rows, workers=NO_ROWS)
                     slices[scope] = self.measure(share)
         return slices
 
@@ -116,27 +116,26 @@ class Slicer:
         if own and not recorded:
             work = throughput.with_unrecorded(work, traffic, [segment.stage for segment in segments])
         histograms = [pair for scopes, pair in self._gaps.items() if data.scope in scopes]
-        return replace(
+        return changed(
             data,
-            served=work.served,
+            served=partial(data.overlapping.compute, work.served),
             gaps=GapHistogram(every for every, _ in histograms),
             watched_gaps=GapHistogram(watched for _, watched in histograms),
             metrics=Figures(throughput.metrics(data, work, self.log.rules.load.users)),
         )
 
     def with_samples(self, data: Slice, plugin: str) -> Slice:
-        picker = self._pickers.get(plugin)
-        return replace(data, samples=list(map(picker.of, self._parts.get(data.scope, ()))) if picker else [])
+        picker, segments = self._pickers.get(plugin), self._parts.get(data.scope, ())
+        return changed(data, samples=[picker.of(each.stage, each.span, each.whole) for each in segments if picker])
 
     def _named(self, scope: str) -> bool:
         return any(text.lstrip().startswith(f"{scope}.") for text in self.log.rules.thresholds)
 
     def _find(self, phase: str) -> Iterator[_Segment]:
-        rules, sent = self.log.rules, np.flatnonzero(self._by_phase[phase])
-        numbers = np.nan_to_num(self.requests["round"][sent])
-        order = np.argsort(numbers, kind="stable")
-        sent, numbers = sent[order], numbers[order]
-        had_tokens = self.requests["output_tokens"] > 0
+        rules, numbers = self.log.rules, self.requests.compute(lambda rows: np.nan_to_num(rows["round"]))
+        numbers[~self._by_phase[phase]] = -1
+        sent = np.argsort(numbers, kind="stable")
+        numbers.sort()
         for stage in self.log.stages:
             end_s = max(self.end_s, stage.start_s) if stage.end_s is None else stage.end_s
             still_live = stage.end_s is None and math.isfinite(self._since_s)
@@ -150,15 +149,15 @@ class Slicer:
             own = bool(stage.round) or phase == "build" or (whole and not timed and stage.idle_start and stage.idle_end)
             span = Span(max(stage.start_s, self._since_s), end_s)
             if len(mine) and own:
-                ends = self._end_s[mine[had_tokens[mine]] if had_tokens[mine].any() else mine]
-                span = Span(float(self._start_s[mine[0]]), end_s if stage.end_s is None else float(ends.max()))
+                span = _first_to_last(self.requests.where(mine))
+                span = span._replace(end_s=end_s) if stage.end_s is None else span
             yield _Segment(stage, span, rows, own, whole)
 
     def _divide(self) -> list[list[_Segment]]:
         """Into windows of one width, of which the last takes the remainder. A round goes whole into one."""
         start_s, end_s = self._segments[0].span.start_s, self._segments[-1].span.end_s
-        length_s, elapsed_s = end_s - start_s, (self._end_s - self._start_s)[self._by_phase["measure"]]
-        least_s = max(length_s / _USUAL_WINDOWS, float(np.median(elapsed_s)) if len(elapsed_s) else 0)
+        length_s, measured = end_s - start_s, self.requests.where(self._by_phase["measure"])
+        least_s = max(length_s / _USUAL_WINDOWS, float(np.median(measured["elapsed_s"])) if len(measured) else 0)
         width_s = self.log.rules.load.window or next((s for s in _ROUND_WIDTHS_S if s >= least_s), least_s)
         width_s = max(width_s, length_s / _MOST_WINDOWS, 1e-3)
         count = max(1, int(min(length_s / width_s + 0.01, _MOST_WINDOWS)))
@@ -171,56 +170,35 @@ class Slicer:
             return [list(segments) for _, segments in by_window]
         segment = self._segments[0]
         edges = [*(start_s + width_s * np.arange(count)).tolist(), end_s]
-        cuts = [segment.rows.start, *np.searchsorted(self._start_s, edges[1:-1]), segment.rows.stop]
+        cuts = [segment.rows.start, *np.searchsorted(self.requests["start_s"], edges[1:-1]), segment.rows.stop]
         return [
             [_Segment(segment.stage, Span(*span), slice(*rows), own=False, whole=False)]
             for span, rows in zip(itertools.pairwise(edges), itertools.pairwise(cuts), strict=True)
         ]
 
-    def _slice(self, scope: str, segments: Sequence[_Segment]) -> Slice:
-        spans = [segment.span for segment in segments]
-        filled = [segment.rows for segment in segments if segment.rows.stop > segment.rows.start]
-        rows = slice(filled[0].start, filled[-1].stop) if filled else slice(0)
-        requests = self.requests.where(rows).where(self._by_phase["build" if scope == "build" else "measure"][rows])
-        overlapping = requests
-        if segments and not segments[0].own:
-            start_s, end_s = spans[0]
-            near = slice(np.searchsorted(self._latest_end_s, start_s), np.searchsorted(self._start_s, end_s))
-            overlapping = self.requests.where(near).where(self._end_s[near] >= start_s)
-        t_s = self.workers["t_s"]
-        return Slice(
-            scope=Scope(scope),
-            settings=self.log.started.settings,
-            server=self.log.started.server,
-            spans=spans,
-            idle_edges=all(
-                segment.whole and segment.stage.idle_start and segment.stage.idle_end for segment in segments
-            ),
-            requests=requests,
-            overlapping=overlapping,
-            cell_requests=NO_ROWS if math.isfinite(self._since_s) else self.requests,
-            workers=self.workers.where(overlap_s(spans, t_s - self.workers["span_s"], t_s) > 0),
-            metrics=Figures(),
-        )
+    def _unmeasured(self) -> Iterator[Slice]:
+        in_flight, health = InFlight(self.requests), Seconds(self.workers)
+        for scope, segments in self._parts.items():
+            spans = [segment.span for segment in segments]
+            filled = [segment.rows for segment in segments if segment.rows.stop > segment.rows.start]
+            rows = slice(filled[0].start, filled[-1].stop) if filled else slice(0)
+            requests = self.requests.where(rows).where(self._by_phase["build" if scope == "build" else "measure"][rows])
+            yield Slice(
+                scope=Scope(scope),
+                settings=self.log.started.settings,
+                server=self.log.started.server,
+                spans=spans,
+                idle_edges=all(each.whole and each.stage.idle_start and each.stage.idle_end for each in segments),
+                requests=requests,
+                overlapping=in_flight.during(spans[0]) if segments and not segments[0].own else requests,
+                cell_requests=NO_ROWS if math.isfinite(self._since_s) else self.requests,
+                workers=health.touching(spans),
+                metrics=Figures(),
+            )
 
 
-class _SamplePicker:
-    """Gives a span one plugin's samples: from edge to edge, or else from just before it starts."""
-
-    def __init__(self, samples: Columns) -> None:
-        self._samples = samples
-        self._t_s = np.maximum.accumulate(samples["t_s"])
-        marked = np.flatnonzero(np.isin(samples["edge"].astype(object), ("start", "end")))
-        edges = samples.where(marked)
-        keys = zip(edges["phase"], np.nan_to_num(edges["round"]), edges["edge"], strict=True)
-        self._edges = dict(zip(keys, marked.tolist(), strict=True))
-
-    def of(self, segment: _Segment) -> Columns:
-        stage = segment.stage
-        first, last = (self._edges.get((stage.phase, stage.round or 0, edge)) for edge in ("start", "end"))
-        before, after = (np.searchsorted(self._t_s, segment.span, "right") - 1).tolist()
-        if first is not None:
-            before = first if segment.whole else max(before, first)
-        if last is not None:
-            after = last if segment.whole else min(after, last)
-        return self._samples.where(slice(max(before, 0), after + 1))
+def _first_to_last(requests: Columns) -> Span:
+    """From the first send to the last token, or to the last end if none had a token."""
+    answered = requests.where(requests["output_tokens"] > 0)
+    end_s = (answered if len(answered) else requests).compute(ended_s).max()
+    return Span(float(requests.where(slice(1))["start_s"][0]), float(end_s))

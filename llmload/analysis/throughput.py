@@ -4,13 +4,15 @@ Work counts when it is done, whichever phase sent the request: an output token w
 token, and a request by the share of its tokens that arrived in the spans.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.model.data import Columns, Slice, Span, overlap_s
+from llmload.analysis.by_time import ended_s
+from llmload.model.columns import Columns
+from llmload.model.data import Slice, Span, overlap_s
 from llmload.store.run_log import StoredPhase
 
 _INSTANT_S = 1e-6  # stored times are rounded to this
@@ -18,47 +20,66 @@ _TICK_S = 1.25  # Traffic rows are about a second apart
 
 
 class Work(NamedTuple):
-    served: NDArray[np.float64]  # for each overlapping request
-    prefilled: NDArray[np.bool_]
+    """The functions take any batch of the slice's overlapping requests."""
+
+    served: Callable[[Columns], NDArray[np.float64]]
+    prefilled: Callable[[Columns], NDArray[np.bool_]]
     output_tokens: float | None
     in_flight_s: float | None
 
 
 def of_records(data: Slice, measured: Sequence[Span] | None) -> Work:
     """`measured` is the cell's window, or None if all that the slice's requests received lies in its spans."""
-    rows = data.overlapping
-    start_s, total = rows["start_s"], rows["output_tokens"]
-    end_s, ok = start_s + rows["elapsed_s"], rows["status"] == "ok"
-    in_flight_s = float(overlap_s(data.spans, start_s, end_s).sum())
-    answered = ok | np.isfinite(rows["ttft_s"])
-    if measured is None:
-        return Work(ok.astype(np.float64), answered, float(total.sum()), in_flight_s)
-    first_s, tokens = start_s + np.nan_to_num(rows["ttft_s"]), rows["window_tokens"]
-    if data.spans != measured:  # one time window: a request's tokens are taken to arrive evenly
-        here_s, all_s = (overlap_s(spans, first_s - _INSTANT_S, end_s) for spans in (data.spans, measured))
-        tokens = tokens * here_s / np.maximum(all_s, _INSTANT_S / 10)
-    served = ok * np.where(total > 0, tokens / np.maximum(total, 1), _within(data.spans, end_s))
-    if ok.any():
+
+    def tokens(rows: Columns) -> NDArray[np.float64]:
+        if data.spans == measured:
+            return rows["window_tokens"]
+        # One time window: a request's tokens are taken to arrive evenly.
+        first_s, end_s = _first_s(rows) - _INSTANT_S, ended_s(rows)
+        here_s, all_s = (overlap_s(spans, first_s, end_s) for spans in (data.spans, measured or ()))
+        return np.asarray(rows["window_tokens"] * here_s / np.maximum(all_s, _INSTANT_S / 10))
+
+    def served(rows: Columns) -> NDArray[np.float64]:
+        total, here, asked = rows["output_tokens"], tokens(rows), rows["asked_output_tokens"]
+        shares = _is_ok(rows) * np.where(total > 0, here / np.maximum(total, 1), _within(data.spans, ended_s(rows)))
+        if not ok_count:
+            return np.asarray(shares)
         # A request at the first edge gets only its share. Unless cut ones get theirs too, the rate comes out low.
-        asked = rows["asked_output_tokens"]
-        whole = np.fmax(np.where(np.isnan(asked), total[ok].mean(), asked), total + 1)
-        served = np.where(rows["status"] == "cut", tokens / whole, served)
-    return Work(served, answered & _within(data.spans, first_s), float(tokens.sum()), in_flight_s)
+        whole = np.fmax(np.where(np.isnan(asked), ok_tokens / ok_count, asked), total + 1)
+        return np.where(rows["status"] == "cut", here / whole, shares)
+
+    def prefilled(rows: Columns) -> NDArray[np.bool_]:
+        return _is_answered(rows) & _within(data.spans, _first_s(rows))
+
+    requests = data.overlapping
+    in_flight_s = _total(requests, lambda rows: overlap_s(data.spans, rows["start_s"], ended_s(rows)))
+    if measured is None:
+        return Work(lambda rows: _is_ok(rows).astype(np.float64), _is_answered, float(requests["output_tokens"].sum()), in_flight_s)
+    ok = requests.where(_is_ok)
+    ok_count, ok_tokens = len(ok), ok["output_tokens"].sum()
+    return Work(served, prefilled, _total(requests, tokens), in_flight_s)
 
 
 def of_traffic(data: Slice, traffic: Columns) -> Work:
     """For a window that is still open, or was when the run was killed. A request counts when it ends."""
-    rows = data.overlapping
-    done = (rows["status"] == "ok") & _within(data.spans, rows["start_s"] + rows["elapsed_s"])
+
+    def is_done(rows: Columns) -> NDArray[np.bool_]:
+        return _is_ok(rows) & _within(data.spans, ended_s(rows))
+
+    def inside_s(rows: Columns) -> NDArray[np.float64]:
+        return overlap_s(data.spans, rows["t_s"] - rows["span_s"], rows["t_s"])
+
+    work = Work(lambda rows: is_done(rows).astype(np.float64), is_done, None, None)
     if not len(traffic):
-        return Work(done.astype(np.float64), done, None, None)
-    inside_s = overlap_s(data.spans, traffic["t_s"] - traffic["span_s"], traffic["t_s"])
+        return work
     # The last second has no row yet, and is taken to be like the rest.
     unwritten_s = data.spans[-1].end_s - traffic["t_s"].max()
-    if 0 < unwritten_s < min(_TICK_S, data.window_s):
-        inside_s *= data.window_s / (data.window_s - unwritten_s)
-    tokens = traffic["tokens"] @ (inside_s / np.maximum(traffic["span_s"], _INSTANT_S))
-    return Work(done.astype(np.float64), done, float(tokens), float(traffic["in_flight"] @ inside_s))
+    scale = data.window_s / (data.window_s - unwritten_s) if 0 < unwritten_s < min(_TICK_S, data.window_s) else 1
+    start_s, end_s = data.spans[0].start_s, data.spans[-1].end_s
+    near = traffic.where(lambda rows: (rows["t_s"] > start_s) & (rows["t_s"] - rows["span_s"] < end_s))
+    tokens = _total(near, lambda rows: rows["tokens"] * inside_s(rows) / np.maximum(rows["span_s"], _INSTANT_S))
+    in_flight_s = _total(near, lambda rows: rows["in_flight"] * inside_s(rows))
+    return work._replace(output_tokens=float(tokens * scale), in_flight_s=float(in_flight_s * scale))
 
 
 def with_unrecorded(work: Work, traffic: Columns, stages: Sequence[StoredPhase]) -> Work:
@@ -77,21 +98,42 @@ def metrics(data: Slice, work: Work, users: int | None) -> dict[str, float | Non
     def rate(amount: float | None) -> float | None:
         return amount / data.window_s if known and amount is not None else None
 
-    prompts = data.overlapping["input_tokens"]
-    uncounted = np.isnan(prompts[(work.served > 0) & (data.overlapping["status"] == "ok")]).any()
+    served = prompt_tokens = 0.0
+    uncounted = False
+    for rows in data.overlapping.batches():
+        shares, prompts = work.served(rows), rows["input_tokens"]
+        served += float(shares.sum())
+        prompt_tokens += float(np.nansum(prompts[work.prefilled(rows)]))
+        uncounted |= bool(np.isnan(prompts[(shares > 0) & _is_ok(rows)]).any())
     output_tok_s = rate(work.output_tokens)
-    input_tok_s = rate(None if uncounted else float(np.nansum(prompts[work.prefilled])))
+    input_tok_s = rate(None if uncounted else prompt_tokens)
     users = _users(data, users)
     return {
         "output_tok_s": output_tok_s,
         "input_tok_s": input_tok_s,
         "total_tok_s": None if output_tok_s is None or input_tok_s is None else output_tok_s + input_tok_s,
-        "requests_per_s": rate(float(work.served.sum())),
+        "requests_per_s": rate(served),
         "fair_share_tok_s": output_tok_s / users if users and output_tok_s is not None else None,
         "concurrency": rate(work.in_flight_s),
         "error_rate": float(data.requests["failed"][tried].mean()) if tried.any() else None,
         "release_spread_s": _release_spread_s(data.requests.where(~failed)),
     }
+
+
+def _total(rows: Columns, of_batch: Callable[[Columns], NDArray[Any]]) -> float:
+    return sum(float(of_batch(batch).sum()) for batch in rows.batches())
+
+
+def _is_ok(requests: Columns) -> NDArray[np.bool_]:
+    return np.asarray(requests["status"] == "ok")
+
+
+def _is_answered(requests: Columns) -> NDArray[np.bool_]:
+    return np.asarray(_is_ok(requests) | np.isfinite(requests["ttft_s"]))
+
+
+def _first_s(requests: Columns) -> NDArray[np.float64]:
+    return np.asarray(requests["start_s"] + np.nan_to_num(requests["ttft_s"]))
 
 
 def _within(spans: Sequence[Span], t_s: NDArray[Any]) -> NDArray[np.bool_]:
@@ -108,10 +150,9 @@ def _users(data: Slice, configured: int | None) -> int | None:
 
 def _release_spread_s(requests: Columns) -> float | None:
     """From the first send of a round to its last, in the round where that took longest."""
-    rounds, codes = requests.codes("round")
-    if not rounds:
+    if not len(requests := requests.where(np.isfinite(requests["round"]))):
         return None
-    start_s, codes = requests["start_s"][codes >= 0], codes[codes >= 0]
+    (rounds, codes), start_s = requests.codes("round"), requests["start_s"]
     first_s = np.full(len(rounds), np.inf)
     np.minimum.at(first_s, codes, start_s)
     return float((start_s - first_s[codes]).max())

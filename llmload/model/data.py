@@ -1,12 +1,13 @@
-"""What plugins analyse: a run's stored rows as numpy columns."""
+"""What plugins analyse: a cell's rows, cut into slices, and the doubts about them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from llmload.model.columns import NO_ROWS, Columns
 from llmload.model.gaps import GapHistogram
 from llmload.model.repeats import Repeats
 from llmload.model.report import CellReport
@@ -14,105 +15,10 @@ from llmload.model.rows import RunInfo
 from llmload.model.scope import Scope
 from llmload.model.sections import Finding
 from llmload.model.server import ServerInfo
-from llmload.wording import did_you_mean
 
 STALL_S = 2.0  # a request that is cut after this much silence has hung
 
-
-@dataclass(frozen=True)
-class Texts:
-    """A column of texts that holds each one once."""
-
-    values: NDArray[np.object_]
-    codes: NDArray[np.int32]
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def __getitem__(self, rows: NDArray[np.intp]) -> NDArray[np.object_]:
-        return self.values[self.codes[rows]]
-
-
-class Columns:
-    """Rows as named arrays. A missing number is NaN, a missing text None; a tag that no row has is all NaN."""
-
-    def __init__(
-        self, arrays: Mapping[str, NDArray[Any] | Texts], rows: NDArray[np.intp] | None = None, *, closed: bool = False
-    ) -> None:
-        """`closed` says that the rows have fixed fields, so that any other name is a mistake."""
-        self._arrays = arrays
-        self._closed = closed
-        # A selection shares the arrays and gathers a column when asked, since a cell has dozens of selections.
-        self._rows = np.arange(len(next(iter(arrays.values()), ()))) if rows is None else rows
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        if name in self._arrays:
-            return self._arrays[name][self._rows]
-        if self._closed and not name.startswith(("tags.", "bounds.")):
-            raise LookupError(f"there is no column {name!r}{did_you_mean(name, self.names)}")
-        return np.full(len(self), np.nan)
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._arrays)
-
-    def where(self, rows: NDArray[Any] | slice) -> "Columns":
-        """By mask, by index or by slice."""
-        return Columns(self._arrays, self._rows[rows], closed=self._closed)
-
-    def codes(self, name: str) -> tuple[list[Any], NDArray[np.intp]]:
-        """A column's values in order, and each row's place among them; -1 for a row that has none."""
-        stored = self._arrays.get(name)
-        if isinstance(stored, Texts):
-            codes = stored.codes[self._rows]
-            used = np.flatnonzero(np.bincount(codes))
-            values, places = _in_order(stored.values[used])
-            place_of = np.zeros(codes.max(initial=0) + 1, np.intp)
-            place_of[used] = places
-            return values, place_of[codes]
-        column = self[name]
-        if column.dtype.kind in "OT":
-            return _in_order(column)
-        missing = np.isnan(column)
-        numbers = np.unique(column[~missing])
-        values = [int(value) if value % 1 == 0 else value for value in numbers.tolist()]
-        return values, np.where(missing, -1, np.searchsorted(numbers, column))
-
-    def groups(self, name: str) -> Iterator[tuple[Any, "Columns"]]:
-        """The rows for each value of a column, in its order, without those that have none."""
-        values, codes = self.codes(name)
-        order = np.argsort(codes, kind="stable")
-        starts = np.searchsorted(codes[order], np.arange(len(values) + 1))
-        for value, start, end in zip(values, starts, starts[1:], strict=False):
-            yield value, self.where(order[start:end])
-
-
-def with_columns(rows: Columns, columns: Mapping[str, NDArray[Any]]) -> Columns:
-    """The same rows, with columns added or replaced. `same_rows` carries those over to a selection of them."""
-    arrays = dict(rows._arrays)
-    length = len(next(iter(arrays.values()), ()))
-    for name, values in columns.items():
-        arrays[name] = array = np.zeros(length, values.dtype)
-        array[rows._rows] = values
-    return Columns(arrays, rows._rows, closed=rows._closed)
-
-
-def same_rows(selection: Columns, source: Columns) -> Columns:
-    return Columns(source._arrays, selection._rows, closed=source._closed)
-
-
-def _in_order(column: NDArray[np.object_]) -> tuple[list[Any], NDArray[np.intp]]:
-    distinct = [value for value in dict.fromkeys(column) if value is not None]
-    texts = [value for value in distinct if isinstance(value, str)]
-    values = sorted(value for value in distinct if not isinstance(value, str)) + sorted(texts)
-    places = dict(zip([None, *values], range(-1, len(values)), strict=True))
-    return values, np.fromiter(map(places.__getitem__, column), np.intp, len(column))
-
-
-NO_ROWS = Columns({})
+Bounds = Mapping[str, tuple[NDArray[Any], NDArray[Any]]]
 
 
 class Figures(dict[str, float | None]):
@@ -147,6 +53,20 @@ def overlap_s(spans: Sequence[Span], start_s: NDArray[Any], end_s: NDArray[Any])
     return overlap
 
 
+class _OnDemand:
+    """An array field that may be given as a function, so that a long run's slices need not all hold their arrays."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, holder: object, value: NDArray[np.float64] | Callable[[], NDArray[np.float64]]) -> None:
+        vars(holder)[self._name] = value
+
+    def __get__(self, holder: object, owner: type) -> NDArray[np.float64]:
+        value = vars(holder)[self._name] if holder else lambda: np.zeros(0)
+        return value() if callable(value) and holder else value  # type: ignore[return-value]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Slice:
     """What metrics are computed over: a cell's measured window, or one part of the cell."""
@@ -160,7 +80,7 @@ class Slice:
     overlapping: Columns = NO_ROWS  # those in flight during it, whenever they were sent
     cell_requests: Columns = NO_ROWS  # all of the cell's, of every phase; none while a live view has only the latest
     # For each of `overlapping`: the part of it that was served in the spans, from 0 to 1; 0 if it failed.
-    served: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    served: _OnDemand = _OnDemand()
     gaps: GapHistogram = field(default_factory=GapHistogram)
     watched_gaps: GapHistogram = field(default_factory=GapHistogram)  # of the streams that were read eagerly
     workers: Columns = NO_ROWS  # Health's fields, for the seconds that touch the spans; none for a share of the traffic
@@ -177,16 +97,21 @@ class Slice:
     @property
     def starved(self) -> Columns:
         """Warm-up requests that got no token in all of the measured window, or hung in mid-reply."""
-        rows = self.overlapping
         if not self.spans or self.scope.kind == "window":
-            return rows.where(slice(0))
+            return self.overlapping.where(slice(0))
+        rows = self.overlapping.where(lambda rows: rows["phase"] == "warmup")
         unserved = rows["start_s"] + np.fmin(rows["ttft_s"], rows["elapsed_s"]) >= self.spans[-1].end_s
-        return rows.where((unserved | (rows["silent_s"] >= STALL_S)) & (rows["phase"] == "warmup"))
+        return rows.where(unserved | (rows["silent_s"] >= STALL_S))
 
     @property
     def closed_loop(self) -> bool:
         """Its users wait for each reply. Those of a locustfile do."""
         return bool(self.settings.get("load", {}).get("users")) or not self.settings.get("workload")
+
+
+def changed(data: Slice, **fields: Any) -> Slice:
+    """As `dataclasses.replace`, but `served` stays uncomputed."""
+    return Slice(**vars(data) | fields)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,8 +142,9 @@ class Doubt:
     kind: str  # of the finding that it becomes if it voids a figure
     text: str
     about: Sequence[str] = ()  # "load", "gaps", "samples" or the plugin's own metrics: off by an unknown amount
-    # For columns of the records: the lowest and the highest true value of each of the cell's requests.
-    bounds: Mapping[str, tuple[NDArray[Any], NDArray[Any]]] = field(default_factory=dict)
+    # For columns of the records: the lowest and the highest true value of each of the cell's requests. A function that
+    # gives them for any batch of those requests saves memory.
+    bounds: Bounds | Callable[[Columns], Bounds] = field(default_factory=dict)
     scopes: Collection[str] | None = None  # the slices that it concerns, "" being the cell's own; None for all
     transient: bool = False  # repeating the cell may clear it
     warns: bool = False  # it is worth a warning even if it voids nothing

@@ -49,6 +49,22 @@ class _AfterPause(NamedTuple):
     ttft_p90_s: float | None
 
 
+class _Tally:
+    """Of the requests after pauses of one length."""
+
+    def __init__(self) -> None:
+        self.prompt_tokens = self.cached_tokens = 0.0
+        self.ttft_s: list[NDArray[np.float64]] = []
+        self.unanswered_s: list[NDArray[np.float64]] = []
+
+    def add(self, requests: Columns) -> None:
+        ok = requests.where(requests["status"] == "ok")
+        self.prompt_tokens += float(np.nansum(ok["input_tokens"]))
+        self.cached_tokens += float(np.nansum(ok["cached_tokens"]))
+        self.ttft_s.append(requests["ttft_s"])
+        self.unanswered_s.append(_unanswered_s(requests))
+
+
 @hookimpl
 def declare() -> Declaration:
     return Declaration(metrics=_METRICS, findings=_FINDINGS, tab="Tokens")
@@ -57,11 +73,17 @@ def declare() -> Declaration:
 @hookimpl
 def measure(data: Slice) -> Mapping[str, float | None]:
     figures: dict[str, float | None] = {}
-    sent = data.requests.where((data.requests["status"] != "error") & (data.requests["elapsed_s"] > 0))
+    sent = data.requests.where(_was_tried)
+    starved = data.starved
     for name, follows in {_AFTER_TOOL: _follows_tool, _AFTER_PERSON: _follows_person}.items():
-        own, starved = sent.where(follows(sent)), data.starved.where(follows(data.starved))
-        figures |= _waits(name, own, np.fmin(starved["ttft_s"], starved["elapsed_s"]))
+        own, waiting = sent.where(follows), starved.where(follows)
+        at_least = np.append(_unanswered_s(own), np.fmin(waiting["ttft_s"], waiting["elapsed_s"]))
+        figures |= distribution(name, own["ttft_s"], at_least=at_least)
     return figures
+
+
+def _was_tried(requests: Columns) -> NDArray[np.bool_]:
+    return np.asarray((requests["status"] != "error") & (requests["elapsed_s"] > 0))
 
 
 def _follows_person(requests: Columns) -> NDArray[np.bool_]:
@@ -75,9 +97,8 @@ def _follows_tool(requests: Columns) -> NDArray[np.bool_]:
     return np.asarray(later | by_subagent(requests))
 
 
-def _waits(name: str, requests: Columns, at_least: NDArray[np.float64] | tuple[()] = ()) -> dict[str, float | None]:
-    unanswered_s = requests["elapsed_s"][np.isnan(requests["ttft_s"])]
-    return distribution(name, requests["ttft_s"], at_least=np.append(unanswered_s, at_least))
+def _unanswered_s(requests: Columns) -> NDArray[np.float64]:
+    return requests.where(np.isnan(requests["ttft_s"]))["elapsed_s"]
 
 
 @hookimpl
@@ -103,18 +124,26 @@ def analyse_cell(cell: CellData) -> Section:
 
 
 def _by_pause(requests: Columns, is_cache_known: bool) -> Iterator[_AfterPause]:
+    tallies = [_Tally() for _ in _SHORTEST_S]
+    for batch in requests.batches(by_user=True):
+        places = _kinds_of_pause(batch)
+        for place, tally in enumerate(tallies):
+            tally.add(batch.where(places == place))
+    for label, tally in zip(_SHORTEST_S, tallies, strict=True):
+        if len(ttft_s := np.concatenate(tally.ttft_s)):
+            waits = distribution("", ttft_s, at_least=np.concatenate(tally.unanswered_s))
+            share = tally.cached_tokens / tally.prompt_tokens if is_cache_known and tally.prompt_tokens else None
+            yield _AfterPause(label, len(ttft_s), share, waits[".p50"], waits[".p90"])
+
+
+def _kinds_of_pause(requests: Columns) -> NDArray[np.intp]:
+    """The place in `_SHORTEST_S` of the pause before each request; -1 for one that does not count."""
     before, has_before = previous_rows(requests)
     pauses_s = requests["start_s"] - (before["start_s"] + before["elapsed_s"])
     shrank = requests["input_tokens"] < before["input_tokens"] / 2
     counts = has_before & (before["status"] == "ok") & ~shrank & (_follows_tool(requests) | _follows_person(requests))
-    counts &= (requests["phase"] == "measure") & (requests["status"] != "error") & (requests["elapsed_s"] > 0)
-    places = np.digitize(np.maximum(pauses_s, 0), list(_SHORTEST_S.values())) - 1
-    for place, label in enumerate(_SHORTEST_S):
-        if len(group := requests.where(counts & (places == place))):
-            ok = group.where(group["status"] == "ok")
-            prompt, waits = np.nansum(ok["input_tokens"]), _waits("", group)
-            share = float(np.nansum(ok["cached_tokens"]) / prompt) if is_cache_known and prompt else None
-            yield _AfterPause(label, len(group), share, waits[".p50"], waits[".p90"])
+    counts &= (requests["phase"] == "measure") & _was_tried(requests)
+    return np.where(counts, np.digitize(np.maximum(pauses_s, 0), list(_SHORTEST_S.values())) - 1, -1)
 
 
 def _still_growing(cell: CellData) -> Iterator[Finding]:
@@ -122,15 +151,17 @@ def _still_growing(cell: CellData) -> Iterator[Finding]:
     data, requests = cell.measured, cell.requests
     if data.closed_loop or not CellSettings.read(data.settings).load.duration or not data.spans:
         return
-    users = requests.codes("user")[1]
-    began_s = np.full(users.max() + 1, np.inf)
-    np.minimum.at(began_s, users, requests["start_s"])
     third_s, (start_s, end_s) = data.window_s / 3, data.spans[0]
-    late = (requests["start_s"] > end_s - third_s) & (requests["phase"] == "measure")
-    too_old = late & (requests["start_s"] - began_s[users] > start_s + third_s - began_s.min())
-    if too_old.sum() >= max(_FEWEST_REQUESTS, _NOTICEABLE_SHARE * late.sum()):
+    oldest_s, late, too_old = start_s + third_s - requests["start_s"].min(), 0, 0
+    for batch in requests.batches(by_user=True):
+        sent_s, (names, users) = batch["start_s"], batch.codes("user")
+        began_s = np.full(len(names), np.inf)
+        np.minimum.at(began_s, users, sent_s)
+        ages_s = (sent_s - began_s[users])[(sent_s > end_s - third_s) & (batch["phase"] == "measure")]
+        late, too_old = late + len(ages_s), too_old + int(np.sum(ages_s > oldest_s))
+    if too_old >= max(_FEWEST_REQUESTS, _NOTICEABLE_SHARE * late):
         text = (
-            f"In the last third of the measured window, {quantity(too_old.sum() / late.sum(), 'share')} of the"
+            f"In the last third of the measured window, {quantity(too_old / late, 'share')} of the"
             " requests came from sessions older than any in its first third, so the load was still growing and the"
             " figures are too good for this rate. Lengthen load.warmup, or use load.users and start: steady."
         )

@@ -6,6 +6,7 @@ Tokens carry the kernel's stamp, so a busy client does no harm until it sends la
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,8 +80,7 @@ def _uses(data: Slice) -> list[_WorkerUse]:
 def _own_lag_s(requests: Columns) -> NDArray[np.float64]:
     """Waiting under max_in_flight, or for a far server to accept a connection, is not the client's fault."""
     sent = requests.where(requests["status"] != "error")
-    lag_s: NDArray[np.float64] = np.maximum(sent["lag_s"] - sent["held_s"] - sent["connect_s"], 0)
-    return lag_s
+    return sent.compute(lambda rows: np.maximum(rows["lag_s"] - rows["held_s"] - rows["connect_s"], 0))
 
 
 def _late_first_share(requests: Columns) -> float | None:
@@ -139,25 +139,33 @@ def _late_sends(data: Slice, busy: bool) -> Iterator[Doubt]:
 
 def _late_reads(cell: CellData, stall_s: float) -> Iterator[Doubt]:
     """A late stamp is off by up to a stall."""
-    data, requests = cell.measured, cell.requests
+    data = cell.measured
     share, gap_s = data.metrics["client.late_first_share"] or 0, data.metrics["itl_s.p50"] or 0
     about: tuple[str, ...] = ()
     if cell.clock != "kernel" or CellSettings.read(data.settings).target.client == "openai":
         text = f"it has no kernel timestamps, and read tokens up to {quantity(stall_s, 's')} late"
-        first_s = last_s = np.full(len(requests), stall_s)
+        all_late = True
         about = ("gaps",) if stall_s > _NOTICEABLE_SHARE * gap_s else ()
     elif share > _RARE and (stall_s or data.requests["ttft_doubtful"].sum() >= _NO_FLUKE):
         stall_s = max(stall_s, data.metrics["itl_s.mean"] or 0)  # such a token has the stamp of a later one
         text = f"{quantity(share, 'share')} of first tokens were read late, by about {quantity(stall_s, 's')}"
-        first_s, last_s = np.where(requests["ttft_doubtful"], stall_s, 0.0), np.zeros(len(requests))
+        all_late = False
     else:
         return
     if stall_s > _NOTICEABLE_S:
-        late_s = {"ttft_s": first_s, "answer_s": first_s, "e2e_s": last_s, "elapsed_s": last_s}
-        bounds = {name: (requests[name] - late, requests[name]) for name, late in late_s.items()}
-        tpot_s, decode_s = requests["tpot_s"], requests["elapsed_s"] - requests["ttft_s"]
-        bounds["tpot_s"] = tpot_s * (1 - last_s / decode_s), tpot_s * (1 + first_s / decode_s)
-        yield Doubt("merged_reads", text, about, bounds)
+        yield Doubt("merged_reads", text, about, partial(_bounds_of_late_reads, stall_s, all_late))
+
+
+def _bounds_of_late_reads(
+    stall_s: float, all_late: bool, requests: Columns
+) -> dict[str, tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    """Unless all tokens were read late, only the first ones that are marked were."""
+    first_s, last_s = np.where(requests["ttft_doubtful"] | all_late, stall_s, 0.0), stall_s if all_late else 0.0
+    late_s = {"ttft_s": first_s, "answer_s": first_s, "e2e_s": last_s, "elapsed_s": last_s}
+    bounds = {name: (requests[name] - late, requests[name]) for name, late in late_s.items()}
+    tpot_s, decode_s = requests["tpot_s"], requests["elapsed_s"] - requests["ttft_s"]
+    bounds["tpot_s"] = tpot_s * (1 - last_s / decode_s), tpot_s * (1 + first_s / decode_s)
+    return bounds
 
 
 def _merges(data: Slice, busy: bool) -> Iterator[Doubt]:
@@ -186,7 +194,8 @@ def _asked(data: Slice) -> Table:
     if load.users:
         rows.append(["Users", load.users, len(np.unique(data.overlapping["user"]))])
     if load.rate and math.isfinite(load.rate):
-        begun_s = requests["start_s"][(requests["turn"] == 1) & (requests["elapsed_s"] > 0) & ~by_subagent(requests)]
+        begun = requests.where(lambda rows: (rows["turn"] == 1) & (rows["elapsed_s"] > 0) & ~by_subagent(rows))
+        begun_s = begun["start_s"]
         length_s = data.window_s if load.duration or len(begun_s) < 2 else np.ptp(begun_s) / (1 - 1 / len(begun_s))
         rows.append(["Conversations started a second", load.rate, len(begun_s) / length_s])
     if load.requests:

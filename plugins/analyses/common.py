@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from llmload.hooks import STATS, CellReport, Chart, Column, Columns, Mark, Metric, Repeats, Series, Table, Value
 
 Figures = Mapping[str, float | None]  # by path
+Floats = NDArray[np.float64]
 Row = dict[Column, Any]  # of a table, whose rows all have the same columns
 
 _MOST_NAMED = 6
@@ -36,7 +37,7 @@ def finite(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def by_subagent(requests: Columns) -> NDArray[np.bool_]:
-    return requests.codes("parent")[1] >= 0
+    return requests.compute(lambda rows: rows.codes("parent")[1] >= 0)
 
 
 def previous_rows(requests: Columns) -> tuple[Columns, NDArray[np.bool_]]:

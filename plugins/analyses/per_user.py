@@ -74,34 +74,43 @@ def _users(data: Slice) -> Columns:
     if not data.closed_loop or all_failed:
         return Columns({})
     # A user whose earlier request outlasts the whole window sends nothing in it, and may be the slowest of all.
-    stuck = overlapping.where(~np.isin(overlapping["user"], sent["user"]) & (overlapping["phase"] != "drain"))
+    senders = np.unique(sent["user"])
+    stuck = overlapping.where(lambda rows: ~np.isin(rows["user"], senders) & (rows["phase"] != "drain"))
+    parts = [_totals(requests) for requests in (*sent.batches(by_user=True), stuck)]
+    users = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    users["peers"] = _peers(users["round"], Columns(users))
+    return Columns(users).where(np.lexsort((users["user"], users["speed"], users["peers"])))
 
-    def column(name: str) -> NDArray[Any]:
-        return np.concatenate([sent[name], stuck[name]])
 
-    rounds, elapsed_s, status = np.nan_to_num(column("round")).astype(np.int64), column("elapsed_s"), column("status")
-    names, workloads = Columns({"workload": column("workload")}).codes("workload")
-    peers = np.unique(rounds * len(names) + workloads, return_inverse=True)[1]
-    ids = np.unique(column("user"), return_inverse=True)[1]
-    _, first, row = np.unique(peers * len(ids) + ids, return_index=True, return_inverse=True)
-    wait_s = np.bincount(row, np.fmin(column("ttft_s"), elapsed_s))
-    tokens, in_flight_s = np.bincount(row, column("output_tokens")), np.bincount(row, elapsed_s)
-    users = {
+def _peers(rounds: NDArray[np.int64], rows: Columns) -> NDArray[np.intp]:
+    names, workloads = rows.codes("workload")
+    return np.unique(rounds * len(names) + workloads, return_inverse=True)[1]
+
+
+def _totals(requests: Columns) -> dict[str, NDArray[Any]]:
+    rounds, elapsed_s = np.nan_to_num(requests["round"]).astype(np.int64), requests["elapsed_s"]
+    ids, status, lengths = (
+        np.unique(requests["user"], return_inverse=True)[1],
+        requests["status"],
+        requests["output_tokens"],
+    )
+    _, first, row = np.unique(_peers(rounds, requests) * len(ids) + ids, return_index=True, return_inverse=True)
+    wait_s = np.bincount(row, np.fmin(requests["ttft_s"], elapsed_s))
+    tokens, in_flight_s, firsts = np.bincount(row, lengths), np.bincount(row, elapsed_s), requests.where(first)
+    return {
         "round": rounds[first],
-        "peers": peers[first],
-        "user": column("user")[first],
-        "workload": column("workload")[first],
-        "start_s": column("start_s")[first],
+        "user": firsts["user"],
+        "workload": firsts["workload"],
+        "start_s": firsts["start_s"],
         "speed": np.where(tokens > 0, tokens / in_flight_s, 0),
         "tokens": tokens.astype(np.int64),
-        "reply_tokens": np.bincount(row, column("output_tokens") * (status == "ok")) / np.bincount(row, status == "ok"),
+        "reply_tokens": np.bincount(row, lengths * (status == "ok")) / np.bincount(row, status == "ok"),
         "wait_s": wait_s,
         "decode_s": in_flight_s - wait_s,
         "requests": np.bincount(row),
         "failed": np.bincount(row, status == "error").astype(np.int64),
         "cut": np.bincount(row, status == "cut").astype(np.int64),
     }
-    return Columns(users).where(np.lexsort((users["speed"], users["peers"])))
 
 
 class _Split(NamedTuple):

@@ -1,6 +1,7 @@
 """How many requests kept to their limits, and how many such requests a second the server gave."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from msgspec.structs import asdict
@@ -62,7 +63,10 @@ def analyse_cell(cell: CellData) -> Section | None:
     rows = []
     for workload, group in requests.groups("workload"):
         limits = _limits(settings, workload)
-        misses = {f"{name} ≤ {quantity(limit, 's')}": _breaks(group, name, limit) for name, limit in limits.items()}
+        misses = {
+            f"{name} ≤ {quantity(limit, 's')}": group.compute(partial(_breaks, name, limit))
+            for name, limit in limits.items()
+        }
         misses["no error"] = group["status"] == "error"
         judged = np.logical_or(*_judge(group, settings)).sum()
         rows += [[workload, rule, int(missed.sum()), missed.sum() / judged] for rule, missed in misses.items()]
@@ -114,16 +118,21 @@ def _limits(settings: CellSettings, name: str | None) -> dict[str, float]:
 
 def _judge(requests: Columns, settings: CellSettings) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which requests met their limits, and which missed them."""
+    good, missed = requests.compute(lambda rows: np.column_stack(_judge_batch(rows, settings))).T
+    return good, missed
+
+
+def _judge_batch(requests: Columns, settings: CellSettings) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     status = requests["status"]
     missed = status == "error"
     workloads, codes = requests.codes("workload")
     for code, workload in enumerate(workloads):
         for name, limit in _limits(settings, workload).items():
-            missed[codes == code] |= _breaks(requests.where(codes == code), name, limit)
+            missed[codes == code] |= _breaks(name, limit, requests.where(codes == code))
     return (status == "ok") & ~missed, missed
 
 
-def _breaks(requests: Columns, name: str, limit: float) -> NDArray[np.bool_]:
+def _breaks(name: str, limit: float, requests: Columns) -> NDArray[np.bool_]:
     ok, cut, elapsed_s = requests["status"] == "ok", requests["status"] == "cut", requests["elapsed_s"]
     if name == "tpot_s":
         seconds = requests["tpot_s"]

@@ -14,6 +14,11 @@ _FEWEST_TASKS = 10  # that have ended, if others have not
 
 def tasks_s(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """From a task's first send to its last token, tools included; and the time so far of tasks that did not end."""
+    whole_s, unfinished_s = zip(*map(_tasks_of_users, requests.batches(by_user=True)), strict=True)
+    return np.concatenate(whole_s), np.concatenate(unfinished_s)
+
+
+def _tasks_of_users(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     requests = requests.where(np.lexsort((requests["start_s"], requests["user"])))
     numbers, own = requests.codes("tags.task")[1], ~by_subagent(requests)
     # A sub-agent works on the task of its user's latest own request.

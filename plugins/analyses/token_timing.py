@@ -1,7 +1,6 @@
 """How long tokens took: the first, the gaps between them, and the whole reply."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from llmload.hooks import (
     CellData,
     Chart,
     Column,
+    Columns,
     Declaration,
     Finding,
     GapHistogram,
@@ -25,7 +25,7 @@ from llmload.hooks import (
     quantity,
 )
 
-from .common import Lead, finite, stats_table, timeline
+from .common import Floats, Lead, finite, stats_table, timeline
 
 _DISTRIBUTIONS = (
     Metric("ttft_s", "s", "lower", "TTFT", STATS, ("ttft_s.p50", "ttft_s.p99"), sources=("ttft_s",)),
@@ -57,7 +57,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
     cut = cut.where(cut["elapsed_s"] > 0)  # the others were never sent
     open_gaps_s = finite(np.append(cut["silent_s"], starved["silent_s"]))
     hung = cut.where(cut["silent_s"] >= _HUNG_S)
-    answer_s = ok["answer_s"][np.isfinite(ok["ttft_s"])]
+    unanswered = np.isnan(ok["answer_s"])[np.isfinite(ok["ttft_s"])]
     speeds = distribution("decode_tok_s", 1 / ok["tpot_s"])
     with_hung = distribution("decode_tok_s", 1 / np.append(ok["tpot_s"], hung["tpot_s"]))
 
@@ -73,7 +73,7 @@ def measure(data: Slice) -> Mapping[str, float | None]:
         **distribution("tpot_s", ok["tpot_s"], at_least=hung["tpot_s"]),
         **{path: speed and min(speed, speeds[path] or speed) for path, speed in with_hung.items()},
         **gaps.distribution("itl_s", at_least=open_gaps_s),
-        "unanswered_share": float(np.isnan(answer_s).mean()) if len(answer_s) else None,
+        "unanswered_share": float(unanswered.mean()) if len(unanswered) else None,
         "itl_merged_share": gaps.merged_share,
     }
 
@@ -97,12 +97,17 @@ def analyse_cell(cell: CellData) -> Section | None:
     return Section("Token timing", tables, charts, list(_findings(measured))) if tables or charts else None
 
 
+def _has_late_first_chunk(requests: Columns) -> NDArray[np.bool_]:
+    first = requests["first_chunk_tokens"]
+    per_chunk = (requests["output_tokens"] - first) / (requests["chunks"] - 1)
+    return np.asarray(first >= np.maximum(_UNSEEN_TOKENS, 4 * per_chunk))
+
+
 def _findings(data: Slice) -> Iterator[Finding]:
     ok = data.requests.where(data.requests["status"] == "ok")
-    first, per_chunk = ok["first_chunk_tokens"], (ok["output_tokens"] - ok["first_chunk_tokens"]) / (ok["chunks"] - 1)
-    if (late := first >= np.maximum(_UNSEEN_TOKENS, 4 * per_chunk)).sum() > len(ok) / 10:
+    if len(first := ok.where(_has_late_first_chunk)["first_chunk_tokens"]) > len(ok) / 10:
         text = (
-            f"For {late.sum():,} of {counted(len(ok), 'request')}, {first[late].mean():,.0f} tokens on average had been"
+            f"For {len(first):,} of {counted(len(ok), 'request')}, {first.mean():,.0f} tokens on average had been"
             " made before the first chunk came, as with hidden reasoning or a tool parser. TTFT includes them, and"
             " TPOT leaves them out."
         )
@@ -119,26 +124,24 @@ def _timelines(cell: CellData) -> Iterator[Chart]:
     traffic, requests = cell.traffic, cell.requests
     if not len(traffic):
         return
-    ends_s = traffic["t_s"]
-    starts_s = ends_s - traffic["span_s"]
-    length_s = ends_s.max() - starts_s.min()
-    edges = np.linspace(starts_s.min(), ends_s.max(), int(np.clip(np.rint(length_s), 1, _POINTS)) + 1)
+    start_s, end_s = traffic.compute(lambda rows: _second(rows)[0]).min(), traffic["t_s"].max()
+    edges = np.linspace(start_s, end_s, int(np.clip(np.rint(end_s - start_s), 1, _POINTS)) + 1)
     middles = np.round((edges[1:] + edges[:-1]) / 2, 3).tolist()
-    received = _mean_sum(edges, starts_s, ends_s, traffic["tokens"] / np.maximum(traffic["span_s"], 1e-6))
+    received = _mean_sum(edges, traffic, _second, lambda rows: rows["tokens"] / np.maximum(rows["span_s"], 1e-6))
     outages = [Mark("Outage", *outage) for outage in cell.outages]
     y = Column("Received", "tok/s")
     yield timeline("Output throughput at the client", y, middles, {y.title: received}, outages, Lead.OVER_TIME)
-    if traffic["in_flight"][ends_s == ends_s.max()].any():  # some have no record yet
-        in_flight = _mean_sum(edges, starts_s, ends_s, traffic["in_flight"])
+    if traffic.where(traffic["t_s"] == end_s)["in_flight"].any():  # some have no record yet
+        in_flight = _mean_sum(edges, traffic, _second, lambda rows: rows["in_flight"])
     else:
-        sent_s = requests["start_s"]
-        in_flight = _mean_sum(edges, sent_s, sent_s + requests["elapsed_s"], np.ones(len(requests)))
+        in_flight = _mean_sum(edges, requests, _flight, lambda rows: np.ones(len(rows)))
     yield timeline("Requests in flight", Column("In flight", "requests"), middles, {"In flight": in_flight})
-    timed = np.isfinite(requests["ttft_s"])
-    steps = np.split(requests["ttft_s"][timed], np.searchsorted(requests["start_s"][timed], edges[1:-1]))
+    timed = requests.where(np.isfinite(requests["ttft_s"]))
+    steps = np.split(timed["ttft_s"], np.searchsorted(timed["start_s"], edges[1:-1]))
     p50, p99 = np.transpose([np.percentile(step, (50, 99)) if len(step) else (np.nan, np.nan) for step in steps])
     waits_s = np.full(len(middles), np.nan)
-    np.fmax.at(waits_s, np.searchsorted(edges[1:-1], ends_s), traffic["longest_wait_s"])
+    for rows in traffic.batches():
+        np.fmax.at(waits_s, np.searchsorted(edges[1:-1], rows["t_s"]), rows["longest_wait_s"])
     lines = {"p50": p50, "p99": p99, "Still waiting": waits_s}
     yield timeline("TTFT by time of sending", Column("TTFT", "s"), middles, lines, outages, Lead.OVER_TIME)
 
@@ -154,10 +157,23 @@ def _by_workload(cell: CellData) -> Iterator[Chart]:
         yield Chart(f"{label} by workload", "bars", Column("Workload"), Column(label, "s"), series, lead=Lead.MIX)
 
 
-def _mean_sum(edges: NDArray[Any], starts_s: NDArray[Any], ends_s: NDArray[Any], levels: NDArray[Any]) -> list[float]:
-    """Between each two edges, the mean of the sum of levels that each hold from a start to an end."""
-    moments = np.concatenate([edges[:1], starts_s, ends_s])
-    order = np.argsort(moments, kind="stable")
-    total = np.concatenate([[0], levels, -levels])[order].cumsum()
-    area = np.concatenate([[0], np.cumsum(total[:-1] * np.diff(moments[order]))])
-    return list((np.diff(np.interp(edges, moments[order], area)) / np.diff(edges)).round(2).clip(0))
+def _second(traffic: Columns) -> tuple[Floats, Floats]:
+    return traffic["t_s"] - traffic["span_s"], traffic["t_s"]
+
+
+def _flight(requests: Columns) -> tuple[Floats, Floats]:
+    return requests["start_s"], requests["start_s"] + requests["elapsed_s"]
+
+
+def _mean_sum(
+    edges: Floats, rows: Columns, span: Callable[[Columns], tuple[Floats, Floats]], level: Callable[[Columns], Floats]
+) -> list[float]:
+    """Between each two edges, the mean of the sum of the rows' levels, which each hold from a start to an end."""
+    areas = np.zeros(len(edges) - 1)
+    for batch in rows.batches():
+        moments, levels = np.concatenate([edges[:1], *span(batch)]), level(batch)
+        order = np.argsort(moments, kind="stable")
+        total = np.concatenate([[0], levels, -levels])[order].cumsum()
+        area = np.concatenate([[0], np.cumsum(total[:-1] * np.diff(moments[order]))])
+        areas += np.diff(np.interp(edges, moments[order], area))
+    return list((areas / np.diff(edges)).round(2).clip(0))

@@ -59,8 +59,8 @@ def measure(data: Slice) -> Mapping[str, float | None]:
 
 def _reasoning_s(ok: Columns) -> NDArray[np.float64]:
     """From the first token to the first of the answer, or to the end if none came. Empty if no reply reasoned."""
-    seconds: NDArray[np.float64] = np.fmin(ok["answer_s"], ok["e2e_s"]) - ok["ttft_s"]
-    return seconds if (seconds > 0).any() else seconds[:0]
+    seconds = ok.compute(lambda rows: np.fmin(rows["answer_s"], rows["e2e_s"]) - rows["ttft_s"])
+    return seconds if (seconds > 0).any() else np.zeros(0)
 
 
 @hookimpl
@@ -79,7 +79,7 @@ def analyse_cell(cell: CellData) -> Section | None:
 
     # The turns of a follow-up cell are its rounds, which have tables of their own.
     conversations = requests.where(
-        (requests["status"] != "error") & np.isnan(requests["round"]) & ~by_subagent(requests)
+        lambda rows: (rows["status"] != "error") & np.isnan(rows["round"]) & ~by_subagent(rows)
     )
     groups, has_hits = conversations.groups("workload"), replies_tell_hits(cell)
     by_turn = {name: _by_turn(group, has_hits) for name, group in groups if group["turn"].max() > 1}
@@ -97,9 +97,8 @@ def analyse_cell(cell: CellData) -> Section | None:
 
 def _by_turn(requests: Columns, has_hits: bool) -> dict[int, Row]:
     """A row for each turn; in long conversations for several together, under the first of them."""
-    turn = requests["turn"]
-    width = math.ceil(turn.max() / _MOST_ROWS)
-    firsts = (turn - 1) // width * width + 1
+    width = math.ceil(requests["turn"].max() / _MOST_ROWS)
+    firsts = requests.compute(lambda batch: (batch["turn"] - 1) // width * width + 1)
     reported = has_hits and np.isfinite(requests["cached_tokens"]).any()
     rows = {}
     for first in np.unique(firsts).tolist():

@@ -80,7 +80,6 @@ def _growing_wait(measured: Columns, noise_s: float) -> str | None:
 def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str | None:
     """A server with room for every request lets none wait: its batch grows instead, and each token takes longer."""
     due_s, ours_s = _due_s(requests), _due_s(measured)
-    end_s = requests["start_s"] + requests["elapsed_s"]
     # Any server fills up for as long as arrivals speed up, or a reply takes; but then its tokens keep their pace.
     arrivals = np.histogram(ours_s, 4)[0]
     tpot_s = finite(requests["tpot_s"][due_s <= ours_s[-1]])
@@ -89,7 +88,9 @@ def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str 
     if _by_quarter(tpot_s)[2] <= 2 * np.median(tpot_s[:3]):
         return None
     times_s = np.linspace(ours_s[0], ours_s[-1], 200)
-    ended_s = np.sort(end_s[requests["status"] == "ok"])
+    ended_s = np.sort(
+        requests.where(requests["status"] == "ok").compute(lambda rows: rows["start_s"] + rows["elapsed_s"])
+    )
     _, second, third, last = _by_quarter(np.searchsorted(due_s, times_s) - np.searchsorted(ended_s, times_s))
     growth = last - second
     if growth > 1.25 * noise and min(last - third, third - second) > 0.3 * growth and last > 1.3 * second:
@@ -105,12 +106,13 @@ def _in_order(requests: Columns) -> Columns:
 
 def _waits_s(requests: Columns) -> NDArray[np.float64]:
     """For a first token, from when each was due; so far, for one that got none."""
-    waits_s = requests["lag_s"] + np.where(np.isnan(requests["ttft_s"]), requests["elapsed_s"], requests["ttft_s"])
-    return np.asarray(waits_s, dtype=np.float64)
+    return requests.compute(
+        lambda rows: rows["lag_s"] + np.where(np.isnan(rows["ttft_s"]), rows["elapsed_s"], rows["ttft_s"])
+    )
 
 
 def _due_s(requests: Columns) -> NDArray[np.float64]:
-    return np.asarray(requests["start_s"] - requests["lag_s"], dtype=np.float64)
+    return requests.compute(lambda rows: rows["start_s"] - rows["lag_s"])
 
 
 def _by_quarter(values: NDArray[np.float64] | NDArray[np.intp]) -> list[float]:

@@ -84,17 +84,21 @@ def _for_fetched(metrics: Figures, requests: Columns, server: ServerSetup) -> st
 
 def _waiting_s(requests: Columns) -> float:
     """The time in which at least one request had no token yet. They are in the order of sending."""
+    end_s = np.maximum.accumulate(
+        requests.compute(lambda rows: rows["start_s"] + np.fmin(rows["ttft_s"], rows["elapsed_s"]))
+    )
     start_s = requests["start_s"]
-    end_s = np.maximum.accumulate(start_s + np.fmin(requests["ttft_s"], requests["elapsed_s"]))
-    return float((np.minimum(end_s, np.append(start_s[1:], np.inf)) - start_s).sum())
+    np.minimum(end_s[:-1], start_s[1:], out=end_s[:-1])
+    return float((end_s - start_s).sum())
 
 
 def _seen_share(requests: Columns, block_tokens: int) -> float:
     """How much of the measured prompts a perfect cache would hold: the whole blocks of the prompt before each."""
-    previous, has_previous = previous_rows(requests)
-    size, measured = requests["input_tokens"], requests["phase"] == "measure"
-    goes_on = has_previous & (requests["turn"] == previous["turn"] + 1) & (size >= previous["input_tokens"])
-    before = previous["input_tokens"][goes_on & measured]
-    total = np.nansum(size[measured])
-    blocks = np.maximum(0, (before - _TEMPLATE_TOKENS) // block_tokens).sum()
+    total = blocks = 0.0
+    for batch in requests.batches(by_user=True):
+        previous, has_previous = previous_rows(batch)
+        size, before, measured = batch["input_tokens"], previous["input_tokens"], batch["phase"] == "measure"
+        goes_on = has_previous & (batch["turn"] == previous["turn"] + 1) & (size >= before)
+        total += np.nansum(size[measured])
+        blocks += np.maximum(0, (before[goes_on & measured] - _TEMPLATE_TOKENS) // block_tokens).sum()
     return float(blocks * block_tokens / total) if total else 0

@@ -86,22 +86,28 @@ def _live_tokens(data: Slice) -> float | None:
     known = data.requests.where(np.isfinite(data.requests["input_tokens"]))
     if not len(known):
         return None
-    ordered = known.where(np.lexsort((known["start_s"], known.codes("conversation")[1])))
-    conversation, turn, start_s = ordered.codes("conversation")[1], ordered["turn"], ordered["start_s"]
-    size = ordered["input_tokens"] + ordered["output_tokens"]
     if data.scope.kind in ("build", "round"):
-        return float(size.sum())
-    goes_on = np.append((conversation[1:] == conversation[:-1]) & (turn[1:] > turn[:-1]), False)
-    end_s = np.where(goes_on, np.roll(start_s, -1), _last_end_s(ordered))
-    by_time = np.argsort(np.concatenate([end_s, start_s]), kind="stable")
-    return float(np.concatenate([-size, size])[by_time].cumsum().max())
+        return float(known["input_tokens"].sum() + known["output_tokens"].sum())
+    # It is highest just as some request is sent.
+    sends_s, changes = np.sort(known["start_s"]), np.zeros(len(known) + 1)
+    for batch in known.batches(by_user=True):
+        ordered = batch.where(np.lexsort((batch["start_s"], batch.codes("conversation")[1])))
+        conversation, turn, start_s = ordered.codes("conversation")[1], ordered["turn"], ordered["start_s"]
+        size = ordered["input_tokens"] + ordered["output_tokens"]
+        goes_on = np.append((conversation[1:] == conversation[:-1]) & (turn[1:] > turn[:-1]), False)
+        end_s = np.where(goes_on, np.roll(start_s, -1), _last_end_s(ordered))
+        np.add.at(changes, np.searchsorted(sends_s, start_s), size)
+        np.add.at(changes, np.searchsorted(sends_s, end_s), -size)
+    return float(changes.cumsum(out=changes).max())
 
 
 def _last_end_s(requests: Columns) -> NDArray[np.float64]:
     """Of each request or, if that is later, of its conversation's sub-agents: their parent has not finished."""
     end_s: NDArray[np.float64] = requests["start_s"] + requests["elapsed_s"]
-    ends_s = {parent: (rows["start_s"] + rows["elapsed_s"]).max() for parent, rows in requests.groups("parent")}
-    if ends_s:
-        names, codes = requests.codes("conversation")
+    parents, children = requests.codes("parent")
+    if parents:
+        latest_s = np.zeros(len(parents))
+        np.maximum.at(latest_s, children[children >= 0], end_s[children >= 0])
+        ends_s, (names, codes) = dict(zip(parents, latest_s.tolist(), strict=True)), requests.codes("conversation")
         end_s = np.maximum(end_s, np.array([ends_s.get(name, 0.0) for name in names])[codes])
     return end_s

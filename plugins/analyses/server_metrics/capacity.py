@@ -32,7 +32,8 @@ def sizes(data: Slice, samples: Columns, during: Columns, hit_rate: float | None
     if not labels.get("block_size", "").isdecimal() or data.overlapping["tokens_estimated"].any():
         return figures  # other servers' gauges lag behind their requests
     block = int(labels["block_size"])
-    running, tokens = _decoding(data.overlapping, during["t_s"])
+    t_s = during["t_s"]
+    running, tokens = sum(np.array(_decoding(batch, t_s)) for batch in data.overlapping.batches())  # type: ignore[misc]
     use = np.where(np.isnan(during["mean_kv_use"]), during["kv_use"], during["mean_kv_use"])
     # What a request holds during its prefill or a transfer is unknown, and so is anyone else's.
     usable = (running > 0) & (running == during["running"]) & ~(during["deferred"] > 0) & (use > 0)

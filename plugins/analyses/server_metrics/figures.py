@@ -81,8 +81,7 @@ _RATIOS = {
 
 @hookimpl
 def measure(data: Slice, settings: ServerMetricsSettings) -> Figures:
-    names = data.samples[0].names if data.samples else []
-    samples = Columns({name: np.concatenate([part[name] for part in data.samples]) for name in names})
+    samples = _joined(data.samples)
     if not len(samples) or BALANCER in losses(samples):
         return {}
     lengths = np.array([len(part) for part in data.samples])
@@ -116,6 +115,12 @@ def measure(data: Slice, settings: ServerMetricsSettings) -> Figures:
     timely = samples.where(during & (not settings.scrape_interval_s))
     figures |= capacity.sizes(data, samples, timely, figures.get("prefix_hit_rate.mean"))
     return {f"server.{name}": value for name, value in figures.items()}
+
+
+def _joined(parts: Sequence[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return Columns({name: np.concatenate([part[name] for part in parts]) for name in (parts[0].names if parts else ())})
 
 
 def _of_cache(samples: Columns) -> Figures:

@@ -1,0 +1,108 @@
+"""Columns that are kept in pages in a temporary file, so that a long run need not fit in memory."""
+
+import os
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from llmload.errors import UsageError
+from llmload.model.columns import Rows, Texts
+
+PAGE_ROWS = 16_384
+_MOST_IN_MEMORY_BYTES = 8 * 1024 * 1024
+_PAGES_AT_ONCE = 4
+
+Page = NDArray[Any] | Texts
+
+
+class _Place(NamedTuple):
+    offset: int
+    size: int
+
+
+class Scratch:
+    """It has no name, and is gone with its last column or with the process."""
+
+    def __init__(self, near: Path) -> None:
+        # The usual place for temporary files is often memory itself.
+        self._folder = str(near) if os.access(near, os.W_OK) else tempfile.gettempdir()
+        self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY_BYTES, dir=self._folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def put(self, page: Page) -> _Place:
+        try:
+            offset = self._file.seek(0, os.SEEK_END)
+            pickle.dump(page, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            raise UsageError(
+                f"a long run is analysed through a temporary file in {self._folder}, which could not be written:"
+                f" {error.strerror}; make room there"
+            ) from None
+        return _Place(offset, self._file.tell() - offset)
+
+    def get(self, place: _Place) -> Page:
+        self._file.seek(place.offset)
+        page: Page = pickle.loads(self._file.read(place.size))
+        return page
+
+
+class PagedColumn:
+    """A page that was never stored holds missing values."""
+
+    def __init__(self, scratch: Scratch, dtype: DTypeLike) -> None:
+        self.dtype = np.dtype(dtype)
+        self._scratch = scratch
+        self._pages: dict[int, Page | _Place] = {}
+
+    def store(self, number: int, page: Page) -> None:
+        if isinstance(page, Texts):
+            if self.dtype.kind == "f":  # a tag that held only numbers so far
+                self.dtype = np.dtype(object)
+            kept = Texts(page.values, _compact(page.codes.astype(np.min_scalar_type(len(page.values)))))
+            self._pages[number] = kept if len(page.values) == 1 else self._scratch.put(kept)
+        else:
+            small = _compact(page)
+            self._pages[number] = self._scratch.put(page) if small is page else small
+
+    def __getitem__(self, rows: Rows) -> NDArray[Any]:
+        if self.dtype.kind == "O":
+            return self.texts(rows)[slice(None)]
+        values = np.full(len(rows), np.nan) if self.dtype.kind == "f" else np.empty(len(rows), self.dtype)
+        for mine, page, places in self._parts(rows):
+            values[mine] = page[places]
+        return values
+
+    def texts(self, rows: Rows) -> Texts:
+        """A text may have a code for each page that it is in."""
+        codes, values, count = np.zeros(len(rows), np.int32), [np.array([None])], 1
+        for mine, page, places in self._parts(rows):
+            used = (page if isinstance(page, Texts) else Texts.of(page.tolist())).only(places)
+            codes[mine] = used.codes + count
+            values.append(used.values)
+            count += len(used.values)
+        return Texts(np.concatenate(values), codes)
+
+    def _parts(self, rows: Rows) -> Iterator[tuple[Rows, Page, Rows]]:
+        """The places in `rows` of some that lie in one page, that page, and their places in it."""
+        for start in range(0, len(rows), _PAGES_AT_ONCE * PAGE_ROWS):
+            some = rows[start : start + _PAGES_AT_ONCE * PAGE_ROWS]
+            numbers = some // PAGE_ROWS
+            order = np.argsort(numbers, kind="stable")
+            for mine in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+                number = int(numbers[mine[0]])
+                if (page := self._pages.get(number)) is not None:
+                    page = self._scratch.get(page) if isinstance(page, _Place) else page
+                    yield start + mine, page, some[mine] - number * PAGE_ROWS
+
+
+def _compact(page: NDArray[Any]) -> NDArray[Any]:
+    """If all its values are the same, an array that holds only one."""
+    same = page.dtype.kind != "T" and page.tobytes() == page[:1].tobytes() * len(page)
+    return np.broadcast_to(page[:1].copy(), len(page)) if same else page
