@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -16,7 +16,7 @@ from llmload.model.columns import Rows, Texts
 
 PAGE_ROWS = 16_384
 _MOST_IN_MEMORY_BYTES = 8 * 1024 * 1024
-_PAGES_AT_ONCE = 4
+_ROWS_AT_ONCE, _PAGES_AT_ONCE = 131_072, 16
 
 Page = NDArray[Any] | Texts
 
@@ -72,34 +72,47 @@ class PagedColumn:
             self._pages[number] = self._scratch.put(page) if small is page else small
 
     def __getitem__(self, rows: Rows) -> NDArray[Any]:
-        if self.dtype.kind == "O":
-            return self.texts(rows)[slice(None)]
-        values = np.full(len(rows), np.nan) if self.dtype.kind == "f" else np.empty(len(rows), self.dtype)
-        for mine, page, places in self._parts(rows):
-            values[mine] = page[places]
+        values = np.empty(len(rows), self.dtype)
+        for mine, pages, places in self._parts(rows):
+            values[mine] = pages[places]
         return values
 
     def texts(self, rows: Rows) -> Texts:
         """A text may have a code for each page that it is in."""
-        codes, values, count = np.zeros(len(rows), np.int32), [np.array([None])], 1
-        for mine, page, places in self._parts(rows):
-            used = (page if isinstance(page, Texts) else Texts.of(page.tolist())).only(places)
-            codes[mine] = used.codes + count
+        codes, values = np.zeros(len(rows), np.int32), [np.zeros(0, object)]
+        for mine, pages, places in self._parts(rows):
+            used = pages.only(places) if isinstance(pages, Texts) else Texts.of(pages[places].tolist())
+            codes[mine] = used.codes + sum(map(len, values))
             values.append(used.values)
-            count += len(used.values)
         return Texts(np.concatenate(values), codes)
 
-    def _parts(self, rows: Rows) -> Iterator[tuple[Rows, Page, Rows]]:
-        """The places in `rows` of some that lie in one page, that page, and their places in it."""
-        for start in range(0, len(rows), _PAGES_AT_ONCE * PAGE_ROWS):
-            some = rows[start : start + _PAGES_AT_ONCE * PAGE_ROWS]
-            numbers = some // PAGE_ROWS
-            order = np.argsort(numbers, kind="stable")
-            for mine in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-                number = int(numbers[mine[0]])
-                if (page := self._pages.get(number)) is not None:
-                    page = self._scratch.get(page) if isinstance(page, _Place) else page
-                    yield start + mine, page, some[mine] - number * PAGE_ROWS
+    def _parts(self, rows: Rows) -> Iterator[tuple[Rows | slice, Page, Rows]]:
+        """The places in `rows` of some that lie close together, their pages as one, and their places in that."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE].astype(np.intp)
+            if np.ptp(some) < _PAGES_AT_ONCE * PAGE_ROWS:
+                yield slice(start, start + len(some)), *self._joined(some)
+                continue
+            stretches = some // (_PAGES_AT_ONCE * PAGE_ROWS)
+            order = np.argsort(stretches, kind="stable")
+            for mine in np.split(order, np.flatnonzero(np.diff(stretches[order])) + 1):
+                yield start + mine, *self._joined(some[mine])
+
+    def _joined(self, rows: Rows) -> tuple[Page, Rows]:
+        first, last = rows.min() // PAGE_ROWS, rows.max() // PAGE_ROWS
+        pages, places = [self._page(number) for number in range(first, last + 1)], rows - first * PAGE_ROWS
+        if self.dtype.kind != "O":
+            return np.concatenate(cast(list[NDArray[Any]], pages)), places
+        texts = [page if isinstance(page, Texts) else Texts.of(page.tolist()) for page in pages]
+        offsets = np.cumsum([0, *(len(page.values) for page in texts)], dtype=np.int32)
+        codes = np.concatenate([page.codes + offset for page, offset in zip(texts, offsets, strict=False)])
+        return Texts(np.concatenate([page.values for page in texts]), codes), places
+
+    def _page(self, number: int) -> Page:
+        if (page := self._pages.get(number)) is None:
+            missing = np.broadcast_to(np.nan, PAGE_ROWS)
+            return Texts(np.array([None]), np.zeros(PAGE_ROWS, np.uint8)) if self.dtype.kind == "O" else missing
+        return self._scratch.get(page) if isinstance(page, _Place) else page
 
 
 def _compact(page: NDArray[Any]) -> NDArray[Any]:
