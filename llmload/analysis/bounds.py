@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.model.columns import Change, Columns, change_of, with_changes
+from llmload.model.arrays import Change
+from llmload.model.columns import Columns, change_of, with_changes
 from llmload.model.data import Bounds, Doubt
 
 # These stand for 0 and infinity in a column, where statistics would drop them. No figure is near either.

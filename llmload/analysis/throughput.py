@@ -54,7 +54,12 @@ def of_records(data: Slice, measured: Sequence[Span] | None) -> Work:
     requests = data.overlapping
     in_flight_s = _total(requests, lambda rows: overlap_s(data.spans, rows["start_s"], ended_s(rows)))
     if measured is None:
-        return Work(lambda rows: _is_ok(rows).astype(np.float64), _is_answered, float(requests["output_tokens"].sum()), in_flight_s)
+        return Work(
+            lambda rows: _is_ok(rows).astype(np.float64),
+            _is_answered,
+            float(requests["output_tokens"].sum()),
+            in_flight_s,
+        )
     ok = requests.where(_is_ok)
     ok_count, ok_tokens = len(ok), ok["output_tokens"].sum()
     return Work(served, prefilled, _total(requests, tokens), in_flight_s)

@@ -3,50 +3,17 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from llmload.model.arrays import Change, Changed, Kept, Masked, Rows, Stored, texts_of
 from llmload.wording import did_you_mean
 
 BATCH_ROWS = 131_072
 _FEW_GROUPS = 8
-
-Rows = NDArray[np.signedinteger[Any]]
-
-
-class Stored(Protocol):
-    """An array, or what stands for one. If it holds texts, it may also give them coded, by `texts(rows)`."""
-
-    def __getitem__(self, rows: Rows, /) -> NDArray[Any]: ...
-
-
-@dataclass(frozen=True)
-class Texts:
-    """A column of texts that holds each one once."""
-
-    values: NDArray[np.object_]
-    codes: NDArray[np.integer[Any]]
-
-    @classmethod
-    def of(cls, column: Iterable[Any]) -> "Texts":
-        places: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
-        codes = np.fromiter((places[value if value == value else None] for value in column), np.int32)  # NaN is None
-        return cls(np.array(list(places), object), codes)
-
-    def __getitem__(self, rows: Rows | slice) -> NDArray[np.object_]:
-        return self.values.take(self.codes[rows])
-
-    def only(self, rows: Rows | slice) -> "Texts":
-        """Without the texts that none of these rows has."""
-        codes = self.codes[rows]
-        used = np.bincount(codes, minlength=len(self.values)) > 0
-        return Texts(self.values[used], (used.cumsum(dtype=np.int32) - 1)[codes])
-
-    texts = only
 
 
 class Columns:
@@ -61,10 +28,17 @@ class Columns:
         self._arrays = arrays
         self._closed = closed
         # A selection shares the arrays, since a cell has dozens of selections.
-        self._rows: Rows = np.arange(np.size(next(iter(arrays.values()), ()))) if rows is None else rows  # type: ignore[arg-type]
+        self._selection: Rows | Masked = np.arange(_length(arrays)) if rows is None else rows
+
+    @property
+    def _rows(self) -> Rows:
+        return self._selection[:]
+
+    def _with(self, selection: Rows | Masked) -> "Columns":
+        return Columns(self._arrays, cast(Rows, selection), closed=self._closed)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._selection)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         if name in self._arrays:
@@ -84,8 +58,10 @@ class Columns:
         if isinstance(rows, np.ndarray) and rows.dtype == np.bool_ and rows.shape == (len(self),) and len(self):
             first, count = int(rows.argmax()), np.count_nonzero(rows)
             if rows[first : first + count].all():  # a slice takes no memory
-                rows = slice(first, first + count)
-        return Columns(self._arrays, self._rows[rows], closed=self._closed)
+                return self if count == len(self) else self.where(slice(first, first + count))
+            if count > max(BATCH_ROWS, len(self)) / 8:
+                return self._with(Masked(self._selection, rows))
+        return self._with(self._selection[rows])
 
     def batches(self, *, by_user: bool = False) -> Iterator["Columns"]:
         """At least one selection, each small enough to work on. `by_user` keeps each user's requests in one."""
@@ -94,9 +70,12 @@ class Columns:
             yield self
         elif by_user:
             numbers = self.compute(lambda batch: (batch["user"] % count).astype(np.uint16))
-            yield from (batch for number in range(count) if len(batch := self.where(numbers == number)))
+            for number in np.unique(numbers):
+                rows = self._selection[numbers == number]  # from all over the run, and so slow to read
+                kept = {name: Kept(stored, rows) for name, stored in self._arrays.items()}
+                yield Columns(kept, np.arange(len(rows)), closed=self._closed)
         else:
-            yield from (self.where(slice(start, start + BATCH_ROWS)) for start in range(0, len(self), BATCH_ROWS))
+            yield from map(self._with, np.split(self._rows, range(BATCH_ROWS, len(self), BATCH_ROWS)))
 
     def compute(self, of_batch: Callable[["Columns"], NDArray[Any]]) -> NDArray[Any]:
         """The function's value for each row. It is called with one batch at a time."""
@@ -137,10 +116,7 @@ class Columns:
         return values, np.fromiter(map(places.__getitem__, found), np.int32, len(found))[codes]
 
     def _distinct(self, name: str) -> tuple[list[Any], NDArray[np.integer[Any]]]:
-        stored = self._arrays.get(name)
-        if self.where(slice(0))[name].dtype.kind in "OT":
-            texts = stored.texts(self._rows) if hasattr(stored, "texts") else Texts.of(self[name])  # type: ignore[union-attr]
-            texts = texts.only(slice(None))
+        if name in self._arrays and (texts := texts_of(self._arrays[name], self._rows)):
             return texts.values.tolist(), texts.codes
         column = self[name]
         numbers = np.unique(column)  # NaN comes last, and once
@@ -148,14 +124,11 @@ class Columns:
         return values, np.searchsorted(numbers, column)
 
 
+def _length(arrays: Mapping[str, Stored]) -> int:
+    return len(cast(Sized, next(iter(arrays.values()), ())))
+
+
 NO_ROWS = Columns({})
-
-
-class Change(NamedTuple):
-    """New values for some rows of a column."""
-
-    rows: Rows  # in order
-    values: NDArray[np.float64]
 
 
 def change_of(batch: Columns, which: NDArray[np.bool_], values: NDArray[Any]) -> Change:
@@ -163,35 +136,21 @@ def change_of(batch: Columns, which: NDArray[np.bool_], values: NDArray[Any]) ->
     return Change(rows[order], values[which][order].astype(np.float64))
 
 
-@dataclass(frozen=True)
-class _Changed:
-    original: Stored | None
-    changes: Sequence[Change]
-
-    def __getitem__(self, rows: Rows) -> NDArray[np.float64]:
-        column = np.full(len(rows), np.nan) if self.original is None else self.original[rows].astype(float, copy=False)
-        for changed, values in self.changes:
-            near = np.flatnonzero((rows >= changed[0]) & (rows <= changed[-1]))
-            places = np.searchsorted(changed, rows[near])
-            found = changed[places] == rows[near]
-            column[near[found]] = values[places[found]]
-        return column
-
-
 def with_changes(source: Columns, changes: Mapping[str, Sequence[Change]]) -> Columns:
     """`same_rows` carries the changes over to a selection of these rows."""
     arrays = dict(source._arrays)
     for name, each in changes.items():
-        arrays[name] = _Changed(arrays.get(name), [change for change in each if len(change.rows)])
+        arrays[name] = Changed(arrays.get(name), [change for change in each if len(change.rows)])
     return Columns(arrays, source._rows, closed=source._closed)
 
 
 def same_rows(selection: Columns, source: Columns) -> Columns:
-    return Columns(source._arrays, selection._rows, closed=source._closed)
+    return source._with(selection._selection)
 
 
 def counter_of(some: Columns) -> Callable[[Columns], int]:
     """It tells how many of these rows another selection from the same rows holds."""
-    is_one = np.zeros(some._rows.max(initial=-1) + 2, np.bool_)  # the last stands for all later rows
-    is_one[some._rows] = True
+    rows = some._rows
+    is_one = np.zeros(rows.max(initial=-1) + 2, np.bool_)  # the last stands for all later rows
+    is_one[rows] = True
     return lambda other: sum(int(is_one.take(batch._rows, mode="clip").sum()) for batch in other.batches())

@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from llmload.model.columns import Columns, Texts
+from llmload.model.arrays import Texts
+from llmload.model.columns import Columns
 from llmload.store import pages
 from llmload.store.pages import Page, PagedColumn, Scratch
 

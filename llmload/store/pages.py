@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from llmload.errors import UsageError
-from llmload.model.columns import Rows, Texts
+from llmload.model.arrays import Rows, Texts
 
 PAGE_ROWS = 16_384
 _MOST_IN_MEMORY_BYTES = 8 * 1024 * 1024
@@ -77,8 +77,10 @@ class PagedColumn:
             values[mine] = pages[places]
         return values
 
-    def texts(self, rows: Rows) -> Texts:
-        """A text may have a code for each page that it is in."""
+    def texts(self, rows: Rows) -> Texts | None:
+        """None if it holds numbers. A text may have a code for each page that it is in."""
+        if self.dtype.kind not in "OT":
+            return None
         codes, values = np.zeros(len(rows), np.int32), [np.zeros(0, object)]
         for mine, pages, places in self._parts(rows):
             used = pages.only(places) if isinstance(pages, Texts) else Texts.of(pages[places].tolist())

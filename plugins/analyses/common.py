@@ -37,7 +37,7 @@ def finite(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def by_subagent(requests: Columns) -> NDArray[np.bool_]:
-    return requests.compute(lambda rows: rows.codes("parent")[1] >= 0)
+    return requests.compute(lambda rows: np.not_equal(rows["parent"], np.array(None)))
 
 
 def previous_rows(requests: Columns) -> tuple[Columns, NDArray[np.bool_]]:
