@@ -121,6 +121,7 @@ class _Builder:
             remarks=by_kind(remarks),
             headline=[table for table in headline if table.rows],
             tables=_without(brief, headline),
+            is_stored=False,
         )
         sections = {"lead": _opening(leads), **tables.chart_sections(self._figures)}
         return Comparison(

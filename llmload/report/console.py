@@ -42,7 +42,8 @@ def draw(page: ReportSummary, pointer: str, file: TextIO | None = None) -> None:
 
 
 def _whole(screen: "_Screen", page: ReportSummary, pointer: str) -> list[Lines]:
-    tables = [with_all_columns(as_text(table, _MOST_ROWS), screen.width) for table in (*page.tables, *page.headline)]
+    texts = [as_text(table, _MOST_ROWS, page.is_stored) for table in (*page.tables, *page.headline)]
+    tables = [with_all_columns(text, screen.width) for text in texts]
     remarks = screen.remarks(abridged(page.remarks))
     return [screen.heading(), *map(screen.render, tables), remarks, screen.unbroken(pointer), *screen.answer()]
 

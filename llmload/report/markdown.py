@@ -22,9 +22,9 @@ def render(page: ReportSummary) -> str:
         f"{_escape(confirm.text)}:\n\n    {printable(confirm.command)}" if (confirm := page.confirmation) else "",
         _list(abridged(page.remarks)),
     ]
-    for table in (as_text(table, _MOST_ROWS) for table in page.headline):
+    for table in (as_text(table, _MOST_ROWS, page.is_stored) for table in page.headline):
         blocks.append(f"### {_escape(table.title)}\n\n{_table(table)}")
-    for table in (as_text(table, _MOST_ROWS) for table in (page.checks, *page.tables) if table):
+    for table in (as_text(table, _MOST_ROWS, page.is_stored) for table in (page.checks, *page.tables) if table):
         blocks.append(f"<details><summary>{html.escape(table.title)}</summary>\n\n{_table(table)}\n\n</details>")
     blocks.append(f"<sub>{_escape(', '.join(page.facts))}</sub>")
     if others := [remark for group in page.remarks for remark in shown_and_others(group)[1]]:

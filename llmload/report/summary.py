@@ -53,6 +53,7 @@ class ReportSummary(Struct, kw_only=True):
     confirmation: Confirmation | None = None
     note: str = ""  # the user's own, as are the labels
     labels: dict[str, str] = {}
+    is_stored: bool = True  # a run's folder has every table whole, and a comparison has no folder
 
     @property
     def suffix(self) -> str:

@@ -25,14 +25,15 @@ class TextTable(NamedTuple):
     highlighted: set[str]  # the entries that are void, or are the outcome of a check that did not pass
 
 
-def as_text(table: Table, most_rows: int) -> TextTable:
+def as_text(table: Table, most_rows: int, is_stored: bool = True) -> TextTable:
     """A longer table keeps its first and last rows: where it is sorted, those are its extremes."""
     kept, note, half = list(table.rows), table.note, most_rows // 2
     cut = len(kept) > most_rows
     if cut:
         kept = kept[:half] + kept[-half:]
         whole = f"{table.export}.csv" if table.export else "report.json"
-        note = f"The first and last {half} of {len(table.rows):,} rows; {whole} has them all. {note}"
+        where = f"; {whole} has them all" if is_stored else ""
+        note = f"The first and last {half} of {len(table.rows):,} rows{where}. {note}"
     # A column of labels that no row has says nothing. One of figures says that they were not measured.
     shown = {n: c for n, c in enumerate(table.columns) if c.unit or any(row[n] is not None for row in kept)}
     rows = [[_text(row[n], column.unit) for n, column in shown.items()] for row in kept]

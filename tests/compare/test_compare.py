@@ -145,6 +145,12 @@ def test_what_the_gate_cannot_trust(after):
     assert (compare(runs, ["ttft_s.p99:10%"]).exit_code, compare(runs).exit_code) == (3, 0)
 
 
+def test_a_shortened_table_points_to_no_file_that_a_comparison_lacks(capsys):
+    many = {"labels_of_the_server": {f"key{n}": n for n in range(30)}}
+    console.draw(compare({"a": report(cell()), "b": report(cell(more=many))}).summary, "")
+    assert "The first and last 12 of 30 rows.\n" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("users", [4, 5], ids=["matched", "unmatched"])
 def test_runs_with_no_figures_can_be_shown(users, capsys):
     cells = cell(outcome="failed"), cell(outcome="failed", load={"users": users})
