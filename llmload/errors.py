@@ -13,7 +13,6 @@ class Exit(IntEnum):
     NOT_RUN = 2
     UNTRUSTED = 3
     SIGINT = 130
-    SIGTERM = 143
 
 
 class UsageError(Exception):
