@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-from benchmarks import agents, agreement, cache_curve, footprint, pacing, prediction, rig, soak, streams
+from benchmarks import agents, agreement, cache_curve, footprint, pacing, prediction, rig, soak, streams, week
 from benchmarks.clients import CLIENTS
 from benchmarks.table import MISSED, Row, markdown
 
@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     options.add_argument("--requests", type=int, default=1_000_000)
     options = add("faults", soak.with_faults, "a soak with the web UI open and three faults: memory, and the report")
     options.add_argument("--minutes", type=float, default=60, help="at least 3 (default: %(default)s)")
+    add("week", week.week, "the size of a made-up week's run folder, and the cost of its report")
     add("prefixes", cache_curve.cost, "the CPU and the bytes that recording prefixes takes")
     options = add("curve", cache_curve.on_simulator, "the cache curve against the simulator at other cache sizes")
     options.add_argument("--workloads", choices=cache_curve.WORKLOADS, nargs="+", default=list(cache_curve.WORKLOADS))

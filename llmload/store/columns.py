@@ -24,7 +24,7 @@ _NOT_PLAIN = ("messages", "watched_gaps", _ID, *_SPREAD)  # the first two give n
 
 class ColumnBuilder:
     def __init__(self, row_type: type[msgspec.Struct], folder: Path) -> None:
-        """What does not fit in memory goes to a temporary file in `folder`."""
+        """What does not fit in memory goes to a temporary file, perhaps in `folder`."""
         self._row_type, self._folder = row_type, folder
         self._page = _PageBuilder(row_type)
         self._scratch: Scratch | None = None

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -30,8 +31,9 @@ class Scratch:
     """It has no name, and is gone with its last column or with the process."""
 
     def __init__(self, near: Path) -> None:
-        # The usual place for temporary files is often memory itself.
-        self._folder = str(near) if os.access(near, os.W_OK) else tempfile.gettempdir()
+        # The usual place for temporary files may be small, and in memory. The run's own disk may be full.
+        folders = [str(near), tempfile.gettempdir()]
+        self._folder = max(folders, key=lambda folder: os.access(folder, os.W_OK) * shutil.disk_usage(folder).free)
         self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY_BYTES, dir=self._folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 

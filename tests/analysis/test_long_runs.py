@@ -1,6 +1,9 @@
 """A long cell is analysed from pages on disk, a batch at a time. With tiny ones, a short cell takes the same path."""
 
 import json
+import shutil
+import tempfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -106,11 +109,14 @@ def test_a_column_that_comes_late_or_turns_to_text_keeps_its_values(tmp_path, va
         assert [[*names, None][code] for code in codes] == expected
 
 
-def test_no_room_for_the_pages_is_said(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_roomier", [True, False])
+def test_pages_go_where_there_is_more_room_and_a_lack_of_it_is_said(tmp_path, monkeypatch, is_roomier):
     def full(*_):
         raise OSError(28, "No space left on device")
 
     make_tiny(monkeypatch)
     monkeypatch.setattr(pages.pickle, "dump", full)
-    with pytest.raises(UsageError, match=f"temporary file in {tmp_path}.*No space left.*make room"):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=(path == str(tmp_path)) == is_roomier))
+    used = tmp_path if is_roomier else tempfile.gettempdir()
+    with pytest.raises(UsageError, match=f"temporary file in {used}, .*No space left.*make room"):
         built(tmp_path, np.arange(40.0).tolist())
