@@ -168,7 +168,7 @@ class NativeCall(Call):
             self._refusal = None
             self._session.connect(sends_at_once)
         except OSError as error:
-            self._refusal = error
+            self._refusal = error.with_traceback(None)  # whose frames would hold this call in a cycle
 
     def send_in_order(self, at: float) -> None:
         """The calls behind it wait for it, so all but the write is done beforehand, and a closed connection renewed."""

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import gevent
 import gevent.socket
@@ -189,6 +190,19 @@ def test_a_refused_connection_fails_when_it_is_due(connect):
         call.send(due)
         assert finish(call).reply.error_kind == "connect_failed"
     assert call.timing.sent >= due
+
+
+@native_clients
+def test_a_refused_call_is_freed_without_the_collector(connect):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        call = connect(f"127.0.0.1:{not_listening.getsockname()[1]}")().prepare(
+            TURN, model=MODEL, request_id="r", conversation="c", user=0
+        )
+        call.connect()
+    held = weakref.ref(call)
+    del call
+    assert held() is None
 
 
 @all_clients
