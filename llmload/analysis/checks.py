@@ -15,7 +15,7 @@ from llmload.model.data import CellData, Doubt
 from llmload.model.metric_index import MetricIndex
 from llmload.model.report import CellReport, Check, Outcome, Report
 from llmload.model.rows import CellEnded, RunEnded
-from llmload.model.sections import Finding
+from llmload.model.sections import Finding, voids_all
 from llmload.scenario import thresholds
 from llmload.store.run_log import CellLog, RunLog
 from llmload.wording import counted
@@ -186,5 +186,5 @@ def _forbidden(kind: str, findings: Sequence[Finding], unchecked: Mapping[str, s
 def _distrust(findings: Sequence[Finding]) -> Iterator[Check]:
     """An invalid finding that names no metric casts doubt on them all."""
     for finding in findings:
-        if finding.severity == "invalid" and not finding.voids:
+        if voids_all(finding):
             yield Check(f"no {finding.kind}", "void", finding.text)

@@ -15,10 +15,12 @@ from llmload.analysis.judgement import passed
 from llmload.analysis.run import analyse
 from llmload.model.report import CellReport, Report
 from llmload.model.rows import Record
+from llmload.model.sections import voids_all
 from llmload.registry import load_registry
 from llmload.store.columns import ColumnBuilder
 from llmload.store.folder import Tail
 from llmload.store.run_log import RunLog
+from llmload.wording import listed
 
 _INTERNAL = ("prefix",)
 _NAMED_CELLS = 3
@@ -58,8 +60,7 @@ def load(folder: str | PathLike[str], *, plugins: Iterable[str] = ()) -> Results
 
 def _warnings(report: Report) -> Iterable[str]:
     def named(cells: Sequence[CellReport]) -> str:
-        more = f" and {len(cells) - _NAMED_CELLS} more" if len(cells) > _NAMED_CELLS else ""
-        return ", ".join(map(report.title_of, cells[:_NAMED_CELLS])) + more
+        return listed(list(map(report.title_of, cells)), _NAMED_CELLS)
 
     faults = [check.text.rstrip(".") for check in report.checks if check.outcome == "void"]
     if faults or not report.complete:
@@ -74,8 +75,7 @@ def _warnings(report: Report) -> Iterable[str]:
 
 
 def _is_untrusted(cell: CellReport) -> bool:
-    """An invalid finding that names no metric casts doubt on them all."""
-    return any(finding.severity == "invalid" and not finding.voids for finding in cell.findings)
+    return any(map(voids_all, cell.findings))
 
 
 def _void(cell: CellReport) -> str:

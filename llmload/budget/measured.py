@@ -11,6 +11,7 @@ from llmload.budget.deployment import Deployment
 from llmload.budget.estimate import estimate
 from llmload.budget.loaded import KV_VALUE_BYTES
 from llmload.model.report import Report
+from llmload.model.sections import voids_all
 from llmload.model.server import ServerInfo
 
 _SPEED = "decode_tok_s.p50"
@@ -39,7 +40,7 @@ def compare(folder: Path, report: Report, deployment: Deployment) -> Comparison:
         server = cell.server if cell.outcome == "failed" else cell.server or report.run.server
         served = _as_disclosed(deployment, server) if server and not report.run.simulated else deployment
         budget, is_sized = estimate(served), served.kv_cache_dtype in ("auto", *KV_VALUE_BYTES)
-        distrusted = any(finding.severity == "invalid" and not finding.voids for finding in cell.findings)
+        distrusted = any(voids_all(finding) for finding in cell.findings)
         void = distrusted or cell.is_void(_SPEED)
         cells.append(
             CellComparison(

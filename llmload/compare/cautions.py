@@ -7,6 +7,7 @@ from llmload.compare.figures import Figures
 from llmload.compare.match import Match
 from llmload.model.core import OVERLOADED
 from llmload.model.report import Report
+from llmload.model.sections import voids_all
 from llmload.report.summary import Remark
 from llmload.wording import counted
 
@@ -22,7 +23,7 @@ def omissions(matches: Sequence[Match], runs: Mapping[str, Report], level: str) 
             for flaw in dict.fromkeys(cell.flaw for cell in side if cell.outcome == "finished" and cell.flaw):
                 yield Remark(level, "incomplete", f"The cell was not measured whole in {label} ({flaw}).", each.name)
             for finding in (finding for cell in side for finding in cell.findings):
-                if finding.severity == "invalid" and not finding.voids:  # it casts doubt on every figure
+                if voids_all(finding):
                     yield Remark(level, finding.kind, f"In {label}: {finding.text}", each.name)
     for label, report in runs.items():
         flaws = [f"{check.text.rstrip('.')}." for check in report.checks if check.outcome == "void"]

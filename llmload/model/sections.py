@@ -46,6 +46,11 @@ class Finding(Struct, frozen=True):
     brief: str = ""
 
 
+def voids_all(finding: Finding) -> bool:
+    """An invalid finding that names no metric casts doubt on them all."""
+    return finding.severity == "invalid" and not finding.voids
+
+
 class Column(Struct, frozen=True):
     """A table's column or a chart's axis."""
 

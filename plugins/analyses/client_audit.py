@@ -121,11 +121,11 @@ def analyse_cell(cell: CellData) -> Section | None:
 
 
 def _late_sends(data: Slice, busy: bool) -> Iterator[Doubt]:
-    lag_s = _own_lag_s(data.requests)
+    users, lag_s = len(np.unique(data.overlapping["user"])), _own_lag_s(data.requests)
     if not len(lag_s):
         return
     if data.closed_loop:
-        lost = lag_s.sum() / (len(np.unique(data.overlapping["user"])) * data.window_s or math.inf)
+        lost = lag_s.sum() / (users * data.window_s or math.inf)
         # The median, so that one hiccup in a short cell is not taken for the client's pace.
         if lost > _NOTICEABLE_SHARE and (busy or np.median(lag_s) > _SLOW_LOOP_S):
             text = f"users spent {quantity(min(lost, 1), 'share')} of their time waiting for it to send"

@@ -76,7 +76,7 @@ def _users(data: Slice) -> Columns:
     # A user whose earlier request outlasts the whole window sends nothing in it, and may be the slowest of all.
     senders = np.unique(sent["user"])
     stuck = overlapping.where(lambda rows: ~np.isin(rows["user"], senders) & (rows["phase"] != "drain"))
-    parts = [_totals(requests) for requests in (*sent.batches(by_user=True), stuck)]
+    parts = [*map(_totals, sent.batches(by_user=True)), _totals(stuck)]
     users = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     users["peers"] = _peers(users["round"], Columns(users))
     return Columns(users).where(np.lexsort((users["user"], users["speed"], users["peers"])))
@@ -89,11 +89,8 @@ def _peers(rounds: NDArray[np.int64], rows: Columns) -> NDArray[np.intp]:
 
 def _totals(requests: Columns) -> dict[str, NDArray[Any]]:
     rounds, elapsed_s = np.nan_to_num(requests["round"]).astype(np.int64), requests["elapsed_s"]
-    ids, status, lengths = (
-        np.unique(requests["user"], return_inverse=True)[1],
-        requests["status"],
-        requests["output_tokens"],
-    )
+    status, lengths = requests["status"], requests["output_tokens"]
+    ids = np.unique(requests["user"], return_inverse=True)[1]
     _, first, row = np.unique(_peers(rounds, requests) * len(ids) + ids, return_index=True, return_inverse=True)
     wait_s = np.bincount(row, np.fmin(requests["ttft_s"], elapsed_s))
     tokens, in_flight_s, firsts = np.bincount(row, lengths), np.bincount(row, elapsed_s), requests.where(first)

@@ -45,6 +45,7 @@ def _sentence(sizing: Sizing, cell: CellData) -> str:
     if in_bytes := sizing.bytes_of(needed):
         size += f" ({quantity(in_bytes, 'bytes')}{' for each GPU of an engine' if sizing.token.per_gpu else ''})"
     text = f"A cache of {size} would serve {quantity(curve.share_at(needed), 'share')} of prompt tokens"
+    text += f", and no size more than {quantity(curve.best_share, 'share')}"
     name = _server_name(sizing, cell)
     if server.prefix_caching is False:
         return f"{text}; {name} has prefix caching off, so nothing checks that."
