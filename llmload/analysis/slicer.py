@@ -21,6 +21,7 @@ from llmload.store.run_log import CellLog, StoredPhase
 
 _FIRST_ROUNDS, _LAST_ROUNDS = 50, 10
 _MOST_SHARES = 100
+_BASELINE_S = 10  # counters are measured from a sample before the span
 _USUAL_WINDOWS, _MOST_WINDOWS = 48, 2000
 _ROUND_WIDTHS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 86400)
 
@@ -84,8 +85,8 @@ class Slicer:
 
     def attach(self, traffic: Columns, workers: Columns, samples: Mapping[str, Columns]) -> None:
         self.traffic, self.workers = (rows.where(rows["t_s"] >= self._since_s) for rows in (traffic, workers))
-        self.samples = samples
-        self._pickers = {plugin: SamplePicker(rows) for plugin, rows in samples.items() if len(rows)}
+        self.samples = {name: rows.where(rows["t_s"] >= self._since_s - _BASELINE_S) for name, rows in samples.items()}
+        self._pickers = {plugin: SamplePicker(rows) for plugin, rows in self.samples.items() if len(rows)}
 
     def slices(self) -> dict[Scope, Slice]:
         """The cell's first. Each holds the core's metrics."""

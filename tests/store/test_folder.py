@@ -112,6 +112,13 @@ def test_the_live_view_reads_only_the_tail(tmp_path):
     assert "damaged" in analyse(tmp_path).verdict
 
 
+def test_the_live_view_names_no_fault_from_before_its_window(tmp_path):
+    run = steady(tmp_path, 100)
+    for t_s in range(100):
+        run.cells[0].sample("server_metrics", t_s, {"lost": "reset"} if t_s == 30 else {"span_s": 1, "running": 1})
+    assert [run.analyse(live_s=live_s).cells[0].has("server_reset") for live_s in (90, 20)] == [True, False]
+
+
 def test_the_live_view_shows_the_build_phase_and_then_rounds_as_they_end(tmp_path):
     run = Run(tmp_path)
     cell = run.cell(load={"users": 2})
