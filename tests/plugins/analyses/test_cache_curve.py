@@ -41,8 +41,8 @@ def test_histories_that_take_turns_hit_only_once_all_of_them_fit(tmp_path):
     assert share_at(report, 4360) == pytest.approx((8400 - 760) / 9200, abs=0.002)
     assert kv(report, "best_share", "needed_tokens", "needed_bytes") == [BEST, 4460, 4460 * 64 * KIB]
     assert finding(report, "cache_size") == (
-        "A cache of 4,460 tokens (279 MiB) would serve 86.7% of prompt tokens, and no size more than 91.3%; the simulated"
-        " server served 0%. Its GPU cache holds 2,000 tokens."
+        "A cache of 4,460 tokens (279 MiB) would serve 86.7% of prompt tokens, and no size more than 91.3%;"
+        " the simulated server served 0%. Its GPU cache holds 2,000 tokens."
     )
 
 
