@@ -112,6 +112,7 @@ class Product:
 
     def start(self, *command, env=None):
         own = {name: value for name, value in os.environ.items() if name != "OPENAI_API_KEY"}
+        own["SPT_NOENV"] = "1"  # vLLM's children rename themselves, which would otherwise overwrite the mark
         return Process(command, self.cwd, own | {"LLMLOAD_TEST_MARK": self._mark} | (env or {}))
 
     def llmload(self, *arguments, env=None):
