@@ -14,7 +14,8 @@ from llmload.client.body import request_body
 from llmload.client.call import Call
 from llmload.client.clock import kernel_stamps
 from llmload.client.connection import Connection
-from llmload.client.native import NativeSession, watch_sample
+from llmload.client.native import watch_sample
+from llmload.client.native_session import NativeSession
 from llmload.client.reader import EpollReader, Reader
 from llmload.client.route import Route
 from llmload.model.protocol import Protocol

@@ -14,6 +14,11 @@ from llmload.client.clock import SO_TIMESTAMPNS, STAMP, STAMP_SPACE
 from llmload.client.deadline import time_limit
 from llmload.client.route import Route
 
+# vLLM closes a used connection after 5 s of silence. A request that crosses that close is lost and can't be resent,
+# so such a connection is replaced beforehand, and is not trusted at all towards the end.
+REFRESH_AFTER_S = 3.5
+STALE_AFTER_S = 4.5
+
 _READ_BYTES = 1 << 16
 _WRITE_BYTES = 1 << 18
 _DATA_SEGS_IN = struct.Struct("@152xI")  # in Linux's struct tcp_info

@@ -29,7 +29,7 @@ from scripted_server import (
     whole,
 )
 
-from llmload.client import clock, native, reader
+from llmload.client import clock, native, native_session, reader
 from llmload.client.client import Client, clock_name
 from llmload.model.server import Preflight, ServerInfo, Vocabulary
 from llmload.model.settings import Target, Timeouts, Tls
@@ -345,7 +345,7 @@ def test_a_connection_is_reused_and_reopened_once_closed(serve, connect):
 
 
 def test_a_connection_near_the_servers_idle_limit_is_replaced_before_it_is_needed(serve, connect, monkeypatch):
-    monkeypatch.setattr(native, "REFRESH_AFTER_S", 0.1)
+    monkeypatch.setattr(native_session, "REFRESH_AFTER_S", 0.1)
     server = serve()
     session = connect(server.url)()
     ask(session)
