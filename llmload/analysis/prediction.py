@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from llmload.analysis.by_time import ended_s
 from llmload.formatting import quantity
 from llmload.model.columns import Columns
 from llmload.model.core import OUTSIDE_FIT
@@ -27,7 +28,7 @@ def outside_fit(fit: Fit, requests: Columns) -> Iterator[Finding]:
         return
     prompts = served["input_tokens"]
     found = [("prompts of {} tokens", np.median(prompts), np.quantile(prompts, 0.9), fit.range.prompt_tokens)]
-    first_s, end_s = served["start_s"] + served["ttft_s"], served["start_s"] + served["elapsed_s"]
+    first_s, end_s = served["start_s"] + served["ttft_s"], ended_s(served)
     if busy_s := sum(end - start for start, end in merged(map(Span, first_s.tolist(), end_s.tolist()))):
         share = (end_s - first_s) / busy_s
         running, context = share.sum(), share @ (prompts + served["output_tokens"] / 2)

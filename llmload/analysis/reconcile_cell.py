@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from llmload.analysis.by_time import ended_s
 from llmload.formatting import quantity
 from llmload.model.columns import Columns
 from llmload.model.core import EVERYTHING, GAPS, LOAD, SAMPLES
@@ -94,8 +95,7 @@ def _pauses(cell: CellData) -> Iterator[Doubt]:
 
 
 def _in_flight_s(holes: Sequence[Span], requests: Columns) -> NDArray[np.float64]:
-    start_s = requests["start_s"]
-    return overlap_s(holes, start_s, start_s + requests["elapsed_s"])
+    return overlap_s(holes, requests["start_s"], ended_s(requests))
 
 
 def _bounds_of_pauses(holes: Sequence[Span], requests: Columns) -> Bounds:

@@ -35,13 +35,11 @@ class Texts:
     def __getitem__(self, rows: Rows | slice) -> NDArray[np.object_]:
         return self.values.take(self.codes[rows])
 
-    def only(self, rows: Rows | slice) -> "Texts":
+    def texts(self, rows: Rows | slice) -> "Texts":
         """Without the texts that none of these rows has."""
         codes = self.codes[rows]
         used = np.bincount(codes, minlength=len(self.values)) > 0
         return Texts(self.values[used], (used.cumsum(dtype=np.int32) - 1)[codes])
-
-    texts = only
 
 
 class Masked:

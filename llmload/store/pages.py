@@ -85,7 +85,7 @@ class PagedColumn:
             return None
         codes, values = np.zeros(len(rows), np.int32), [np.zeros(0, object)]
         for mine, pages, places in self._parts(rows):
-            used = pages.only(places) if isinstance(pages, Texts) else Texts.of(pages[places].tolist())
+            used = pages.texts(places) if isinstance(pages, Texts) else Texts.of(pages[places].tolist())
             codes[mine] = used.codes + sum(map(len, values))
             values.append(used.values)
         return Texts(np.concatenate(values), codes)

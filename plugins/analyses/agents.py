@@ -26,7 +26,7 @@ from llmload.hooks import (
     quantity,
 )
 
-from .common import by_subagent, previous_rows, stats_table
+from .common import by_subagent, ended_s, previous_rows, stats_table
 from .reply_cache import replies_tell_hits
 
 _AFTER_TOOL, _AFTER_PERSON = "wait_after_tool_s", "wait_after_person_s"
@@ -139,7 +139,7 @@ def _by_pause(requests: Columns, is_cache_known: bool) -> Iterator[_AfterPause]:
 def _kinds_of_pause(requests: Columns) -> NDArray[np.intp]:
     """The place in `_SHORTEST_S` of the pause before each request; -1 for one that does not count."""
     before, has_before = previous_rows(requests)
-    pauses_s = requests["start_s"] - (before["start_s"] + before["elapsed_s"])
+    pauses_s = requests["start_s"] - ended_s(before)
     shrank = requests["input_tokens"] < before["input_tokens"] / 2
     counts = has_before & (before["status"] == "ok") & ~shrank & (_follows_tool(requests) | _follows_person(requests))
     counts &= (requests["phase"] == "measure") & _was_tried(requests)

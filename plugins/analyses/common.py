@@ -36,6 +36,10 @@ def finite(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return values[np.isfinite(values)]
 
 
+def ended_s(requests: Columns) -> Floats:
+    return np.asarray(requests["start_s"] + requests["elapsed_s"])
+
+
 def by_subagent(requests: Columns) -> NDArray[np.bool_]:
     return requests.compute(lambda rows: np.not_equal(rows["parent"], np.array(None)))
 

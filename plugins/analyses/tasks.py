@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from llmload.hooks import STATS, Columns, distribution
 
-from .common import by_subagent
+from .common import by_subagent, ended_s
 
 # How many tasks must have ended for each statistic to be known.
 _ENDED_SHARE = {"mean": 1, "min": 0, "p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "max": 1}
@@ -36,7 +36,7 @@ def _tasks_of_users(requests: Columns) -> tuple[NDArray[np.float64], NDArray[np.
     start_s, end_s = np.full(len(tasks), np.inf), np.zeros(len(tasks))
     np.minimum.at(start_s, task, turns["start_s"])
     # A sub-agent that goes on in the background after the answer keeps nobody waiting.
-    np.maximum.at(end_s, task, np.where(own | ~ended[task], turns["start_s"] + turns["elapsed_s"], 0))
+    np.maximum.at(end_s, task, np.where(own | ~ended[task], ended_s(turns), 0))
     return (end_s - start_s)[sound & ended], (end_s - start_s)[sound & ~ended]
 
 

@@ -25,7 +25,7 @@ from llmload.hooks import (
     quantity,
 )
 
-from .common import Floats, Lead, finite, stats_table, timeline
+from .common import Floats, Lead, ended_s, finite, stats_table, timeline
 
 _DISTRIBUTIONS = (
     Metric("ttft_s", "s", "lower", "TTFT", STATS, ("ttft_s.p50", "ttft_s.p99"), sources=("ttft_s",)),
@@ -162,7 +162,7 @@ def _second(traffic: Columns) -> tuple[Floats, Floats]:
 
 
 def _flight(requests: Columns) -> tuple[Floats, Floats]:
-    return requests["start_s"], requests["start_s"] + requests["elapsed_s"]
+    return requests["start_s"], ended_s(requests)
 
 
 def _mean_sum(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from llmload.hooks import Columns, Slice
 
+from ..common import ended_s
 from ..server_setup import ServerSetup
 from . import lru
 from .lru import Floats
@@ -70,8 +71,7 @@ def curves_of(data: Slice, server: ServerSetup) -> Curves | None:
 
     # A running request has a block that is partly filled, and on average half of its reply.
     extra = (block - requests["output_tokens"] / 2).tolist()
-    ended_s = requests["start_s"] + requests["elapsed_s"]
-    gpu = lru.hits(tree, block, replies, (served_s, ended_s), extra).between(nothing, reusable)
+    gpu = lru.hits(tree, block, replies, (served_s, ended_s(requests)), extra).between(nothing, reusable)
     sizes, served = gpu.totals()
     on_gpu = Curve(sizes + server.reserved_tokens, served / total)
 

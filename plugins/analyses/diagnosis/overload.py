@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from llmload.hooks import Columns, Finding, quantity
 
-from ..common import finite
+from ..common import ended_s, finite
 
 _FEWEST_REQUESTS = 12
 _SHORTEST_ARRIVALS_S = 0.05
@@ -57,7 +57,7 @@ def _plainly_kept_up(measured: Columns) -> bool:
     if served_s[-len(served_s) // 4 :].min() > served_s.min() + slack_s or waits_s.max() > served_s.max() + slack_s:
         return False
     earlier = measured.where(slice(-1))
-    unfinished = (earlier["status"] != "ok") | (earlier["start_s"] + earlier["elapsed_s"] > due_s[-1])
+    unfinished = (earlier["status"] != "ok") | (ended_s(earlier) > due_s[-1])
     tpot_s = finite(measured["tpot_s"])
     return bool(unfinished.sum() <= len(measured) / 3 or not len(tpot_s) or np.median(tpot_s) <= 2 * tpot_s.min())
 
@@ -88,10 +88,8 @@ def _growing_backlog(requests: Columns, measured: Columns, noise: float) -> str 
     if _by_quarter(tpot_s)[2] <= 2 * np.median(tpot_s[:3]):
         return None
     times_s = np.linspace(ours_s[0], ours_s[-1], 200)
-    ended_s = np.sort(
-        requests.where(requests["status"] == "ok").compute(lambda rows: rows["start_s"] + rows["elapsed_s"])
-    )
-    _, second, third, last = _by_quarter(np.searchsorted(due_s, times_s) - np.searchsorted(ended_s, times_s))
+    ends_s = np.sort(requests.where(requests["status"] == "ok").compute(ended_s))
+    _, second, third, last = _by_quarter(np.searchsorted(due_s, times_s) - np.searchsorted(ends_s, times_s))
     growth = last - second
     if growth > 1.25 * noise and min(last - third, third - second) > 0.3 * growth and last > 1.3 * second:
         return f"unfinished requests grew from {quantity(second)} to {quantity(last)} and kept growing"

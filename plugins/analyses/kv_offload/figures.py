@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from llmload.hooks import Columns, Metric, PositiveCount, Settings, Slice, hookimpl
 
-from ..common import below
+from ..common import below, ended_s
 from ..server_setup import ServerSetup
 from . import tiers
 
@@ -103,7 +103,7 @@ def _live_tokens(data: Slice) -> float | None:
 
 def _last_end_s(requests: Columns) -> NDArray[np.float64]:
     """Of each request or, if that is later, of its conversation's sub-agents: their parent has not finished."""
-    end_s: NDArray[np.float64] = requests["start_s"] + requests["elapsed_s"]
+    end_s = ended_s(requests)
     parents, children = requests.codes("parent")
     if parents:
         latest_s = np.zeros(len(parents))

@@ -7,13 +7,10 @@ What our requests held, over the share of the cache in use, is the size for requ
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from llmload.hooks import Columns, Finding, Slice, quantity
 
-from ..common import Figures, finite
-
-Floats = NDArray[np.float64]
+from ..common import Figures, Floats, ended_s, finite
 
 _FEWEST_READINGS = 3
 _TOLERANCE = 1.25  # a factor
@@ -67,7 +64,7 @@ def findings(metrics: Figures) -> Iterator[Finding]:
 def _decoding(requests: Columns, t_s: Floats) -> tuple[Floats, Floats]:
     """At each time: how many requests were between their first token and their end, and their tokens so far."""
     requests = requests.where(requests["elapsed_s"] > requests["ttft_s"])
-    first_s, end_s = requests["start_s"] + requests["ttft_s"], requests["start_s"] + requests["elapsed_s"]
+    first_s, end_s = requests["start_s"] + requests["ttft_s"], ended_s(requests)
     rate, prompt = requests["output_tokens"] / (end_s - first_s), requests["input_tokens"]
     edges_s = np.concatenate([first_s, end_s])
     order = np.argsort(edges_s, kind="stable")

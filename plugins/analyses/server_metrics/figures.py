@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from llmload.hooks import Columns, Metric, ServerMetrics, Slice, hookimpl
 
-from ..common import finite
+from ..common import Floats, finite
 from . import capacity
 from .reading import GAUGES, LATE, STORED
 from .sampler import AFRESH, BALANCER, RESET
 from .sources import ServerMetricsSettings
 
-Floats = NDArray[np.float64]
 Figures = dict[str, float | None]
 
 STEP_S = 5.0  # counters move in jumps, so a rate over one second says little
