@@ -23,14 +23,16 @@ OVERPRINTED = """charts => charts.flatMap((chart) => {
     ...(box.left < frame.left - 1 || box.right > frame.right + 1 ? ["the edge"] : []),
   ].map((other) => `${chart.ariaLabel}: ${text} and ${other}`));
 })"""
-# Of a text against the page, as WCAG defines it.
-CONTRAST = """(text) => {
+# Of each selector's first text against the page, as WCAG defines it. The text is found and read in one step,
+# because a chart that changes width replaces its ticks, and a replaced one has no colour.
+CONTRASTS = """(selectors) => selectors.map((selector) => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3)
     .reduce((sum, value, n) => sum + [0.2126, 0.7152, 0.0722][n] * ((value / 255 + 0.055) / 1.055) ** 2.4, 0.05);
+  const text = document.querySelector(selector);
   const style = getComputedStyle(text);
   const ink = light(text instanceof SVGElement ? style.fill : style.color);
   return ink / light(getComputedStyle(document.body).backgroundColor);
-}"""
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -89,11 +91,11 @@ def test_the_first_screen_has_the_answer_and_its_picture(page):
 
 def test_text_is_light_on_dark_in_dark_mode_but_not_on_paper(page):
     draw(page, 1280)
-    texts = [page.locator(each).first for each in ("h1", ".note", ".xtick text", ".legend button")]
+    texts = ["h1", ".note", ".xtick text", ".legend button"]
     page.emulate_media(color_scheme="dark")
-    assert min(text.evaluate(CONTRAST) for text in texts) > 4.5
+    assert min(page.evaluate(CONTRASTS, texts)) > 4.5
     page.emulate_media(media="print")
-    assert max(text.evaluate(CONTRAST) for text in texts) < 1 / 4.5
+    assert max(page.evaluate(CONTRASTS, texts)) < 1 / 4.5
 
 
 def test_print_unfolds_the_other_cells_findings(page):
