@@ -135,9 +135,15 @@ def _output_counts(cell: CellData) -> Iterator[Doubt]:
         cached = {"cached_tokens": _around(rows["cached_tokens"], 0, rows["input_tokens"], estimated)}
         return {**counts.bounds("estimated_tokens"), **_prompt_bounds(rows, estimated), **(cached if has_hits else {})}
 
+    def masks(rows: Columns) -> Mask:
+        """Side by side, so that a long cell is read once."""
+        doubted = _OutputCounts(rows).doubted
+        return np.column_stack(
+            [doubted["estimated_tokens"], doubted["miscounted_replies"], doubted["uncounted_chunks"]]
+        )
+
     requests = cell.requests
-    masks = requests.compute(lambda rows: np.column_stack(list(_OutputCounts(rows).doubted.values())))
-    estimated, disputed, unplaced = map(requests.where, masks.T)
+    estimated, disputed, unplaced = map(requests.where, requests.compute(masks).T)
     if len(estimated):
         has_hits = np.isfinite(requests["cached_tokens"]).any()
         text = (

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from llmload.hooks import Columns, Slice
 
-from ..common import ended_s
+from ..common import Floats, ended_s
 from ..server_setup import ServerSetup
 from . import lru
-from .lru import Floats
 from .tree import grow
 
 ENOUGH = 0.95  # of what a cache without limit serves

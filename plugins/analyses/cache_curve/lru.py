@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..common import Floats
 from .tree import Tree
-
-Floats = NDArray[np.float64]
 
 _GROUP = 256  # of releases, whose tokens are also kept as one sum
 _NEVER = -1
