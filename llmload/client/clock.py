@@ -7,12 +7,13 @@ import os
 import socket
 import struct
 import sys
-from time import monotonic, time
+from time import monotonic, sleep, time
 
 SO_TIMESTAMPNS = 35  # the socket module does not export it
 STAMP = struct.Struct("@ll")
 STAMP_SPACE = 64
 _SMALLEST_STEP_S = 1e-4
+_LONGEST_START_S = 1.0
 
 
 def kernel_stamps() -> bool:
@@ -27,6 +28,7 @@ class KernelClock:
     """A stamp plus `offset` is a monotonic time, which can be trusted if it is not before `since`."""
 
     def __init__(self) -> None:
+        _keep_stamping_on()
         self.offset = _measure_offset()
         self.since = 0.0
         self._wall_lead = time() - monotonic()
@@ -39,6 +41,27 @@ class KernelClock:
             offset = _measure_offset()
             if abs(offset - self.offset) > _SMALLEST_STEP_S:
                 self.offset, self.since = offset, monotonic()
+
+
+@functools.cache
+def _keep_stamping_on() -> _socket.socket:
+    """Linux stamps segments only while some network socket asks for it, and is slow to start.
+
+    So this one asks for as long as the process lives. It is connected to itself, to see when the stamps begin.
+    """
+    sock = _socket.socket()
+    sock.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    sock.settimeout(_LONGEST_START_S)
+    deadline = monotonic() + _LONGEST_START_S
+    with contextlib.suppress(OSError):  # without loopback they begin all the same
+        sock.bind(("127.0.0.1", 0))
+        sock.connect(sock.getsockname())
+        while monotonic() < deadline:
+            sock.send(b".")
+            if sock.recvmsg(1, STAMP_SPACE)[1]:
+                break
+            sleep(0.001)
+    return sock
 
 
 def _measure_offset() -> float:

@@ -525,6 +525,19 @@ def test_a_token_is_timed_when_it_arrives_however_late_we_look(serve, connect, p
     assert not timing.first_doubtful
 
 
+@needs_stamps
+def test_a_new_connections_first_segment_has_a_stamp():
+    """Linux starts to stamp only a while after a socket asks, and stops when the last such socket has closed."""
+    clock.KernelClock()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        for _ in range(20):
+            with socket.create_connection(listener.getsockname()) as receiver, listener.accept()[0] as sender:
+                receiver.setsockopt(socket.SOL_SOCKET, clock.SO_TIMESTAMPNS, 1)
+                sender.send(b".")
+                assert receiver.recvmsg(1, clock.STAMP_SPACE)[1]
+            time.sleep(0.01)
+
+
 @pytest.mark.parametrize("kind", ["recv"])
 def test_the_portable_clock_admits_a_late_first_read(serve, connect):
     server = serve()
