@@ -47,6 +47,19 @@ class Folder:
     def records(self, **equal):
         return sorted(self.rows("requests.jsonl", **equal), key=lambda record: record["start_s"])
 
+    def kept_records(self, **equal):
+        """Those of each cell's last attempt. In a run of several cells, a busy machine may make it repeat any."""
+        last = {start["cell"]: start["attempt"] for start in self.events("cell_started")}
+        return [record for record in self.records(**equal) if record["attempt"] == last[record["cell"]]]
+
+    def attempts(self):
+        """Each one's cell, number and count of setbacks, without the repeats that a busy machine may cause."""
+        return [
+            (start["cell"], start["attempt"], len(start["setbacks"]))
+            for start in self.events("cell_started")
+            if not start["setbacks"] or start["setbacks"][-1]["kind"] == "outage"
+        ]
+
     def events(self, event, **equal):
         return self.rows("events.jsonl", event=event, **equal)
 

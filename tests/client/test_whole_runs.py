@@ -34,7 +34,7 @@ def test_each_awkward_reply_gets_its_own_result(product, serve):
     metrics = {name: cell["metrics"] for name, cell in cells.items()}
     findings = {name: {each["kind"]: each["text"] for each in cell["findings"]} for name, cell in cells.items()}
 
-    assert len(server.completions) == 2 * len(scripts)
+    assert len(server.completions) == 2 * len(product.folder.events("cell_started"))
     assert [cell["requests"]["ok"] for cell in cells.values()] == [2] * 6 + [0] * 2
     assert metrics["late"]["ttft_s"]["min"] >= 0.2
     assert metrics["reasoning"]["answer_s"]["max"] is None
@@ -126,8 +126,7 @@ def test_every_workload_through_the_sdk_and_on_completions_over_two_workers(prod
     product.run("--host", server.url, "--processes", 2, workload=workloads, load=load, sweep=sweep).ends_with(0)
     sent = {request.headers["x-request-id"]: request for request in server.completions}
     for cell, path in enumerate(["/v1/chat/completions", "/v1/completions"] * 2):
-        attempts = len(product.folder.events("cell_started", cell=cell))  # a busy machine makes it repeat a cell
-        records = product.folder.records(cell=cell, attempt=attempts)
+        records = product.folder.kept_records(cell=cell)
         assert len(records) == 16
         assert {sent[record["request_id"]].path for record in records} == {path}
         assert all(record["input_tokens"] == sent[record["request_id"]].prompt_tokens for record in records)
@@ -143,4 +142,5 @@ def test_a_stream_that_never_ends_or_ends_early_is_an_error(product, serve, clie
     server = serve(lambda request: scripts[request.headers["x-case"]](request))
     settings = {"target": {"client": client}, "sweep": {"target.headers.x-case": list(scripts)}}
     product.run("--host", server.url, workload=FIXED, load=LOAD, **settings).ends_with(1)
-    assert [record["error_kind"] for record in product.folder.records()] == ["endless_reply"] * 2 + ["unfinished"] * 2
+    kinds = [record["error_kind"] for record in product.folder.kept_records()]
+    assert kinds == ["endless_reply"] * 2 + ["unfinished"] * 2

@@ -102,7 +102,7 @@ def test_a_sweep_sends_what_was_asked_and_stores_no_key(product):
         process = product.llmload("bench", "--host", server.url, "--header", header, *flags.split()).ends_with(0)
     (product.folder.path,) = (product.cwd / "all").glob("bench-40in-1out-*")
     assert [cell["name"] for cell in product.folder.summary["cells"]] == ["users=1", "users=2"]
-    assert len(product.folder.records()) == 6 and not product.folder.summary["simulated"]
+    assert len(product.folder.kept_records()) == 6 and not product.folder.summary["simulated"]
     last = [request for request in server.requests if request.path == "/v1/completions"][-1]
     assert (last.headers["authorization"], last.json["temperature"]) == ("Bearer sk-not-for-the-files", 0.5)
     assert "sk-not" not in process.output + (product.folder.path / "run.json").read_text()

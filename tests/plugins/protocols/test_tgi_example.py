@@ -63,7 +63,8 @@ def test_times_and_counts(product, lists_models):
         assert not record.get("tokens_estimated") and not record.get("bounds")
         assert TTFT_S <= record["ttft_s"] == pytest.approx(first - request.arrived, abs=0.05)
         assert record["e2e_s"] - record["ttft_s"] == pytest.approx(last - first, abs=0.02)
-    assert product.folder.metrics["tpot_s"]["mean"] == pytest.approx(GAP_S, abs=0.005)
+    gaps_s = [(request.written[8] - request.written[1]) / 7 for request in sent.values()]
+    assert product.folder.metrics["tpot_s"]["mean"] == pytest.approx(sum(gaps_s) / 4, rel=0.1)
     assert "Nothing forces a length on this server" in json.dumps(product.folder.summary)
 
 

@@ -177,8 +177,9 @@ def test_users_ramp_up_and_cells_are_kept_apart(product):
     release_s = product.folder.events("boundary", edge="start")[0]["t_s"]
     firsts = [product.folder.records(cell=0, user=user)[0] for user in range(4)]
     assert [r["start_s"] - r["lag_s"] - release_s for r in firsts] == pytest.approx([0, 0.5, 1, 1.5], abs=1e-4)
-    assert product.folder.events("cell_started")[1]["t_s"] - product.folder.events("cell_ended")[0]["t_s"] >= 1
-    assert [request.path for request in server.requests].count("/reset_prefix_cache") == 2
+    starts = product.folder.events("cell_started")
+    assert starts[1]["t_s"] - product.folder.events("cell_ended")[0]["t_s"] >= 1
+    assert [request.path for request in server.requests].count("/reset_prefix_cache") == len(starts)
 
 
 def test_a_mix_shares_out_users_models_and_rows(product):

@@ -115,12 +115,7 @@ def test_a_killed_sweep_can_be_reported_and_resumed(product):
         assert [cell["requests"]["ok"] > 0 for cell in product.folder.summary["cells"]] == [True, True]
         assert "--resume needs the same" in product.run("--resume", seed=2, **settings).ends_with(2).output
         product.run("--resume", **settings).ends_with(0)
-    assert [(e["cell"], e["attempt"]) for e in product.folder.events("cell_started")] == [
-        (0, 1),
-        (1, 1),
-        (1, 2),
-        (2, 1),
-    ]
+    assert product.folder.attempts() == [(0, 1, 0), (1, 1, 0), (1, 2, 0), (2, 1, 0)]
     assert [cell["requests"]["ok"] for cell in product.folder.summary["cells"]] == [3, 40, 5]
     assert product.folder.summary["complete"]
 
@@ -164,11 +159,8 @@ def test_a_managed_server_that_dies_is_launched_again_and_its_cell_repeated(prod
     process.until(product.folder.records)
     next(child for child in product.alive() if "sim" in child.cmdline()).kill()
     process.ends_with(0)
-    assert [(event["cell"], event["attempt"]) for event in product.folder.events("cell_ended")] == [
-        (0, 1),
-        (0, 2),
-        (1, 1),
-    ]
+    assert product.folder.attempts() == [(0, 1, 0), (0, 2, 1), (1, 1, 0)]
+    assert len(product.folder.events("cell_ended")) == len(product.folder.events("cell_started"))
     assert [cell["requests"]["ok"] for cell in product.folder.summary["cells"]] == [40, 2]
     assert "lost" not in product.folder.rows("samples-server_metrics.jsonl", attempt=2)[-1]["values"]
 

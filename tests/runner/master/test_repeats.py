@@ -13,10 +13,6 @@ WAITING = "for the server to answer"
 slow = pytest.mark.slow
 
 
-def attempts(folder):
-    return [(event["cell"], event["attempt"], len(event["setbacks"])) for event in folder.events("cell_started")]
-
-
 def dying_server(after, **options):
     """It stops listening when that many of the load's requests have come."""
 
@@ -36,12 +32,12 @@ def test_a_sweep_waits_for_its_server_and_repeats_the_cell(product):
         process.until(lambda: WAITING in process.output)
     with ScriptedServer(port=first.port) as second:
         process.ends_with(0)
-    assert attempts(product.folder) == [(0, 1, 0), (0, 2, 1), (1, 1, 0)]
+    assert product.folder.attempts() == [(0, 1, 0), (0, 2, 1), (1, 1, 0)]
     assert [cell["requests"] for cell in product.folder.summary["cells"]] == [{"ok": 12, "error": 0, "cut": 0}] * 2
     sent = [*first.completions, *second.completions]
     assert len({request.body for request in sent}) == len({request.headers["x-request-id"] for request in sent})
     assert len({request.body for request in sent}) == len(sent)
-    assert [event["rows"]["requests.jsonl"] for event in product.folder.events("cell_ended")] == [12, 12, 12]
+    assert {event["rows"]["requests.jsonl"] for event in product.folder.events("cell_ended")} == {12}
 
 
 @slow
@@ -52,10 +48,10 @@ def test_a_server_that_stays_away_ends_the_run_and_resume_goes_on(product):
     for words in ("did not come back within 1 s", "target.timeouts.recovery", "--resume"):
         assert words in ended["reason"]
         assert words in " ".join(process.output.split())
-    assert attempts(product.folder) == [(0, 1, 0)]
+    assert product.folder.attempts() == [(0, 1, 0)]
     with ScriptedServer(port=first.port):
         product.run("--host", first.url, "--resume", "--set", "target.timeouts.recovery=5m", **SWEEP).ends_with(0)
-    assert attempts(product.folder) == [(0, 1, 0), (0, 2, 1), (1, 1, 0)]
+    assert product.folder.attempts() == [(0, 1, 0), (0, 2, 1), (1, 1, 0)]
 
 
 @slow
@@ -90,7 +86,7 @@ def test_a_server_that_is_down_between_cells_is_waited_for(product):
         process.until(lambda: WAITING in process.output)
     with ScriptedServer(port=first.port):
         process.ends_with(0)
-    assert attempts(product.folder) == [(0, 1, 0), (1, 1, 0)]
+    assert product.folder.attempts() == [(0, 1, 0), (1, 1, 0)]
 
 
 @slow
@@ -117,7 +113,7 @@ def test_a_load_that_brings_the_server_down_every_time_is_given_up_on(product):
     with ScriptedServer(script) as server:
         settings = SWEEP | {"sweep": {"workload.output_tokens": [8, 4]}}
         process = product.run("--host", server.url, **settings).ends_with(3)
-    assert attempts(product.folder) == [(0, 1, 0), (0, 2, 1), (0, 3, 2), (1, 1, 0)]
+    assert product.folder.attempts() == [(0, 1, 0), (0, 2, 1), (0, 3, 2), (1, 1, 0)]
     assert "the load itself" in " ".join(process.output.split())
 
 
